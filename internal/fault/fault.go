@@ -1,0 +1,104 @@
+// Package fault is the cluster's vocabulary of failures. The rules and the store say why something failed, and
+// this package alone knows which gRPC code and details that makes.
+package fault
+
+import (
+	"errors"
+	"fmt"
+
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/protoadapt"
+
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+const domain = "curator"
+
+// Reason is why a call failed.
+type Reason = curatorv1.ErrorReason
+
+// The reasons, as errors.proto explains them.
+const (
+	None               = curatorv1.ErrorReason_ERROR_REASON_UNSPECIFIED
+	Invalid            = curatorv1.ErrorReason_ERROR_REASON_INVALID
+	NotFound           = curatorv1.ErrorReason_ERROR_REASON_NOT_FOUND
+	Taken              = curatorv1.ErrorReason_ERROR_REASON_TAKEN
+	Limit              = curatorv1.ErrorReason_ERROR_REASON_LIMIT
+	WrongState         = curatorv1.ErrorReason_ERROR_REASON_WRONG_STATE
+	Held               = curatorv1.ErrorReason_ERROR_REASON_HELD
+	StaleVersion       = curatorv1.ErrorReason_ERROR_REASON_STALE_VERSION
+	UnknownIdentity    = curatorv1.ErrorReason_ERROR_REASON_UNKNOWN_IDENTITY
+	Denied             = curatorv1.ErrorReason_ERROR_REASON_DENIED
+	BadTicket          = curatorv1.ErrorReason_ERROR_REASON_BAD_TICKET
+	NotServing         = curatorv1.ErrorReason_ERROR_REASON_NOT_SERVING
+	OutcomeUnknown     = curatorv1.ErrorReason_ERROR_REASON_OUTCOME_UNKNOWN
+	Overloaded         = curatorv1.ErrorReason_ERROR_REASON_OVERLOADED
+	EnrolmentThrottled = curatorv1.ErrorReason_ERROR_REASON_ENROLMENT_THROTTLED
+)
+
+var codeOf = map[Reason]codes.Code{
+	Invalid:            codes.InvalidArgument,
+	NotFound:           codes.NotFound,
+	Taken:              codes.AlreadyExists,
+	Limit:              codes.OutOfRange,
+	WrongState:         codes.FailedPrecondition,
+	Held:               codes.FailedPrecondition,
+	StaleVersion:       codes.Aborted,
+	UnknownIdentity:    codes.Unauthenticated,
+	Denied:             codes.PermissionDenied,
+	BadTicket:          codes.PermissionDenied,
+	NotServing:         codes.Unavailable,
+	OutcomeUnknown:     codes.Unavailable,
+	Overloaded:         codes.ResourceExhausted,
+	EnrolmentThrottled: codes.ResourceExhausted,
+}
+
+// Error is a failure that a caller can act on.
+type Error struct {
+	Reason Reason
+	// Field is the part of the request that is at fault, if one is.
+	Field   string
+	Message string
+}
+
+// New returns an [Error]. The message gives the cause and the way out.
+func New(reason Reason, format string, args ...any) error {
+	return &Error{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// Field returns an [Error] for a malformed field of a request.
+func Field(field, format string, args ...any) error {
+	return &Error{Reason: Invalid, Field: field, Message: fmt.Sprintf(format, args...)}
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// GRPCStatus is what gRPC sends when a handler returns e.
+func (e *Error) GRPCStatus() *status.Status {
+	details := []protoadapt.MessageV1{&errdetails.ErrorInfo{Domain: domain, Reason: e.Reason.String()}}
+	if e.Field != "" {
+		details = append(details, &errdetails.BadRequest{
+			FieldViolations: []*errdetails.BadRequest_FieldViolation{{Field: e.Field, Description: e.Message}},
+		})
+	}
+	plain := status.New(codeOf[e.Reason], e.Message)
+	if detailed, err := plain.WithDetails(details...); err == nil {
+		return detailed
+	}
+	return plain
+}
+
+// ReasonOf returns the reason in err, whether it was made here or came over the wire, or [None].
+func ReasonOf(err error) Reason {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e.Reason
+	}
+	for _, detail := range status.Convert(err).Details() {
+		if info, ok := detail.(*errdetails.ErrorInfo); ok && info.GetDomain() == domain {
+			return Reason(curatorv1.ErrorReason_value[info.GetReason()])
+		}
+	}
+	return None
+}

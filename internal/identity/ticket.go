@@ -1,0 +1,70 @@
+package identity
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base32"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"hash/crc32"
+	"strings"
+)
+
+const (
+	ticketPrefix = "curator1"
+	secretSize   = 20
+)
+
+// Letters and digits only, so that a double click selects the word and no shell or URL needs it quoted.
+var ticketEncoding = base32.NewEncoding("abcdefghijklmnopqrstuvwxyz234567").WithPadding(base32.NoPadding)
+
+// Ticket tells a machine where a cluster is, how to recognise it, and how to be let in.
+type Ticket struct {
+	Endpoints []string
+	CA        Fingerprint
+	secret    [secretSize]byte
+}
+
+// NewTicket makes a ticket with a fresh secret.
+func NewTicket(ca Fingerprint, endpoints []string) *Ticket {
+	t := &Ticket{Endpoints: endpoints, CA: ca}
+	must(rand.Read(t.secret[:]))
+	return t
+}
+
+// SecretHash returns what the cluster keeps in place of the secret.
+func (t *Ticket) SecretHash() []byte {
+	sum := sha256.Sum256(t.secret[:])
+	return sum[:]
+}
+
+// ID names the ticket without giving it away.
+func (t *Ticket) ID() string { return hex.EncodeToString(t.SecretHash()[:6]) }
+
+// Word returns the ticket as one printable word, secret included: a prefix, then in base32 the CA's fingerprint,
+// the secret, the endpoints between commas and a CRC-32 of these.
+func (t *Ticket) Word() string {
+	body := append(t.CA[:len(t.CA):len(t.CA)], t.secret[:]...)
+	body = append(body, strings.Join(t.Endpoints, ",")...)
+	return ticketPrefix + ticketEncoding.EncodeToString(binary.BigEndian.AppendUint32(body, crc32.ChecksumIEEE(body)))
+}
+
+// ParseTicket reads what [Ticket.Word] wrote. It forgives what pasting adds: white space, line breaks, quotes and a
+// byte-order mark. Its errors never quote the word.
+func ParseTicket(word string) (*Ticket, error) {
+	word = strings.Trim(strings.Join(strings.Fields(word), ""), "\ufeff\"'")
+	encoded, ok := strings.CutPrefix(strings.ToLower(word), ticketPrefix)
+	if !ok {
+		return nil, errors.New(`this is not a ticket: a ticket is the word that "curatorctl ticket create" prints, and starts with "` + ticketPrefix + `"`)
+	}
+	const endpointsAt = len(Fingerprint{}) + secretSize
+	raw, err := ticketEncoding.DecodeString(encoded)
+	end := len(raw) - crc32.Size
+	if err != nil || end <= endpointsAt || crc32.ChecksumIEEE(raw[:end]) != binary.BigEndian.Uint32(raw[end:]) {
+		return nil, errors.New("the ticket is cut short or mistyped; copy the whole word again")
+	}
+	t := &Ticket{Endpoints: strings.Split(string(raw[endpointsAt:end]), ",")}
+	copy(t.secret[:], raw[copy(t.CA[:], raw):])
+	return t, nil
+}

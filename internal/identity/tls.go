@@ -1,0 +1,60 @@
+package identity
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"slices"
+)
+
+// ErrWrongCluster says that a server's certificate does not come from the expected CA.
+var ErrWrongCluster = errors.New("the server belongs to another cluster: its certificate is from a different CA")
+
+// ServerTLS returns the TLS settings of a member. Its chain includes the CA, so that a client with only a ticket
+// can verify it. It asks for a client certificate but judges none: the handshake proves the client's key, and
+// each call is then checked against the keys on record.
+func ServerTLS(ca *CA, key *Key, hosts ...string) (*tls.Config, error) {
+	certPEM, err := ca.IssueServer(key, hosts...)
+	if err != nil {
+		return nil, err
+	}
+	cert, err := tls.X509KeyPair(append(certPEM, ca.CertificatePEM()...), key.PEM())
+	if err != nil {
+		return nil, err
+	}
+	return &tls.Config{
+		MinVersion:             tls.VersionTLS13,
+		Certificates:           []tls.Certificate{cert},
+		ClientAuth:             tls.RequestClientCert,
+		SessionTicketsDisabled: true,
+	}, nil
+}
+
+// ClientTLS returns the TLS settings with which to present a certificate to a member of the cluster whose CA has
+// the given fingerprint.
+func ClientTLS(ca Fingerprint, certPEM, keyPEM []byte) (*tls.Config, error) {
+	cert, err := tls.X509KeyPair(certPEM, keyPEM)
+	if err != nil {
+		return nil, err
+	}
+	return &tls.Config{
+		MinVersion:   tls.VersionTLS13,
+		Certificates: []tls.Certificate{cert},
+		ServerName:   ServerName,
+		// The standard check needs the CA's certificate beforehand, and consults the clock.
+		InsecureSkipVerify: true, //nolint:gosec // VerifyConnection does the check instead
+		VerifyConnection:   func(cs tls.ConnectionState) error { return verifyMember(ca, cs.PeerCertificates) },
+	}, nil
+}
+
+// verifyMember checks that chain is a server certificate signed by the CA's key. It ignores dates, so that neither
+// a wrong clock nor an expiry can cut a machine off.
+func verifyMember(ca Fingerprint, chain []*x509.Certificate) error {
+	if len(chain) != 2 || FingerprintOf(chain[1]) != ca || chain[0].CheckSignatureFrom(chain[1]) != nil {
+		return ErrWrongCluster
+	}
+	if !slices.Contains(chain[0].ExtKeyUsage, x509.ExtKeyUsageServerAuth) {
+		return errors.New("the server is not a member: its certificate is a client's")
+	}
+	return nil
+}
