@@ -1,0 +1,185 @@
+// Package nodeview is how a node looks to people and scripts: the JSON and YAML that curatorctl, hooks, node.json
+// and the web page share, and the words for its states, roles and health. Scripts depend on the keys, so they
+// can be added to but never changed.
+package nodeview
+
+import (
+	"encoding/hex"
+	"maps"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+// Node is one node. Roles, Labels and Capacity are never nil, so that a script can index them without a check.
+type Node struct {
+	ID    string `json:"id" yaml:"id"`
+	Name  string `json:"name" yaml:"name"`
+	State string `json:"state" yaml:"state"`
+	// Health is empty where the API sends none, as in a watch.
+	Health   string            `json:"health,omitempty" yaml:"health,omitempty"`
+	Roles    []string          `json:"roles" yaml:"roles"`
+	Labels   map[string]string `json:"labels" yaml:"labels"`
+	Capacity map[string]string `json:"capacity" yaml:"capacity"`
+	Version  uint64            `json:"version" yaml:"version"`
+
+	// What an inventory knows. The address that the node itself reports is in Status.
+	ExternalID   string `json:"external_id" yaml:"external_id"`
+	InstanceType string `json:"instance_type,omitempty" yaml:"instance_type,omitempty"`
+	Address      string `json:"address,omitempty" yaml:"address,omitempty"`
+	Source       string `json:"source,omitempty" yaml:"source,omitempty"`
+	Missing      bool   `json:"missing,omitempty" yaml:"missing,omitempty"`
+
+	LabelSources    map[string]string `json:"label_sources,omitempty" yaml:"label_sources,omitempty"`
+	CapacitySources map[string]string `json:"capacity_sources,omitempty" yaml:"capacity_sources,omitempty"`
+	Holds           []Hold            `json:"holds,omitempty" yaml:"holds,omitempty"`
+	Status          *Status           `json:"status,omitempty" yaml:"status,omitempty"`
+	Clusternet      *Clusternet       `json:"clusternet,omitempty" yaml:"clusternet,omitempty"`
+	Decommission    *Decommission     `json:"decommission,omitempty" yaml:"decommission,omitempty"`
+
+	KeyFingerprint       string `json:"key_fingerprint,omitempty" yaml:"key_fingerprint,omitempty"`
+	KeyRotationRequested bool   `json:"key_rotation_requested,omitempty" yaml:"key_rotation_requested,omitempty"`
+	ReplacementPending   bool   `json:"replacement_pending,omitempty" yaml:"replacement_pending,omitempty"`
+	Cloned               bool   `json:"cloned,omitempty" yaml:"cloned,omitempty"`
+	// CreateTime, like every time here, is in RFC 3339 and UTC.
+	CreateTime string `json:"create_time,omitempty" yaml:"create_time,omitempty"`
+
+	// Deleted marks any removal from a watch. LeftSelector adds that the node still exists.
+	Deleted      bool `json:"deleted,omitempty" yaml:"deleted,omitempty"`
+	LeftSelector bool `json:"left_selector,omitempty" yaml:"left_selector,omitempty"`
+}
+
+// Hold keeps a decommission from starting.
+type Hold struct {
+	Name   string `json:"name" yaml:"name"`
+	Reason string `json:"reason" yaml:"reason"`
+}
+
+// Status is what a node says about itself.
+type Status struct {
+	Address          string            `json:"address,omitempty" yaml:"address,omitempty"`
+	Version          string            `json:"version,omitempty" yaml:"version,omitempty"`
+	BootID           string            `json:"boot_id,omitempty" yaml:"boot_id,omitempty"` // in hex
+	DetectedCapacity map[string]string `json:"detected_capacity,omitempty" yaml:"detected_capacity,omitempty"`
+	Timestamp        string            `json:"timestamp,omitempty" yaml:"timestamp,omitempty"`
+}
+
+// Clusternet is a node's place in the WireGuard mesh.
+type Clusternet struct {
+	WireguardPubkey string   `json:"wireguard_pubkey" yaml:"wireguard_pubkey"`
+	WireguardPort   uint32   `json:"wireguard_port,omitempty" yaml:"wireguard_port,omitempty"`
+	Prefixes        []string `json:"prefixes" yaml:"prefixes"`
+}
+
+// Decommission is how a decommission stands.
+type Decommission struct {
+	RequestTime string `json:"request_time,omitempty" yaml:"request_time,omitempty"`
+	RequestedBy string `json:"requested_by,omitempty" yaml:"requested_by,omitempty"`
+	Forced      bool   `json:"forced,omitempty" yaml:"forced,omitempty"`
+	// Cleanup is "UNCONFIRMED", "DONE" or "NO_HOOK", or empty until one of them is true.
+	Cleanup   string `json:"cleanup,omitempty" yaml:"cleanup,omitempty"`
+	LastError string `json:"last_error,omitempty" yaml:"last_error,omitempty"`
+}
+
+// From returns the view of n, which shares no memory with it.
+func From(n *curatorv1.Node) Node {
+	v := Node{
+		ID:                   n.GetId(),
+		Name:                 n.GetName(),
+		State:                StateName(n.GetState()),
+		Health:               HealthName(n.GetHealth()),
+		Roles:                RoleNames(n),
+		Labels:               Labels(n),
+		Capacity:             make(map[string]string, len(n.GetCapacity())),
+		Version:              n.GetVersion(),
+		ExternalID:           n.GetInstance().GetExternalId(),
+		InstanceType:         n.GetInstance().GetInstanceType(),
+		Address:              n.GetInstance().GetAddress(),
+		Source:               n.GetInstance().GetSource(),
+		Missing:              n.GetInstance().GetMissing(),
+		LabelSources:         make(map[string]string, len(n.GetLabels().GetPairs())),
+		CapacitySources:      make(map[string]string, len(n.GetCapacity())),
+		Status:               statusFrom(n.GetStatus()),
+		Clusternet:           clusternetFrom(n.GetClusternet()),
+		Decommission:         decommissionFrom(n.GetDecommission()),
+		KeyFingerprint:       hex.EncodeToString(n.GetKeyFingerprint()),
+		KeyRotationRequested: n.GetKeyRotationRequested(),
+		ReplacementPending:   n.GetReplacementPending(),
+		Cloned:               n.GetCloned(),
+		CreateTime:           timeFrom(n.GetCreateTime()),
+	}
+	for _, pair := range n.GetLabels().GetPairs() {
+		v.LabelSources[pair.GetKey()] = SourceName(pair.GetSource())
+	}
+	for _, c := range n.GetCapacity() {
+		v.Capacity[c.GetName()] = c.GetQuantity()
+		v.CapacitySources[c.GetName()] = SourceName(c.GetSource())
+	}
+	for _, h := range n.GetHolds() {
+		v.Holds = append(v.Holds, Hold{Name: h.GetName(), Reason: h.GetReason()})
+	}
+	return v
+}
+
+// Removed returns the view of a node that has left a watch, as it was last seen.
+func Removed(n *curatorv1.Node, leftSelector bool) Node {
+	v := From(n)
+	v.Deleted, v.LeftSelector = true, leftSelector
+	return v
+}
+
+// Labels returns the labels of n in a new map.
+func Labels(n *curatorv1.Node) map[string]string {
+	pairs := n.GetLabels().GetPairs()
+	labels := make(map[string]string, len(pairs))
+	for _, pair := range pairs {
+		labels[pair.GetKey()] = pair.GetValue()
+	}
+	return labels
+}
+
+func statusFrom(s *curatorv1.NodeStatus) *Status {
+	if s == nil {
+		return nil
+	}
+	return &Status{
+		Address:          s.GetExternalAddress(),
+		Version:          s.GetVersion(),
+		BootID:           hex.EncodeToString(s.GetBootId()),
+		DetectedCapacity: maps.Clone(s.GetDetectedCapacity()),
+		Timestamp:        timeFrom(s.GetTimestamp()),
+	}
+}
+
+func clusternetFrom(c *curatorv1.NodeClusterNetworking) *Clusternet {
+	if c == nil {
+		return nil
+	}
+	v := &Clusternet{WireguardPubkey: c.GetWireguardPubkey(), WireguardPort: c.GetWireguardPort(), Prefixes: []string{}}
+	for _, prefix := range c.GetPrefixes() {
+		v.Prefixes = append(v.Prefixes, prefix.GetCidr())
+	}
+	return v
+}
+
+func decommissionFrom(d *curatorv1.Decommission) *Decommission {
+	if d == nil {
+		return nil
+	}
+	return &Decommission{
+		RequestTime: timeFrom(d.GetRequestTime()),
+		RequestedBy: d.GetRequestedBy(),
+		Forced:      d.GetForced(),
+		Cleanup:     enumName(d.GetCleanup(), "CLEANUP_"),
+		LastError:   d.GetLastError(),
+	}
+}
+
+func timeFrom(t *timestamppb.Timestamp) string {
+	if t == nil {
+		return ""
+	}
+	return t.AsTime().Format(time.RFC3339)
+}
