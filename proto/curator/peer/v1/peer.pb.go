@@ -131,9 +131,11 @@ func (x *JoinResponse) GetPeerAddresses() []string {
 }
 
 type AnnounceRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Endpoint      string                 `protobuf:"bytes,1,opt,name=endpoint,proto3" json:"endpoint,omitempty"`
-	PeerAddress   string                 `protobuf:"bytes,2,opt,name=peer_address,json=peerAddress,proto3" json:"peer_address,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Endpoint    string                 `protobuf:"bytes,1,opt,name=endpoint,proto3" json:"endpoint,omitempty"`
+	PeerAddress string                 `protobuf:"bytes,2,opt,name=peer_address,json=peerAddress,proto3" json:"peer_address,omitempty"`
+	// The version of its binary.
+	Version       string `protobuf:"bytes,3,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -178,6 +180,13 @@ func (x *AnnounceRequest) GetEndpoint() string {
 func (x *AnnounceRequest) GetPeerAddress() string {
 	if x != nil {
 		return x.PeerAddress
+	}
+	return ""
+}
+
+func (x *AnnounceRequest) GetVersion() string {
+	if x != nil {
+		return x.Version
 	}
 	return ""
 }
@@ -564,10 +573,11 @@ const file_curator_peer_v1_peer_proto_rawDesc = "" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12-\n" +
 	"\x02ca\x18\x02 \x01(\v2\x1d.curator.storage.v1.AuthorityR\x02ca\x126\n" +
 	"\apeer_ca\x18\x03 \x01(\v2\x1d.curator.storage.v1.AuthorityR\x06peerCa\x12%\n" +
-	"\x0epeer_addresses\x18\x04 \x03(\tR\rpeerAddresses\"P\n" +
+	"\x0epeer_addresses\x18\x04 \x03(\tR\rpeerAddresses\"j\n" +
 	"\x0fAnnounceRequest\x12\x1a\n" +
 	"\bendpoint\x18\x01 \x01(\tR\bendpoint\x12!\n" +
-	"\fpeer_address\x18\x02 \x01(\tR\vpeerAddress\"\x12\n" +
+	"\fpeer_address\x18\x02 \x01(\tR\vpeerAddress\x12\x18\n" +
+	"\aversion\x18\x03 \x01(\tR\aversion\"\x12\n" +
 	"\x10AnnounceResponse\"\xba\x01\n" +
 	"\x16RelayHeartbeatsRequest\x12Q\n" +
 	"\n" +

@@ -1380,7 +1380,9 @@ type Node_Member struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Endpoint string                 `protobuf:"bytes,1,opt,name=endpoint,proto3" json:"endpoint,omitempty"`
 	// Empty with an external etcd.
-	PeerAddress   string `protobuf:"bytes,2,opt,name=peer_address,json=peerAddress,proto3" json:"peer_address,omitempty"`
+	PeerAddress string `protobuf:"bytes,2,opt,name=peer_address,json=peerAddress,proto3" json:"peer_address,omitempty"`
+	// The peer address before the last move, which etcd may still have.
+	MovedFrom     string `protobuf:"bytes,3,opt,name=moved_from,json=movedFrom,proto3" json:"moved_from,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1425,6 +1427,13 @@ func (x *Node_Member) GetEndpoint() string {
 func (x *Node_Member) GetPeerAddress() string {
 	if x != nil {
 		return x.PeerAddress
+	}
+	return ""
+}
+
+func (x *Node_Member) GetMovedFrom() string {
+	if x != nil {
+		return x.MovedFrom
 	}
 	return ""
 }
@@ -1649,7 +1658,7 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\x04Pair\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\x122\n" +
-	"\x06source\x18\x03 \x01(\x0e2\x1a.curator.storage.v1.SourceR\x06source\"\xd8\f\n" +
+	"\x06source\x18\x03 \x01(\x0e2\x1a.curator.storage.v1.SourceR\x06source\"\xf7\f\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -1699,10 +1708,12 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\x06forced\x18\x03 \x01(\bR\x06forced\x125\n" +
 	"\acleanup\x18\x04 \x01(\x0e2\x1b.curator.storage.v1.CleanupR\acleanup\x12\x1d\n" +
 	"\n" +
-	"last_error\x18\x05 \x01(\tR\tlastError\x1aG\n" +
+	"last_error\x18\x05 \x01(\tR\tlastError\x1af\n" +
 	"\x06Member\x12\x1a\n" +
 	"\bendpoint\x18\x01 \x01(\tR\bendpoint\x12!\n" +
-	"\fpeer_address\x18\x02 \x01(\tR\vpeerAddress\"\xf8\x02\n" +
+	"\fpeer_address\x18\x02 \x01(\tR\vpeerAddress\x12\x1d\n" +
+	"\n" +
+	"moved_from\x18\x03 \x01(\tR\tmovedFrom\"\xf8\x02\n" +
 	"\x06Ticket\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vsecret_hash\x18\x02 \x01(\fR\n" +
