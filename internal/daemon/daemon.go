@@ -69,7 +69,7 @@ func run(ctx context.Context, root *cobra.Command) (exitCode int) {
 func checkUsageFirst(cmd *cobra.Command) {
 	checkArgs := cmd.Args
 	if checkArgs == nil {
-		checkArgs = cobra.NoArgs
+		checkArgs = noArgs
 	}
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		if err := cmp.Or(checkArgs(cmd, args), readEnvironment(cmd.Flags()), cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
@@ -79,5 +79,17 @@ func checkUsageFirst(cmd *cobra.Command) {
 	}
 	for _, sub := range cmd.Commands() {
 		checkUsageFirst(sub)
+	}
+}
+
+// noArgs quotes only the start of a stray argument, which may be a ticket that lacks its flag.
+func noArgs(cmd *cobra.Command, args []string) error {
+	switch {
+	case len(args) == 0:
+		return nil
+	case cmd.HasSubCommands():
+		return fmt.Errorf("unknown command %.32q", args[0])
+	default:
+		return fmt.Errorf("unexpected argument %.32q; %s takes only flags", args[0], cmd.CommandPath())
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
+	"runtime"
 	"syscall"
 )
 
@@ -51,9 +52,11 @@ func reserve(port uint16) (addr string, release func(), err error) {
 
 func probe(at netip.AddrPort) error {
 	// A child process holds a copy of every socket from its fork to its exec. With a copy of this listener it would
-	// keep the port busy after Close, so no fork may start meanwhile.
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
+	// keep the port busy after Close, so no fork may start meanwhile. On macOS, net takes this lock itself.
+	if runtime.GOOS == "linux" {
+		syscall.ForkLock.RLock()
+		defer syscall.ForkLock.RUnlock()
+	}
 	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(at))
 	if err != nil {
 		return err
