@@ -1,0 +1,219 @@
+package client
+
+import (
+	"bytes"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/nodecurator/nodecurator/internal/identity"
+)
+
+const (
+	configVersion  = 1
+	maxConfigBytes = 1 << 20
+	configHeader   = "# Access to a Curator cluster. The key is a secret.\n"
+)
+
+// Config says where a cluster is and who calls it.
+type Config struct {
+	// Cluster is its name, for people.
+	Cluster string `yaml:"cluster"`
+	// Endpoints has the HOST:PORT of at least one member.
+	Endpoints []string `yaml:"endpoints"`
+	// CA is the certificate of the cluster's authority, in PEM.
+	CA string `yaml:"ca"`
+	// Certificate and Key are the caller's, in PEM.
+	Certificate string `yaml:"certificate"`
+	Key         string `yaml:"key"`
+}
+
+type configFile struct {
+	Version int `yaml:"version"`
+	Config  `yaml:",inline"`
+}
+
+func (cfg Config) tls() (*tls.Config, error) {
+	for _, part := range [][2]string{{"ca", cfg.CA}, {"certificate", cfg.Certificate}, {"key", cfg.Key}} {
+		if part[1] == "" {
+			return nil, fmt.Errorf("%q is missing", part[0])
+		}
+	}
+	ca, err := identity.ParseCertificate([]byte(cfg.CA))
+	if err != nil {
+		return nil, fmt.Errorf(`"ca": %w`, err)
+	}
+	settings, err := identity.ClientTLS(identity.FingerprintOf(ca), []byte(cfg.Certificate), []byte(cfg.Key))
+	if err != nil {
+		return nil, fmt.Errorf(`"certificate" and "key" are damaged or not a pair: %w`, err)
+	}
+	return settings, nil
+}
+
+// LoadConfig reads and checks a config file. It ignores keys that it does not know.
+func LoadConfig(path string) (Config, error) {
+	text, err := readConfig(path)
+	if err != nil {
+		return Config{}, fmt.Errorf("cannot read the config file: %w", err)
+	}
+	cfg, _, err := parseConfig(text)
+	if err == nil {
+		if _, err = cfg.tls(); err != nil {
+			err = fmt.Errorf(`%w; use the admin.yaml that curatord wrote, or a file from "curatorctl user add"`, err)
+		} else {
+			err = checkEndpoints(cfg.Endpoints)
+		}
+	}
+	if err != nil {
+		return Config{}, fmt.Errorf("config file %s: %w", path, err)
+	}
+	return cfg, nil
+}
+
+func readConfig(path string) ([]byte, error) {
+	file, err := os.Open(path) //nolint:gosec // the user names the file
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	text, err := io.ReadAll(io.LimitReader(file, maxConfigBytes+1))
+	if len(text) > maxConfigBytes {
+		return nil, fmt.Errorf("%s is over the limit of 1 MiB; is it the right file?", path)
+	}
+	return text, err
+}
+
+// parseConfig also returns the document, with its comments and unknown keys.
+func parseConfig(text []byte) (Config, *yaml.Node, error) {
+	var document *yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		next := new(yaml.Node)
+		if err := decoder.Decode(next); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return Config{}, nil, err
+		}
+		if next.Content[0].Tag == "!!null" {
+			continue
+		}
+		if document != nil {
+			return Config{}, nil, fmt.Errorf("line %d starts a second YAML document; keep one cluster in each file", next.Line)
+		}
+		document = next
+	}
+	if document == nil {
+		return Config{}, nil, errors.New("it is empty")
+	}
+	if document.Content[0].Kind != yaml.MappingNode {
+		return Config{}, nil, errors.New("it is not YAML with the keys endpoints, ca, certificate and key; is it the right file?")
+	}
+	// A newer format may not decode, but its version still does.
+	var file configFile
+	err := document.Decode(&file)
+	if file.Version > configVersion {
+		err = fmt.Errorf("it has format version %d, but this program reads only up to %d; upgrade the program", file.Version, configVersion)
+	}
+	return file.Config, document, err
+}
+
+func encodeYAML[T configFile | *yaml.Node](value T) ([]byte, error) {
+	var text bytes.Buffer
+	encoder := yaml.NewEncoder(&text)
+	encoder.SetIndent(2)
+	err := errors.Join(encoder.Encode(value), encoder.Close())
+	return text.Bytes(), err
+}
+
+// Save writes cfg to path in one step, for its owner's eyes only. It makes the folder if that is missing.
+func (cfg Config) Save(path string) error {
+	if err := cfg.save(path); err != nil {
+		return fmt.Errorf("cannot save the config file %s: %w", path, err)
+	}
+	return nil
+}
+
+func (cfg Config) save(path string) error {
+	text, err := encodeYAML(configFile{configVersion, cfg})
+	if err != nil {
+		return err
+	}
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return errors.New("it is not a regular file")
+	}
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	// Without the lock there is no file yet, or its holder is stuck and will find that the file has changed.
+	unlock, _ := lockFile(path)
+	defer unlock()
+	return replaceFile(path, append([]byte(configHeader), text...), nil)
+}
+
+// endpointSaver returns a function that writes endpoints to the file from which cfg came.
+func endpointSaver(path string, cfg Config) func([]string) {
+	if absolute, err := filepath.Abs(path); err == nil {
+		path = absolute // the program may change its directory
+	}
+	// The client works without this, and read-only files are common.
+	return func(endpoints []string) { _ = saveEndpoints(path, cfg.CA, endpoints) }
+}
+
+// saveEndpoints changes the endpoints in the file as it is now, unless it has become another cluster's.
+func saveEndpoints(path, ca string, endpoints []string) error {
+	path, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return err
+	}
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Mode()&0o200 == 0 {
+		return err
+	}
+	unlock, err := lockFile(path)
+	defer unlock()
+	if err != nil {
+		return err
+	}
+	before, err := readConfig(path)
+	if err != nil {
+		return err
+	}
+	cfg, document, err := parseConfig(before)
+	if err != nil || cfg.CA != ca || slices.Equal(cfg.Endpoints, endpoints) {
+		return err
+	}
+	for pair := range slices.Chunk(document.Content[0].Content, 2) {
+		if key, list := pair[0], pair[1]; key.Value == "endpoints" && list.Kind == yaml.SequenceNode {
+			setItems(list, endpoints)
+		}
+	}
+	after, err := encodeYAML(document)
+	if err != nil {
+		return err
+	}
+	if _, _, err := parseConfig(after); err != nil { // as when an alias has lost its anchor
+		return err
+	}
+	return replaceFile(path, after, before)
+}
+
+// setItems keeps the comments of the items that stay.
+func setItems(list *yaml.Node, values []string) {
+	old := list.Content
+	list.Content = nil
+	for _, value := range values {
+		item := new(yaml.Node)
+		item.SetString(value)
+		if i := slices.IndexFunc(old, func(n *yaml.Node) bool { return n.Value == value }); i >= 0 {
+			item = old[i]
+		}
+		list.Content = append(list.Content, item)
+	}
+}

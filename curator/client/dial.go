@@ -1,0 +1,86 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	grpcbackoff "google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/keepalive"
+
+	"github.com/nodecurator/nodecurator/internal/identity"
+)
+
+const (
+	maxReplyBytes = 64 << 20
+	// Static windows spare both sides gRPC's bandwidth pings. A stream's holds two of the largest watch events.
+	streamWindow = 2 << 20
+	connWindow   = 4 << 20
+	// pingAfter is the shortest interval that members permit.
+	pingAfter = 10 * time.Second
+	// connectLimit keeps the kernel's own back-off, which doubles, from outgrowing ours.
+	connectLimit = 5 * time.Second
+)
+
+// errSpent is what gRPC gets when it tries to reconnect a link. Where to connect next is a search's decision.
+var errSpent = errors.New("the connection to this member has ended")
+
+// dial opens a link. The TLS handshake happens at its first call.
+func (c *Client) dial(ctx context.Context, endpoint string) (*link, error) {
+	// TCP keepalives would be traffic from an idle client.
+	socket, err := (&net.Dialer{Timeout: connectLimit, KeepAlive: -1}).DialContext(ctx, "tcp", endpoint)
+	if err != nil {
+		return nil, err
+	}
+	l := &link{client: c, endpoint: endpoint, handshake: handshake{TransportCredentials: c.creds}}
+	l.socket.Store(&socket)
+	// With a dialer of its own and no resolver, gRPC consults neither proxy variables nor DNS.
+	l.conn, err = grpc.NewClient("passthrough:///"+identity.ServerName,
+		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
+			if socket := l.socket.Swap(nil); socket != nil {
+				return *socket, nil
+			}
+			return nil, errSpent
+		}),
+		grpc.WithTransportCredentials(&l.handshake),
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: grpcbackoff.DefaultConfig, MinConnectTimeout: silenceLimit}),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter, Timeout: silenceLimit - pingAfter}),
+		grpc.WithDisableRetry(),
+		grpc.WithStaticStreamWindowSize(streamWindow),
+		grpc.WithStaticConnWindowSize(connWindow),
+		grpc.WithReadBufferSize(0), // TLS has one already
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxReplyBytes)),
+	)
+	if err != nil {
+		return nil, errors.Join(err, socket.Close())
+	}
+	c.mu.Lock()
+	open := c.links != nil
+	if open {
+		c.links[l] = struct{}{}
+	}
+	c.mu.Unlock()
+	if !open {
+		l.close()
+		return nil, errClosed
+	}
+	return l, nil
+}
+
+// handshake remembers why TLS failed, which gRPC would pass on only as text.
+type handshake struct {
+	credentials.TransportCredentials
+	failure atomic.Pointer[error]
+}
+
+func (h *handshake) ClientHandshake(ctx context.Context, authority string, socket net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	conn, info, err := h.TransportCredentials.ClientHandshake(ctx, authority, socket)
+	if err != nil {
+		h.failure.Store(new(err))
+	}
+	return conn, info, err
+}

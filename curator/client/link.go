@@ -1,0 +1,200 @@
+package client
+
+import (
+	"context"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+// link is one connection to one member, and a watchdog over it. It never reconnects. One timer serves all its
+// calls, and is set at most once in each callQuiet however many there are.
+type link struct {
+	client    *Client
+	endpoint  string
+	conn      *grpc.ClientConn
+	socket    atomic.Pointer[net.Conn] // until gRPC takes it
+	handshake handshake
+
+	mu sync.Mutex
+	// What is in flight. Writes are those calls and streams that could not be repeated elsewhere.
+	calls, streams, writes int
+	// heard is when the member last answered, and listed when it was last asked for the member list.
+	heard, listed time.Time
+	// asked is since when an answer has been owed, or zero. It outlasts a call that gives up, so that short
+	// deadlines cannot hide a frozen member.
+	asked time.Time
+	// closeBy is set once the link is left.
+	closeBy time.Time
+	closed  bool
+	timer   *time.Timer
+	due     time.Time // zero while the timer is not set
+}
+
+// use is one call or stream on a link.
+type use struct{ stream, write bool }
+
+func (l *link) count(u use, n int) {
+	if u.stream {
+		l.streams += n
+	} else {
+		l.calls += n
+	}
+	if u.write {
+		l.writes += n
+	}
+}
+
+// begin admits u, which must then be ended. It refuses a write to a member not heard from for long: a probe costs
+// little, and a write to a frozen member has an unknown outcome.
+func (l *link) begin(u use) bool {
+	now := time.Now()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.closed || !l.closeBy.IsZero() || u.write && now.Sub(l.heard) > 2*l.client.pace.streamQuiet {
+		return false
+	}
+	l.count(u, 1)
+	if l.asked.IsZero() {
+		l.asked = now
+	}
+	l.schedule(now)
+	return true
+}
+
+func (l *link) end(u use, answered bool) {
+	l.update(func(now time.Time) {
+		l.count(u, -1)
+		if answered {
+			l.hear(now)
+		}
+	})
+}
+
+// hear notes an answer, under mu.
+func (l *link) hear(now time.Time) {
+	l.heard, l.asked = now, time.Time{}
+	if l.calls > 0 {
+		l.asked = now
+	}
+}
+
+// leave closes the link once its writes have ended, or after grace. Anything else can be repeated elsewhere.
+func (l *link) leave(grace time.Duration) {
+	l.update(func(now time.Time) {
+		if l.closeBy.IsZero() {
+			l.closeBy = now.Add(grace)
+		}
+	})
+}
+
+func (l *link) update(change func(now time.Time)) {
+	now := time.Now()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	change(now)
+	l.schedule(now)
+}
+
+// nextCheck returns when the watchdog must act unless something happens first, or zero for never.
+func (l *link) nextCheck(now time.Time) time.Time {
+	pace := &l.client.pace
+	switch {
+	case l.closed:
+		return time.Time{}
+	case !l.closeBy.IsZero() && l.writes > 0:
+		return l.closeBy
+	case !l.closeBy.IsZero(), l.heard.Sub(l.listed) > pace.refresh:
+		return now
+	case !l.asked.IsZero():
+		return l.asked.Add(pace.callQuiet)
+	case l.streams > 0:
+		return l.heard.Add(pace.streamQuiet)
+	}
+	return time.Time{}
+}
+
+// schedule only ever brings the timer forward. One that fires early sets itself again.
+func (l *link) schedule(now time.Time) {
+	at := l.nextCheck(now)
+	if at.IsZero() || !l.due.IsZero() && !l.due.After(at) {
+		return
+	}
+	l.due = at
+	if l.timer == nil {
+		l.timer = time.AfterFunc(at.Sub(now), l.check)
+	} else {
+		l.timer.Reset(at.Sub(now))
+	}
+}
+
+func (l *link) check() {
+	now := time.Now()
+	l.mu.Lock()
+	l.due = time.Time{}
+	at, left := l.nextCheck(now), !l.closeBy.IsZero()
+	act := !at.IsZero() && !at.After(now)
+	if act {
+		l.listed = now
+	} else {
+		l.schedule(now)
+	}
+	l.mu.Unlock()
+	switch {
+	case act && left:
+		l.close()
+	case act:
+		l.client.doubt(l, quiet)
+	}
+}
+
+// probe asks the member whether it serves. Any answer but "not now" counts, a refusal of the caller too.
+func (l *link) probe(ctx context.Context) (endpoints []string, err error) {
+	reply, err := curatorv1.NewCuratorServiceClient(l.conn).WhoAmI(ctx, &curatorv1.WhoAmIRequest{})
+	if transient(err) {
+		if failure := l.handshake.failure.Load(); failure != nil {
+			return nil, *failure
+		}
+		return nil, err
+	}
+	l.update(func(now time.Time) {
+		l.listed = now
+		l.hear(now)
+	})
+	return reply.GetEndpoints(), nil
+}
+
+func (l *link) busy() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.calls+l.streams > 0
+}
+
+// answeredSince reports whether the member has answered anything after t, and can still be used.
+func (l *link) answeredSince(t time.Time) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.heard.After(t) && l.closeBy.IsZero()
+}
+
+func (l *link) close() {
+	l.mu.Lock()
+	l.closed = true
+	if l.timer != nil {
+		l.timer.Stop()
+	}
+	l.mu.Unlock()
+	// These fail only if they are closed already.
+	_ = l.conn.Close()
+	if socket := l.socket.Swap(nil); socket != nil {
+		_ = (*socket).Close()
+	}
+	l.client.mu.Lock()
+	delete(l.client.links, l)
+	l.client.mu.Unlock()
+}

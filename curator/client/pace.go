@@ -1,0 +1,65 @@
+package client
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+)
+
+const (
+	// stagger is how long one endpoint has to answer before the next is tried as well.
+	stagger = 100 * time.Millisecond
+	// maxPause keeps a whole fleet's return, jitter included, well inside the heartbeat time-out.
+	maxPause = 3 * time.Second
+	// silenceLimit is how long a member may take over a handshake, or ignore a connection, when no other answers.
+	// It is long, since reconnecting to an overloaded server only adds to its load.
+	silenceLimit = 15 * time.Second
+)
+
+// pace is how quickly a client doubts its member and tries again.
+type pace struct {
+	// A member is probed when it has sent nothing for callQuiet with a call waiting, or for streamQuiet with a
+	// stream open. It then has headStart to answer before others are asked.
+	callQuiet, streamQuiet, headStart time.Duration
+	// grace is how long a member that fell silent may still finish the writes that it has, once it is left.
+	grace time.Duration
+	// refresh is how old the member list of a client in use may get.
+	refresh time.Duration
+	// A pause is the sum of those before it over divisor, and at least minPause.
+	minPause, divisor time.Duration
+}
+
+// Users are few and someone is waiting for them, so they notice the end of an outage within a twentieth of its
+// length. Nodes come in tens of thousands, so their pauses double, and heartbeats stand in for their probes.
+var (
+	userPace = pace{
+		callQuiet: time.Second, streamQuiet: 4 * time.Second, headStart: 500 * time.Millisecond,
+		grace: 2 * time.Second, refresh: 5 * time.Second, minPause: 25 * time.Millisecond, divisor: 20,
+	}
+	nodePace = pace{
+		callQuiet: time.Second, streamQuiet: 7 * time.Second, headStart: time.Second,
+		grace: 2 * time.Second, refresh: time.Minute, minPause: 100 * time.Millisecond, divisor: 1,
+	}
+)
+
+// backoff is the time spent pausing in one run of failures.
+type backoff time.Duration
+
+func (b *backoff) next(p *pace) time.Duration {
+	pause := min(max(time.Duration(*b)/p.divisor, p.minPause), maxPause)
+	*b += backoff(pause)
+	return pause/2 + rand.N(pause) //nolint:gosec // jitter is no secret
+}
+
+// sleep reports whether d passed before ctx or the client ended.
+func (c *Client) sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return true
+	case <-ctx.Done():
+	case <-c.life.Done():
+	}
+	return false
+}
