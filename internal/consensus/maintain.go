@@ -1,0 +1,251 @@
+package consensus
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/server/v3/storage"
+)
+
+// schedule says when upkeep is due.
+type schedule struct {
+	tick time.Duration
+	// keep is how long a revision stays readable, and compactEvery the least time between compactions.
+	keep, compactEvery time.Duration
+	// A file is defragmented once half of it, and at least wasteBytes, has been free for wasteFor. Free space
+	// that comes and goes with the load would only be claimed again.
+	wasteBytes int64
+	wasteFor   time.Duration
+}
+
+var defaultSchedule = schedule{
+	tick: 500 * time.Millisecond, keep: 3 * time.Second, compactEvery: 2 * time.Second,
+	wasteBytes: 64 << 20, wasteFor: time.Minute,
+}
+
+const (
+	// A compaction visits every live key, so a large database gets a rest of some multiple of the last one's time.
+	compactionRest    = 5
+	maxCompactionRest = 20 * time.Second
+	// upkeepTimeout bounds a compaction or a defragmentation.
+	upkeepTimeout = 5 * time.Minute
+)
+
+// space describes one member's database file.
+type space struct{ size, inUse, quota int64 }
+
+// full leaves a margin, so that an alarm is not disarmed only to return with the next write.
+func (s space) full() bool { return s.size >= s.limit() }
+
+func (s space) limit() int64 {
+	if s.quota < 0 { // etcd's way to say none
+		return 1 << 62
+	}
+	return cmp.Or(s.quota, storage.DefaultQuotaBytes) / 20 * 19
+}
+
+// replica is a database file that this process may defragment.
+type replica struct {
+	id uint64
+	space
+	// defragment returns errNotNow if that would not be safe. It is urgent when writes have stopped anyway.
+	defragment func(ctx context.Context, urgent bool) error
+}
+
+var errNotNow = errors.New("another member is busy or away")
+
+// sample is a revision and when it was first seen.
+type sample struct {
+	revision int64
+	at       time.Time
+}
+
+// upkeep is the state of one call of Maintain.
+type upkeep struct {
+	*Etcd
+	schedule
+	repeats   throttle
+	endpoints endpoints // of an external etcd
+
+	samples     []sample // not yet compacted, oldest first
+	compacted   int64
+	nextCompact time.Time
+	wasteSince  map[uint64]time.Time
+	// squeezed holds, for each replica, the revision at which it was last defragmented for lack of space.
+	squeezed map[uint64]int64
+}
+
+// Maintain compacts, defragments and recovers from a full quota until ctx or e ends. Every member runs it. It
+// needs no term, puts no key and takes no lease, since a full etcd allows none of them. It leaves an external etcd
+// alone unless that was asked for.
+func (e *Etcd) Maintain(ctx context.Context) { e.maintainOn(ctx, defaultSchedule) }
+
+func (e *Etcd) maintainOn(ctx context.Context, s schedule) {
+	ctx, cancel := e.bind(ctx)
+	defer cancel()
+	if !e.maintain {
+		<-ctx.Done()
+		return
+	}
+	u := &upkeep{Etcd: e, schedule: s, endpoints: endpoints{}, wasteSince: map[uint64]time.Time{}, squeezed: map[uint64]int64{}}
+	defer u.endpoints.close()
+	for sleep(ctx, s.tick) {
+		if err := u.step(ctx); err != nil {
+			e.log.Debug("etcd upkeep is put off", "error", err)
+		}
+	}
+}
+
+func (u *upkeep) step(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, upkeepTimeout)
+	defer cancel()
+	// Without a quorum this fails, and nothing below would work or be safe.
+	try, cancel := u.attemptContext(ctx)
+	_, revision, err := u.readClaim(try)
+	cancel()
+	if err != nil {
+		return err
+	}
+	alarms, err := u.Alarms(ctx)
+	if err != nil {
+		return err
+	}
+	if slices.Contains(alarms, pb.AlarmType_NOSPACE.String()) {
+		return u.makeRoom(ctx, revision)
+	}
+	return errors.Join(u.compactOld(ctx, revision), u.trim(ctx))
+}
+
+// compactOld drops the revisions that were replaced more than keep ago. It writes nothing if there are none.
+func (u *upkeep) compactOld(ctx context.Context, revision int64) error {
+	now := time.Now()
+	if n := len(u.samples); n == 0 || u.samples[n-1].revision != revision {
+		u.samples = append(u.samples, sample{revision, now})
+	}
+	for len(u.samples) > 1 && now.Sub(u.samples[1].at) >= u.keep {
+		u.samples = u.samples[1:]
+	}
+	oldest := u.samples[0]
+	if now.Sub(oldest.at) < u.keep || now.Before(u.nextCompact) || u.Embedded() && !u.member.isLeader() {
+		return nil
+	}
+	err := u.compact(ctx, oldest.revision)
+	u.nextCompact = now.Add(max(u.compactEvery, min(compactionRest*time.Since(now), maxCompactionRest)))
+	return err
+}
+
+// compact returns when the answering member has freed the space, even if another member asked first.
+func (u *upkeep) compact(ctx context.Context, revision int64) error {
+	if revision <= u.compacted {
+		return nil
+	}
+	_, err := u.Client.Compact(ctx, revision, clientv3.WithCompactPhysical())
+	if err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
+		return err
+	}
+	u.compacted = revision
+	return nil
+}
+
+// trim defragments one replica that has long been mostly empty.
+func (u *upkeep) trim(ctx context.Context) error {
+	var due *replica
+	for _, r := range u.replicas(ctx) {
+		since, known := u.wasteSince[r.id]
+		switch free := r.size - r.inUse; {
+		case free < u.wasteBytes || free < r.size/2:
+			delete(u.wasteSince, r.id)
+		case !known:
+			u.wasteSince[r.id] = time.Now()
+		case due == nil && time.Since(since) >= u.wasteFor:
+			due = &r
+		}
+	}
+	if due == nil {
+		return nil
+	}
+	return u.defragment(ctx, *due, false)
+}
+
+// makeRoom takes one step out of a full quota.
+func (u *upkeep) makeRoom(ctx context.Context, revision int64) error {
+	u.warn("etcd's database has reached its quota; writes are refused until old revisions have been cleared")
+	if err := u.compact(ctx, revision); err != nil {
+		return err
+	}
+	replicas := u.replicas(ctx)
+	for _, r := range replicas {
+		// inUse falls only with later commits, so it cannot show that a first try is in vain.
+		if r.full() && (u.squeezed[r.id] != revision || r.inUse < r.limit()/10*9) {
+			if err := u.defragment(ctx, r, true); err != nil {
+				return err
+			}
+			u.squeezed[r.id] = revision
+			return nil
+		}
+	}
+	if i := slices.IndexFunc(replicas, replica.full); i >= 0 {
+		const message = "live data fills etcd's quota, so writes stay refused; restart with a larger quota"
+		if u.repeats.allow(message) {
+			u.log.Error(message, "bytes", replicas[i].size, "quota", cmp.Or(replicas[i].quota, storage.DefaultQuotaBytes))
+		}
+		return nil
+	}
+	if len(replicas) == 0 || u.Embedded() && !u.member.othersHaveRoom(ctx) {
+		return errNotNow
+	}
+	return u.disarm(ctx)
+}
+
+// disarm clears every member's alarm: one that has died or left cannot clear its own.
+func (u *upkeep) disarm(ctx context.Context) error {
+	ctx, cancel := u.attemptContext(ctx)
+	defer cancel()
+	list, err := u.Client.AlarmList(ctx)
+	if err != nil {
+		return err
+	}
+	for _, alarm := range list.Alarms {
+		if alarm.GetAlarm() != pb.AlarmType_NOSPACE {
+			continue
+		}
+		if _, err := u.Client.AlarmDisarm(ctx, (*clientv3.AlarmMember)(alarm)); err != nil {
+			return err
+		}
+		u.log.Info("etcd's database has room again; writes resume")
+	}
+	return nil
+}
+
+func (u *upkeep) defragment(ctx context.Context, r replica, urgent bool) error {
+	start := time.Now()
+	err := r.defragment(ctx, urgent)
+	switch {
+	case err == nil:
+		delete(u.wasteSince, r.id)
+		u.log.Debug("defragmented etcd's database", "bytes_before", r.size, "took", time.Since(start))
+	case !errors.Is(err, errNotNow) && ctx.Err() == nil:
+		u.warn("cannot defragment etcd's database", "error", err)
+		sleep(ctx, 20*u.tick) // a disk that is full would otherwise be filled again and again
+	}
+	return err
+}
+
+func (u *upkeep) replicas(ctx context.Context) []replica {
+	if u.Embedded() {
+		return []replica{{id: uint64(u.member.server.MemberID()), space: u.member.space(), defragment: u.defragmentSelf}}
+	}
+	return u.endpoints.replicas(ctx, u.Client)
+}
+
+func (u *upkeep) warn(message string, args ...any) {
+	if u.repeats.allow(message) {
+		u.log.Warn(message, args...)
+	}
+}

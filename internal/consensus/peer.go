@@ -1,0 +1,114 @@
+package consensus
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.etcd.io/etcd/client/pkg/v3/transport"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/etcdhttp"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/rafthttp"
+
+	"github.com/nodecurator/nodecurator/internal/identity"
+)
+
+const peerDomain = ".peer." + identity.ServerName
+
+// PeerName returns the TLS server name that the member at a peer address sends when it dials another. Every peer
+// certificate is good for every such name. It grants nothing, but lets a proxy tell who is calling.
+func PeerName(address string) string {
+	sum := sha256.Sum256([]byte(address))
+	return fmt.Sprintf("%x%s", sum[:8], peerDomain)
+}
+
+func peerURL(address string) url.URL { return url.URL{Scheme: "https", Host: address} }
+
+func checkAddress(address string) error {
+	u := peerURL(address)
+	if parsed, err := url.Parse(u.String()); err == nil && parsed.Host == address && parsed.Hostname() != "" {
+		_, port, _ := net.SplitHostPort(address)
+		if n, err := strconv.ParseUint(port, 10, 16); err == nil && n > 0 {
+			return nil
+		}
+	}
+	return fmt.Errorf("peer address %q is not HOST:PORT, such as 10.0.0.1:7834 or [fd00::1]:7834", address)
+}
+
+// peerServer is a member's port for the others, and its client for theirs.
+type peerServer struct {
+	client  *http.Client
+	server  *http.Server
+	handler atomic.Pointer[http.ServeMux] // nil until etcd has started
+	running sync.WaitGroup
+}
+
+// listenForPeers turns callers away until serve is called. Two joiners ask each other's version as they start, and
+// would wait out a time-out if neither answered.
+func listenForPeers(address string, tlsInfo transport.TLSInfo) (*peerServer, error) {
+	tlsConfig, err := tlsInfo.ClientConfig()
+	if err != nil {
+		return nil, err
+	}
+	listener, err := rafthttp.NewListener(peerURL(address), &tlsInfo)
+	if err != nil {
+		return nil, err
+	}
+	p := &peerServer{client: &http.Client{Transport: &http.Transport{
+		TLSClientConfig:     tlsConfig,
+		TLSHandshakeTimeout: askTimeout,
+		DialContext:         (&net.Dialer{Timeout: askTimeout}).DialContext,
+		Proxy:               http.ProxyFromEnvironment, // the way that etcd's own requests take
+	}}}
+	p.server = &http.Server{
+		Handler:           p,
+		ReadHeaderTimeout: time.Minute,
+		ErrorLog:          slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug),
+		ConnState: func(_ net.Conn, state http.ConnState) {
+			switch state {
+			case http.StateNew:
+				p.running.Add(1)
+			case http.StateClosed, http.StateHijacked:
+				p.running.Done()
+			default:
+			}
+		},
+	}
+	p.running.Go(func() { _ = p.server.Serve(listener) })
+	return p, nil
+}
+
+func (p *peerServer) serve(m *member) {
+	mux := http.NewServeMux()
+	mux.Handle("/", etcdhttp.NewPeerHandler(m.server.Logger(), m.server))
+	mux.HandleFunc("GET "+conditionPath, m.serveCondition)
+	p.handler.Store(mux)
+}
+
+func (p *peerServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	// Outside raft's own traffic, etcd never closes the connections that it has opened.
+	if !strings.HasPrefix(r.URL.Path, rafthttp.RaftPrefix) {
+		w.Header().Set("Connection", "close")
+	}
+	if handler := p.handler.Load(); handler != nil {
+		handler.ServeHTTP(w, r)
+		return
+	}
+	// This is the one refusal that raft's streams expect from a member that is not ready for them.
+	http.Error(w, "starting", http.StatusNotFound)
+}
+
+func (p *peerServer) close() {
+	_ = p.server.Close()
+	p.client.CloseIdleConnections()
+}
+
+// wait returns when every request has ended. Raft's streams end only when etcd stops.
+func (p *peerServer) wait() { p.running.Wait() }
