@@ -5,6 +5,7 @@ package fault
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
@@ -15,6 +16,12 @@ import (
 )
 
 const domain = "curator"
+
+// A status travels in trailers, which many gRPC clients refuse beyond 8 KiB, and the message is in them three times.
+const (
+	maxMessage = 1024
+	maxField   = 128
+)
 
 // Reason is why a call failed.
 type Reason = curatorv1.ErrorReason
@@ -77,17 +84,35 @@ func (e *Error) Error() string { return e.Message }
 
 // GRPCStatus is what gRPC sends when a handler returns e.
 func (e *Error) GRPCStatus() *status.Status {
+	// Without this, a reason that has no code would be sent as OK.
+	code, ok := codeOf[e.Reason]
+	if !ok {
+		code = codes.Internal
+	}
+	message := fit(e.Message, maxMessage)
 	details := []protoadapt.MessageV1{&errdetails.ErrorInfo{Domain: domain, Reason: e.Reason.String()}}
 	if e.Field != "" {
 		details = append(details, &errdetails.BadRequest{
-			FieldViolations: []*errdetails.BadRequest_FieldViolation{{Field: e.Field, Description: e.Message}},
+			FieldViolations: []*errdetails.BadRequest_FieldViolation{{Field: fit(e.Field, maxField), Description: message}},
 		})
 	}
-	plain := status.New(codeOf[e.Reason], e.Message)
+	plain := status.New(code, message)
 	if detailed, err := plain.WithDetails(details...); err == nil {
 		return detailed
 	}
 	return plain
+}
+
+// fit makes text, which may quote a request, valid for a proto string of at most size bytes. It cuts the middle,
+// since the cause comes first and the way out last.
+func fit(text string, size int) string {
+	text = strings.ToValidUTF8(text, "?")
+	if len(text) <= size {
+		return text
+	}
+	const gap = " ... "
+	keep := (size - len(gap)) / 2
+	return strings.ToValidUTF8(text[:keep]+gap+text[len(text)-keep:], "")
 }
 
 // ReasonOf returns the reason in err, whether it was made here or came over the wire, or [None].

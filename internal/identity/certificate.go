@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"strings"
 	"time"
 )
 
@@ -30,7 +31,8 @@ type CA struct {
 func NewCA(name string) *CA {
 	key := NewKey()
 	template := &x509.Certificate{
-		Subject:               pkix.Name{CommonName: name},
+		// The unit sets this subject apart from every leaf's. OpenSSL takes a leaf named like its issuer as self-signed.
+		Subject:               pkix.Name{CommonName: name, OrganizationalUnit: []string{"certificate authority"}},
 		NotBefore:             longAgo,
 		NotAfter:              time.Now().AddDate(caYears, 0, 0),
 		IsCA:                  true,
@@ -93,7 +95,7 @@ func (ca *CA) IssueServer(key *Key, hosts ...string) ([]byte, error) {
 	template := leaf(ServerName, x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth)
 	template.DNSNames = []string{ServerName}
 	for _, host := range hosts {
-		if ip, err := netip.ParseAddr(host); err == nil {
+		if ip, err := netip.ParseAddr(strings.Trim(host, "[]")); err == nil {
 			template.IPAddresses = append(template.IPAddresses, ip.AsSlice())
 		} else if host != "" {
 			template.DNSNames = append(template.DNSNames, host)
@@ -103,7 +105,7 @@ func (ca *CA) IssueServer(key *Key, hosts ...string) ([]byte, error) {
 }
 
 func (ca *CA) issue(template *x509.Certificate, public []byte) ([]byte, error) {
-	parsed, err := x509.ParsePKIXPublicKey(public)
+	parsed, err := parsePublic(public)
 	if err != nil {
 		return nil, err
 	}

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"hash/crc32"
 	"strings"
+	"unicode"
 )
 
 const (
@@ -42,6 +43,9 @@ func (t *Ticket) SecretHash() []byte {
 // ID names the ticket without giving it away.
 func (t *Ticket) ID() string { return hex.EncodeToString(t.SecretHash()[:6]) }
 
+// String keeps the secret out of logs and errors. [Ticket.Word] is the form to hand out.
+func (t Ticket) String() string { return "ticket " + t.ID() }
+
 // Word returns the ticket as one printable word, secret included: a prefix, then in base32 the CA's fingerprint,
 // the secret, the endpoints between commas and a CRC-32 of these.
 func (t *Ticket) Word() string {
@@ -50,10 +54,12 @@ func (t *Ticket) Word() string {
 	return ticketPrefix + ticketEncoding.EncodeToString(binary.BigEndian.AppendUint32(body, crc32.ChecksumIEEE(body)))
 }
 
-// ParseTicket reads what [Ticket.Word] wrote. It forgives what pasting adds: white space, line breaks, quotes and a
-// byte-order mark. Its errors never quote the word.
+// ParseTicket reads what [Ticket.Word] wrote. It forgives what pasting adds: white space, line breaks, quotes and
+// invisible marks. Its errors never quote the word.
 func ParseTicket(word string) (*Ticket, error) {
-	word = strings.Trim(strings.Join(strings.Fields(word), ""), "\ufeff\"'")
+	word = strings.Join(strings.FieldsFunc(word, func(r rune) bool {
+		return r == '`' || unicode.In(r, unicode.White_Space, unicode.Quotation_Mark, unicode.Cf)
+	}), "")
 	encoded, ok := strings.CutPrefix(strings.ToLower(word), ticketPrefix)
 	if !ok {
 		return nil, errors.New(`this is not a ticket: a ticket is the word that "curatorctl ticket create" prints, and starts with "` + ticketPrefix + `"`)
