@@ -50,7 +50,9 @@ type call struct {
 	last error // why that failed
 	// unsure says that an attempt may have changed something.
 	unsure bool
-	pauses backoff
+	// answered says that a stream has had a message.
+	answered bool
+	pauses   backoff
 	// refusedAt is when link first failed this call.
 	refusedAt time.Time
 }
@@ -202,7 +204,7 @@ func (c *call) giveUp() error {
 		reason, what = fault.NotServing, unreachable.Error()
 	case reason != fault.None:
 		what = status.Convert(c.last).Message()
-	case code == codes.DeadlineExceeded && c.link != nil:
+	case code == codes.DeadlineExceeded && c.link != nil && !c.answered:
 		what = c.link.endpoint + " did not answer in time"
 	default:
 		what = stop.Error()

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
@@ -143,6 +144,17 @@ func (c *Client) Curator() curatorv1.CuratorServiceClient {
 // Management returns the service for operators.
 func (c *Client) Management() curatorv1.ManagementServiceClient {
 	return curatorv1.NewManagementServiceClient(c)
+}
+
+// WhoAmI says who the caller is. As a client's first call it costs no more than connecting does.
+func (c *Client) WhoAmI(ctx context.Context) (*curatorv1.WhoAmIResponse, error) {
+	asked := time.Now()
+	if l := c.acquire(ctx); l == nil {
+		return nil, (&call{client: c, ctx: ctx}).giveUp()
+	} else if g := l.greeting.Swap(nil); g != nil && g.reply != nil && g.at.After(asked) {
+		return g.reply, nil
+	}
+	return c.Curator().WhoAmI(ctx, &curatorv1.WhoAmIRequest{})
 }
 
 // Endpoints returns the addresses that the client would try now, sorted.

@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,6 +21,8 @@ type link struct {
 	conn      *grpc.ClientConn
 	socket    atomic.Pointer[net.Conn] // until gRPC takes it
 	handshake handshake
+	// greeting is the answer to the latest probe, until [Client.WhoAmI] takes it.
+	greeting atomic.Pointer[greeting]
 
 	mu sync.Mutex
 	// What is in flight. Writes are those calls and streams that could not be repeated elsewhere.
@@ -34,6 +37,11 @@ type link struct {
 	closed  bool
 	timer   *time.Timer
 	due     time.Time // zero while the timer is not set
+}
+
+type greeting struct {
+	reply *curatorv1.WhoAmIResponse
+	at    time.Time
 }
 
 // use is one call or stream on a link.
@@ -162,11 +170,18 @@ func (l *link) probe(ctx context.Context) (endpoints []string, err error) {
 		}
 		return nil, err
 	}
+	l.greeting.Store(&greeting{reply, time.Now()})
 	l.update(func(now time.Time) {
 		l.listed = now
 		l.hear(now)
 	})
-	return reply.GetEndpoints(), nil
+	return slices.Clone(reply.GetEndpoints()), nil
+}
+
+func (l *link) left() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return !l.closeBy.IsZero()
 }
 
 func (l *link) busy() bool {
@@ -175,11 +190,11 @@ func (l *link) busy() bool {
 	return l.calls+l.streams > 0
 }
 
-// answeredSince reports whether the member has answered anything after t, and can still be used.
+// answeredSince reports whether the member has answered anything after t.
 func (l *link) answeredSince(t time.Time) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.heard.After(t) && l.closeBy.IsZero()
+	return l.heard.After(t)
 }
 
 func (l *link) close() {

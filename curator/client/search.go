@@ -38,7 +38,7 @@ type search struct {
 	// These are guarded by client.mu.
 	waiting int
 	wanted  bool             // a call has waited since the last report
-	causes  map[string]error // the last failure of each endpoint
+	causes  map[string]error // the last failure of each endpoint; run alone writes it
 }
 
 // outcome is the result of one try at an endpoint.
@@ -123,7 +123,6 @@ func (s *search) run() {
 	c.members.learn(won.advertised, won.endpoint)
 
 	c.mu.Lock()
-	_, refused := s.causes[s.incumbentEndpoint()]
 	if c.life.Err() == nil {
 		c.current.Store(won.link)
 	}
@@ -135,19 +134,12 @@ func (s *search) run() {
 		won.link.update(func(time.Time) {}) // its watchdog may have fired, in vain, during this search
 	}
 	if s.incumbent != nil && s.incumbent != won.link {
-		if refused || s.why == useless {
-			s.incumbent.leave(silenceLimit) // it is alive, and will say what became of its writes
+		if s.incumbentFailed() || s.why == useless {
+			s.incumbent.leave(silenceLimit) // it is not frozen, so its writes will end by themselves
 		} else {
 			s.incumbent.leave(c.pace.grace)
 		}
 	}
-}
-
-func (s *search) incumbentEndpoint() string {
-	if s.incumbent == nil {
-		return ""
-	}
-	return s.incumbent.endpoint
 }
 
 // race returns the winner, or nothing if the client is closed or no longer needs a member.
@@ -202,11 +194,10 @@ func (s *search) race(ctx context.Context, outcomes <-chan outcome, start func(e
 
 // incumbentSpoke reports whether a member that was merely quiet has shown itself to be busy rather than frozen.
 func (s *search) incumbentSpoke() bool {
-	s.client.mu.Lock()
-	_, refused := s.causes[s.incumbentEndpoint()]
-	s.client.mu.Unlock()
-	return s.why == quiet && !refused && s.incumbent.answeredSince(s.began)
+	return s.why == quiet && !s.incumbentFailed() && s.incumbent.answeredSince(s.began)
 }
+
+func (s *search) incumbentFailed() bool { return s.causes[s.incumbent.endpoint] != nil }
 
 // note records a failure, and returns how many endpoints have had one.
 func (s *search) note(o outcome) int {
@@ -241,7 +232,7 @@ func (s *search) report() bool {
 func (s *search) contend(ctx context.Context, endpoint string, outcomes chan<- outcome) {
 	c := s.client
 	var l *link
-	if endpoint == s.incumbentEndpoint() {
+	if s.incumbent != nil && s.incumbent.endpoint == endpoint && !s.incumbent.left() {
 		l = s.incumbent
 	}
 	defer func() {

@@ -15,7 +15,6 @@ import (
 func (c *Client) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
 	s := &stream{call: c.newCall(ctx, method, true), desc: desc, method: method, opts: opts}
 	if desc.ClientStreams {
-		s.committed = true
 		if err := s.open(); err != nil {
 			return nil, err
 		}
@@ -31,9 +30,7 @@ type stream struct {
 
 	request proto.Message
 	inner   grpc.ClientStream // nil until the single request is known
-	// committed says that there will be no other attempt, so inner no longer changes.
-	committed bool
-	err       error // how the stream ended
+	err     error             // how the stream ended
 }
 
 var errNoRequest = errors.New("the stream has no request: send one protobuf message first")
@@ -80,17 +77,18 @@ func (s *stream) RecvMsg(m any) error {
 	}
 	for s.err == nil {
 		err := s.inner.RecvMsg(m)
+		committed := s.call.answered || s.desc.ClientStreams
 		switch {
 		case err == nil:
-			s.committed = true
+			s.call.answered = true
 			s.call.link.update(s.call.link.hear)
 			return nil
 		case errors.Is(err, io.EOF):
 			s.err = err
-		case s.committed && transient(err):
+		case committed && transient(err):
 			s.call.note(err, true)
 			s.err = s.call.giveUp()
-		case s.committed:
+		case committed:
 			s.err = plain(err)
 		default:
 			if s.err = s.call.retry(err, true); s.err == nil {
