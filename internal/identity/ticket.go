@@ -8,6 +8,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"hash/crc32"
+	"slices"
 	"strings"
 	"unicode"
 )
@@ -49,8 +50,7 @@ func (t Ticket) String() string { return "ticket " + t.ID() }
 // Word returns the ticket as one printable word, secret included: a prefix, then in base32 the CA's fingerprint,
 // the secret, the endpoints between commas and a CRC-32 of these.
 func (t *Ticket) Word() string {
-	body := append(t.CA[:len(t.CA):len(t.CA)], t.secret[:]...)
-	body = append(body, strings.Join(t.Endpoints, ",")...)
+	body := slices.Concat(t.CA[:], t.secret[:], []byte(strings.Join(t.Endpoints, ",")))
 	return ticketPrefix + ticketEncoding.EncodeToString(binary.BigEndian.AppendUint32(body, crc32.ChecksumIEEE(body)))
 }
 

@@ -42,7 +42,7 @@ func ClientTLS(ca Fingerprint, certPEM, keyPEM []byte) (*tls.Config, error) {
 		Certificates: []tls.Certificate{cert},
 		ServerName:   ServerName,
 		// The standard check needs the CA's certificate beforehand, and consults the clock.
-		InsecureSkipVerify: true, //nolint:gosec // VerifyConnection does the check instead
+		InsecureSkipVerify: true, // VerifyConnection does the check instead
 		VerifyConnection:   func(cs tls.ConnectionState) error { return verifyMember(ca, cs.PeerCertificates) },
 	}, nil
 }
