@@ -1,0 +1,160 @@
+// Package agent is the node agent as a library. [Run] enrols a machine, keeps its identity on disk, reports its
+// status, sends heartbeats, runs hooks, maintains its WireGuard configuration and carries out its decommission.
+//
+// The process may be killed, or the machine lose power, at any moment: the next Run on the same folder goes on from
+// there. Only an explicit decommission, confirmed by the cluster just before, starts the clean-up.
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"github.com/nodecurator/nodecurator/curator/client"
+	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/identity"
+)
+
+var (
+	// ErrUnknownIdentity says that the cluster has no record of the agent's key: the node was rejected, deleted or
+	// replaced, or is missing from a restored backup. Running again with the same folder will not enrol it again.
+	ErrUnknownIdentity = errors.New("the cluster does not know this machine's key")
+
+	// ErrDecommissionedElsewhere says that the node's clean-up is confirmed, but not from this state folder, which
+	// must be a copy.
+	ErrDecommissionedElsewhere = errors.New("the node is decommissioned, and another copy of it confirmed the clean-up")
+
+	errFinished = errors.New("the clean-up is reported")
+	errRotated  = errors.New("the key was rotated")
+)
+
+// callTimeout bounds one try of a call. The client waits for a member for that long.
+const callTimeout = 10 * time.Second
+
+// agent is what outlives a connection. Only the goroutine of Run touches it, apart from the first group of fields.
+type agent struct {
+	cfg    Config
+	log    *slog.Logger
+	folder *folder
+	runID  uint64
+	// wake asks for another pass of reconcile.
+	wake chan struct{}
+	// outage is why no member answers, as last logged, or nil.
+	outage atomic.Pointer[string]
+
+	hooks    hookQueue
+	cleanup  cleanupProgress
+	nodeJSON []byte // as last written
+	// announced is set once the first heartbeat may go. It waits for one try at the status, so that a node that
+	// has just turned HEALTHY has one.
+	announced bool
+	// meshWritten is set once the WireGuard file has been brought up to date.
+	meshWritten bool
+}
+
+// Run runs an agent until ctx ends or the node is decommissioned, and then returns nil. It rides out any outage of
+// the cluster. It returns an error if enrolment is refused, if the state folder is unusable, or with
+// [ErrUnknownIdentity] or [ErrDecommissionedElsewhere]. No goroutine or hook outlives it.
+func Run(ctx context.Context, cfg Config) error {
+	if err := cfg.complete(); err != nil {
+		return err
+	}
+	dir, err := openFolder(cfg.StateDir)
+	if err != nil {
+		return err
+	}
+	defer dir.close()
+	if st := dir.state(); st.Decommissioned {
+		cfg.Logger.Info("this machine is decommissioned, so there is nothing to do; to enrol it again, empty its state folder",
+			"node", st.Name, "folder", cfg.StateDir)
+		return nil
+	}
+
+	a := &agent{cfg: cfg, log: cfg.Logger, folder: dir, runID: 1 + rand.Uint64N(math.MaxUint64), wake: make(chan struct{}, 1)} //nolint:gosec // no secret
+	a.hooks.start(ctx)
+	defer a.hooks.stop()
+	return a.conclude(ctx, a.serve(ctx))
+}
+
+// serve holds one session after another, each with the key of the moment, and returns why it cannot go on.
+func (a *agent) serve(ctx context.Context) error {
+	if err := a.checkMeshFile(); err != nil {
+		return err
+	}
+	conn, err := a.connect(ctx)
+	if err != nil {
+		return err
+	}
+	a.log = a.log.With("node", a.folder.state().Name)
+	for {
+		err := a.runSession(ctx, conn)
+		_ = conn.Close()
+		if client.Reason(err) == fault.UnknownIdentity && a.folder.state().NextKey != "" {
+			err = a.tryNextKey(ctx)
+		}
+		if !errors.Is(err, errRotated) {
+			return err
+		}
+		a.adoptNextKey()
+		if conn, err = a.dial(a.folder.state().Key, nil); err != nil {
+			return err
+		}
+	}
+}
+
+// conclude turns the end of the last session into the result of Run.
+func (a *agent) conclude(ctx context.Context, cause error) error {
+	unknown := client.Reason(cause) == fault.UnknownIdentity
+	if a.hooks.running == hookDecommission && ctx.Err() == nil {
+		// This run had its licence, and a machine that is half wiped is of use to nobody.
+		a.log.Warn("the agent must stop, but lets the clean-up that has begun run to its end", "cause", cause)
+		a.hookEnded(<-a.hooks.ended)
+	}
+	st := a.folder.state()
+	switch {
+	case errors.Is(cause, errFinished), st.cleaned() && (unknown || errors.Is(cause, ErrDecommissionedElsewhere)):
+		return a.destroyKeys()
+	case ctx.Err() != nil:
+		return nil
+	case unknown:
+		return fmt.Errorf("%w: node %s was rejected, deleted or replaced, a copy of it rotated the key, or the cluster was restored "+
+			"from an older backup. The agent starts no clean-up for that. To enrol the machine again, empty %s and start the agent with a new ticket",
+			ErrUnknownIdentity, st.Name, a.cfg.StateDir)
+	case errors.Is(cause, ErrDecommissionedElsewhere):
+		return fmt.Errorf("%w: %s was probably copied from the disk of %s. The agent starts no clean-up for that. "+
+			"To enrol this machine as a node of its own, empty the folder and start the agent with a ticket", cause, a.cfg.StateDir, st.Name)
+	}
+	return cause
+}
+
+// dial returns a client that presents key. It needs no secret, so it makes up a ticket that only leads the way.
+// If wrongCluster is not nil, it is called when only another cluster answers a machine that has yet to enrol.
+func (a *agent) dial(key string, wrongCluster func(error)) (*client.Client, error) {
+	st, log := a.folder.state(), a.log
+	way := identity.NewTicket(identity.Fingerprint(st.CA), st.Endpoints)
+	unreachable := client.OnUnreachable(func(err error) {
+		if wrongCluster != nil && errors.Is(err, client.ErrWrongCluster) && a.folder.state().NodeID == "" {
+			wrongCluster(err)
+		} else if old := a.outage.Swap(new(err.Error())); old == nil || *old != err.Error() {
+			log.Warn("cannot reach the cluster; will keep trying", "error", err)
+		}
+	})
+	return client.DialTicket(way.Word(), []byte(key), unreachable, client.OnEndpoints(func(endpoints []string) {
+		if len(endpoints) > 0 && a.folder.update(func(st *state) { st.Endpoints = endpoints }) != nil {
+			signal(a.wake) // reconcile tries again, and logs
+		}
+	}))
+}
+
+// signal leaves a token in a channel with room for one.
+func signal(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,117 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/nodecurator/nodecurator/labels"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+// What the zero values in [Config] stand for.
+const (
+	DefaultHookTimeout   = time.Minute
+	DefaultWireGuardPort = 51820
+)
+
+// Config says how to run an agent. It needs StateDir, and a ticket until the machine has enrolled.
+type Config struct {
+	// StateDir holds the machine's identity. It is made if it is missing. One agent at a time can use it.
+	StateDir string
+
+	// Ticket, or else the content of TicketFile, lets the machine enrol. After that neither is needed.
+	Ticket     string
+	TicketFile string
+	// Name and Labels count only at enrolment. The default name is the host name in lower case.
+	Name   string
+	Labels map[string]string
+
+	// Address is the IP address to report. By default it is the one from which the machine reaches the cluster.
+	Address string
+
+	// HooksDir may hold the executables changed, mesh and decommission. Empty means no hooks.
+	HooksDir string
+	// HookTimeout limits one run of the changed or the mesh hook.
+	HookTimeout time.Duration
+	// DecommissionTimeout limits one run of the clean-up. Zero means no limit.
+	DecommissionTimeout time.Duration
+	// Decommission, if set, is called in place of the decommission hook, until it returns nil. After a crash it may
+	// be called once more. It must return when its context ends.
+	Decommission func(context.Context, *curatorv1.Node) error
+
+	// WireGuardConfig is the file to maintain for "wg syncconf". Empty keeps the node out of the mesh.
+	WireGuardConfig string
+	// WireGuardPort is the UDP port to listen on.
+	WireGuardPort uint16
+	// Prefixes are the networks that the other nodes route to this one.
+	Prefixes []netip.Prefix
+
+	// Logger may be nil, for no log.
+	Logger *slog.Logger
+}
+
+// Validate returns what is wrong with c itself, without looking at any file. [Run] calls it too.
+func (c *Config) Validate() error {
+	switch {
+	case c.StateDir == "":
+		return errors.New("the agent needs a state folder to keep its identity in")
+	case c.HookTimeout < 0 || c.DecommissionTimeout < 0:
+		return errors.New("a hook's time limit cannot be negative")
+	case len(c.Prefixes) > 0 && c.WireGuardConfig == "":
+		return errors.New("prefixes are routed through WireGuard, so they need a WireGuard config file too")
+	}
+	if c.Address != "" {
+		addr, err := netip.ParseAddr(c.Address)
+		if err != nil || addr.Zone() != "" {
+			return fmt.Errorf("the address %q is not an IP address such as 192.0.2.7 or 2001:db8::7", c.Address)
+		}
+	}
+	for _, p := range c.Prefixes {
+		if !p.IsValid() || p != p.Masked() {
+			return fmt.Errorf("the prefix %s is not the start of a network; did you mean %s?", p, p.Masked())
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(c.Labels)) {
+		if err := labels.Validate(key, c.Labels[key]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// complete checks c and fills in the defaults.
+func (c *Config) complete() error {
+	if err := c.Validate(); err != nil {
+		return err
+	}
+	if c.Address != "" {
+		c.Address = netip.MustParseAddr(c.Address).Unmap().String() // as the cluster will store it
+	}
+	c.Prefixes = slices.Compact(slices.SortedFunc(slices.Values(c.Prefixes), netip.Prefix.Compare))
+
+	// Hooks are told these paths, the state file remembers one, and a relative hook would be looked up in PATH.
+	for _, path := range []*string{&c.StateDir, &c.HooksDir, &c.WireGuardConfig} {
+		if *path == "" {
+			continue
+		}
+		abs, err := filepath.Abs(*path)
+		if err != nil {
+			return err
+		}
+		*path = abs
+	}
+	c.HookTimeout = cmp.Or(c.HookTimeout, DefaultHookTimeout)
+	c.WireGuardPort = cmp.Or(c.WireGuardPort, DefaultWireGuardPort)
+	if c.Logger == nil {
+		c.Logger = slog.New(slog.DiscardHandler)
+	}
+	return nil
+}

@@ -1,0 +1,63 @@
+package agent
+
+import (
+	"context"
+	"net/netip"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+// recheckInterval is how often the agent looks at the machine again, and the longest time between two passes.
+const recheckInterval = time.Minute
+
+// publishProgress tracks the two parts of the record that the node writes.
+type publishProgress struct {
+	// checked is when both last fell due, and route what the local address was then.
+	checked time.Time
+	route   netip.Addr
+
+	statusDue, clusternetDue bool
+	status, clusternet       retry
+}
+
+func (p *publishProgress) recheck() {
+	p.checked = time.Time{}
+	p.status.reset()
+	p.clusternet.reset()
+}
+
+// publish writes the status and the clusternet if the record differs. A change of the record alone does not make
+// it look: that is the work of a clone that is not flagged yet, and answering it would make the two flap.
+func (s *session) publish(ctx context.Context, n *curatorv1.Node) {
+	p, route := &s.published, *s.route.Load()
+	if p.checked.IsZero() || time.Since(p.checked) >= recheckInterval || route != p.route {
+		p.checked, p.route, p.statusDue, p.clusternetDue = time.Now(), route, true, true
+	}
+	s.sleep = min(s.sleep, recheckInterval-time.Since(p.checked))
+	if n.GetCloned() {
+		return
+	}
+	p.statusDue = p.statusDue && !s.try(ctx, &p.status, "cannot report the status", func(ctx context.Context) error {
+		status := detectStatus(s.cfg.Address, route)
+		status.Timestamp = n.GetStatus().GetTimestamp()
+		if proto.Equal(status, n.GetStatus()) {
+			return nil
+		}
+		_, err := s.conn.Curator().UpdateStatus(ctx, &curatorv1.UpdateStatusRequest{Status: status, RunId: s.runID})
+		return err
+	})
+	if n.GetState() == stateDecommissioning {
+		return
+	}
+	p.clusternetDue = p.clusternetDue && !s.try(ctx, &p.clusternet, "cannot publish the WireGuard key and prefixes", func(ctx context.Context) error {
+		clusternet, err := s.clusternet()
+		if err != nil || proto.Equal(clusternet, n.GetClusternet()) {
+			return err
+		}
+		_, err = s.conn.Curator().UpdateClusternet(ctx, &curatorv1.UpdateClusternetRequest{Clusternet: clusternet})
+		return err
+	})
+}

@@ -1,0 +1,89 @@
+package agent
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"google.golang.org/grpc"
+
+	"github.com/nodecurator/nodecurator/curator/client"
+	"github.com/nodecurator/nodecurator/internal/fault"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+// retry spaces out the tries at one job, with a jittered and capped back-off. The zero value is due at once. It
+// holds no timer, and reads only the monotonic clock.
+type retry struct {
+	pauses *backoff.ExponentialBackOff
+	next   time.Time
+	logged string
+}
+
+// failed puts off the next try. It logs err unless that would repeat the last line.
+func (r *retry) failed(log *slog.Logger, what string, err error) {
+	if text := err.Error(); text != r.logged {
+		r.logged = text
+		log.Warn(what+"; will keep trying", "error", text)
+	}
+	r.putOff()
+}
+
+func (r *retry) putOff() {
+	if r.pauses == nil {
+		r.pauses = &backoff.ExponentialBackOff{InitialInterval: 250 * time.Millisecond, Multiplier: 2, RandomizationFactor: 0.5, MaxInterval: 30 * time.Second}
+	}
+	r.next = time.Now().Add(r.pauses.NextBackOff())
+}
+
+func (r *retry) reset() { *r = retry{} }
+
+// wait returns how long it is until the next try.
+func (r *retry) wait() time.Duration {
+	if r.next.IsZero() {
+		return 0
+	}
+	return max(0, time.Until(r.next))
+}
+
+// insist repeats a call until it succeeds, the cluster refuses it for good, or ctx ends.
+func (a *agent) insist(ctx context.Context, what string, call func(context.Context) error) error {
+	var r retry
+	for {
+		try, cancel := context.WithTimeout(ctx, callTimeout)
+		err := call(try)
+		cancel()
+		if err == nil || ctx.Err() != nil || !passing(err) {
+			return err
+		}
+		if a.outage.Load() != nil {
+			r.putOff()
+		} else {
+			r.failed(a.log, what, err)
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(r.wait()):
+		}
+	}
+}
+
+// passing reports whether the same call may succeed later with nobody's help.
+func passing(err error) bool {
+	switch client.Reason(err) {
+	case fault.None, fault.NotServing, fault.OutcomeUnknown, fault.Overloaded, fault.EnrolmentThrottled:
+		return true
+	default:
+		return false
+	}
+}
+
+func (a *agent) whoAmI(ctx context.Context, conn *client.Client, opts ...grpc.CallOption) (who *curatorv1.WhoAmIResponse, err error) {
+	err = a.insist(ctx, "cannot reach the cluster", func(ctx context.Context) (err error) {
+		who, err = conn.Curator().WhoAmI(ctx, &curatorv1.WhoAmIRequest{}, opts...)
+		return err
+	})
+	return who, err
+}
