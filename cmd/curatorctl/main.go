@@ -1,0 +1,10 @@
+// Curatorctl manages a curator cluster and its nodes from the command line.
+package main
+
+import (
+	"os"
+
+	"github.com/nodecurator/nodecurator/internal/cli"
+)
+
+func main() { os.Exit(cli.Main()) }

@@ -1,0 +1,135 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/nodecurator/nodecurator/curator/client"
+	"github.com/nodecurator/nodecurator/internal/fault"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+// failoverTime is a little more than an election takes. Whoever asks for the status suspects an outage already,
+// and wants to hear of it soon.
+const failoverTime = 7 * time.Second
+
+func clusterCommand(e *env) *cobra.Command {
+	return group("cluster", "Check, back up and configure the cluster", clusterStatusCommand(e), clusterBackupCommand(e), clusterConfigCommand(e))
+}
+
+func clusterStatusCommand(e *env) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show the members, and how many more failures the cluster can take",
+		Long: `Show the members, the leader, alarms, and how many more failures the cluster can
+take. LAG is how many revisions a member is behind the leader. Without a quorum it
+fails, and says what it found at each endpoint.`,
+		Example: `  curatorctl cluster status
+  curatorctl cluster status -o json | jq -r .leader`,
+		Args: arguments(0, 0),
+	}
+	format := outputFlag(cmd, "table", "json", "yaml")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		c, err := e.connectWithin(cmd.Context(), failoverTime)
+		if client.Reason(err) == fault.NotServing && !errors.Is(err, client.ErrRefused) && !errors.Is(err, client.ErrWrongCluster) {
+			return fmt.Errorf("%w\nStart the members that are down. If a majority is lost for good, see \"curatord recover --help\"", err)
+		}
+		if err != nil {
+			return err
+		}
+		info, err := call(cmd.Context(), e, c.Management().GetClusterInfo, &curatorv1.GetClusterInfoRequest{})
+		if err != nil {
+			return err
+		}
+		if isData(*format) {
+			return writeData(e.stdout, *format, viewCluster(info))
+		}
+		_, err = clusterSheet(info).WriteTo(e.stdout)
+		return err
+	}
+	return cmd
+}
+
+func clusterSheet(info *curatorv1.GetClusterInfoResponse) *sheet {
+	storage := "embedded etcd"
+	if info.GetExternalEtcd() {
+		storage = "external etcd"
+	}
+	alarms := "none"
+	if len(info.GetAlarms()) > 0 {
+		alarms = strings.Join(info.GetAlarms(), ", ")
+	}
+	s := &sheet{}
+	s.fields("",
+		[]string{"Cluster:", fmt.Sprintf("%s (%s)", info.GetName(), info.GetId())},
+		[]string{"Leader:", info.GetLeader()},
+		[]string{"Failures tolerated:", fmt.Sprint(info.GetFailuresTolerated())},
+		[]string{"Alarms:", alarms},
+		[]string{"Nodes:", fmt.Sprint(info.GetNodeCount())},
+		[]string{"Storage:", storage},
+		[]string{"CA expires:", when(info.GetCaExpireTime())},
+	)
+	s.WriteString("\n")
+	rows := [][]string{{"MEMBER", "ENDPOINT", "ROLE", "LAG", "DATABASE", "VERSION", "STATUS"}}
+	for _, m := range info.GetMembers() {
+		role := "learner"
+		if m.GetName() == info.GetLeader() {
+			role = "leader"
+		} else if m.GetVoter() {
+			role = "voter"
+		}
+		lag, size, health := "", "", "unhealthy: "+m.GetProblem()
+		if m.GetHealthy() {
+			lag, health = fmt.Sprint(m.GetLag()), "healthy"
+		}
+		if bytes := m.GetDatabaseBytes(); bytes > 0 {
+			size = humanize.IBytes(uint64(bytes))
+		}
+		rows = append(rows, []string{m.GetName(), m.GetEndpoint(), role, lag, size, m.GetVersion(), health})
+	}
+	s.section("", rows)
+	return s
+}
+
+type clusterView struct {
+	Name              string       `json:"name" yaml:"name"`
+	ID                string       `json:"id" yaml:"id"`
+	Leader            string       `json:"leader" yaml:"leader"`
+	Members           []memberView `json:"members" yaml:"members"`
+	FailuresTolerated uint32       `json:"failures_tolerated" yaml:"failures_tolerated"`
+	Alarms            []string     `json:"alarms" yaml:"alarms"`
+	ExternalEtcd      bool         `json:"external_etcd" yaml:"external_etcd"`
+	CAExpireTime      string       `json:"ca_expire_time" yaml:"ca_expire_time"`
+	NodeCount         uint32       `json:"node_count" yaml:"node_count"`
+}
+
+type memberView struct {
+	Name          string `json:"name" yaml:"name"`
+	NodeID        string `json:"node_id" yaml:"node_id"`
+	Endpoint      string `json:"endpoint" yaml:"endpoint"`
+	Voter         bool   `json:"voter" yaml:"voter"`
+	Healthy       bool   `json:"healthy" yaml:"healthy"`
+	Problem       string `json:"problem,omitempty" yaml:"problem,omitempty"`
+	Lag           int64  `json:"lag" yaml:"lag"`
+	DatabaseBytes int64  `json:"database_bytes" yaml:"database_bytes"`
+	Version       string `json:"version" yaml:"version"`
+}
+
+func viewCluster(info *curatorv1.GetClusterInfoResponse) clusterView {
+	return clusterView{
+		Name: info.GetName(), ID: info.GetId(), Leader: info.GetLeader(), FailuresTolerated: info.GetFailuresTolerated(),
+		Alarms: append([]string{}, info.GetAlarms()...), ExternalEtcd: info.GetExternalEtcd(),
+		CAExpireTime: timestamp(info.GetCaExpireTime()), NodeCount: info.GetNodeCount(),
+		Members: convert(info.GetMembers(), func(m *curatorv1.Member) memberView {
+			return memberView{
+				Name: m.GetName(), NodeID: m.GetNodeId(), Endpoint: m.GetEndpoint(), Voter: m.GetVoter(), Healthy: m.GetHealthy(),
+				Problem: m.GetProblem(), Lag: m.GetLag(), DatabaseBytes: m.GetDatabaseBytes(), Version: m.GetVersion(),
+			}
+		}),
+	}
+}

@@ -1,0 +1,115 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/nodecurator/nodecurator/curator/client"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+// The causes with which a command's context ends.
+var (
+	errInterrupted = errors.New("interrupted")
+	errTimedOut    = errors.New("timed out")
+)
+
+func timedOut(limit time.Duration) error { return fmt.Errorf("%w after %s", errTimedOut, limit) }
+
+// env is what every command works with. A command's context ends at Ctrl-C, and when a --timeout that was given
+// runs out; context.Cause says which.
+type env struct {
+	*console
+	stdin *os.File
+
+	configFile string
+	endpoints  []string
+	timeout    time.Duration
+	yes        bool
+
+	started      bool
+	timeoutGiven bool
+	// limit ends the command at deadline. It is nil without a time limit.
+	limit    *time.Timer
+	deadline time.Time
+
+	client *client.Client
+	// caller is who the cluster says that we are. It is nil until a member has answered.
+	caller *curatorv1.WhoAmIResponse
+}
+
+// start checks the global flags, and starts the clock.
+func (e *env) start(cmd *cobra.Command) error {
+	e.started = true
+	e.timeoutGiven = cmd.Flags().Changed("timeout")
+	if e.timeout < 0 {
+		return usagef("--timeout is negative; use 0 for no limit")
+	}
+	// An unset variable in a script must not send its commands to some other cluster.
+	if cmd.Flags().Changed("config") && e.configFile == "" {
+		return usagef("--config is empty; give a file, or leave the flag out")
+	}
+	if cmd.Flags().Changed("endpoint") && len(e.endpoints) == 0 {
+		return usagef("--endpoint is empty; give HOST:PORT, or leave the flag out")
+	}
+	if e.timeout > 0 {
+		ctx, cancel := context.WithCancelCause(cmd.Context())
+		e.deadline = time.Now().Add(e.timeout)
+		e.limit = time.AfterFunc(e.timeout, func() { cancel(timedOut(e.timeout)) })
+		cmd.SetContext(ctx)
+	}
+	return nil
+}
+
+func (e *env) close() {
+	e.endProgress()
+	if e.client != nil {
+		_ = e.client.Close()
+	}
+}
+
+// confirm asks a question, after the caller has shown what is at stake, and returns nil if the answer is yes or
+// --yes was given. The clock stands still meanwhile.
+func (e *env) confirm(ctx context.Context, question string) error {
+	if e.yes {
+		return nil
+	}
+	if !term.IsTerminal(int(e.stdin.Fd())) {
+		return usagef("there is no terminal to ask on, so nothing was changed; pass --yes to go ahead")
+	}
+	if e.limit != nil && e.limit.Stop() {
+		left := time.Until(e.deadline)
+		defer func() {
+			e.deadline = time.Now().Add(left)
+			e.limit.Reset(left)
+		}()
+	}
+	e.endProgress()
+	fmt.Fprintf(e.stderr, "%s [y/N] ", question)
+	answers := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(e.stdin).ReadString('\n')
+		answers <- line
+	}()
+	select {
+	case <-ctx.Done():
+		fmt.Fprintln(e.stderr)
+		return fmt.Errorf("%w; nothing was changed", context.Cause(ctx))
+	case line := <-answers:
+		if !strings.HasSuffix(line, "\n") {
+			fmt.Fprintln(e.stderr)
+		}
+		if answer := strings.ToLower(strings.TrimSpace(line)); answer != "y" && answer != "yes" {
+			return errors.New("not confirmed; nothing was changed")
+		}
+		return nil
+	}
+}

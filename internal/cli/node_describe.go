@@ -1,0 +1,145 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nodecurator/nodecurator/internal/nodeview"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+const recentEntries = 10
+
+func nodeDescribeCommand(e *env) *cobra.Command {
+	return &cobra.Command{
+		Use:               "describe NODE",
+		Short:             "Show all about a node: who set its labels, its holds, its recent history",
+		Example:           "  curatorctl node describe web-1",
+		Args:              arguments(1, 1),
+		ValidArgsFunction: positions(e.completeNodes(), nothing),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			n, err := e.getNode(cmd.Context(), args[0])
+			if err != nil {
+				return err
+			}
+			history, err := e.history(cmd.Context(), &curatorv1.ListHistoryRequest{Id: n.GetId(), Limit: recentEntries})
+			if err != nil {
+				return err
+			}
+			_, err = describe(n, history).WriteTo(e.stdout)
+			return err
+		},
+	}
+}
+
+// sheet is a page of titled sections. An empty section is left out.
+type sheet struct{ bytes.Buffer }
+
+// fields writes rows of a name and a value, without those whose value is empty.
+func (s *sheet) fields(title string, rows ...[]string) {
+	s.section(title, slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" }))
+}
+
+func (s *sheet) section(title string, rows [][]string) {
+	if len(rows) == 0 {
+		return
+	}
+	indent := ""
+	if title != "" {
+		fmt.Fprintf(s, "\n%s:\n", title)
+		indent = "  "
+	}
+	t := newTable(s)
+	for _, row := range rows {
+		row[0] = indent + row[0]
+		t.row(row...)
+	}
+	_ = t.flush() // A buffer takes everything.
+}
+
+func describe(n *curatorv1.Node, history []*curatorv1.HistoryEntry) *sheet {
+	v, s := nodeview.From(n), &sheet{}
+	health := v.Health
+	if age := n.GetHeartbeatAge(); age != nil {
+		health += fmt.Sprintf(" (last heartbeat %s ago)", age.AsDuration().Round(100*time.Millisecond))
+	}
+	s.fields("",
+		[]string{"Name:", v.Name},
+		[]string{"ID:", v.ID},
+		[]string{"State:", v.State},
+		[]string{"Health:", health},
+		[]string{"Roles:", cmp.Or(strings.Join(v.Roles, ", "), "none")},
+		[]string{"Created:", when(n.GetCreateTime())},
+		[]string{"Version:", fmt.Sprint(v.Version)},
+		[]string{"Key:", v.KeyFingerprint},
+	)
+	var flags [][]string
+	for _, oddity := range oddities {
+		if oddity.applies(n) {
+			flags = append(flags, []string{oddity.word, oddity.meaning})
+		}
+	}
+	s.section("Flags", flags)
+	if d := n.GetDecommission(); d != nil {
+		s.fields("Decommission",
+			[]string{"Requested:", when(d.GetRequestTime())},
+			[]string{"By:", d.GetRequestedBy()},
+			[]string{"Waiting for:", nodeview.WaitingFor(n)},
+			[]string{"Clean-up:", cleanupWords[d.GetCleanup()]},
+			[]string{"Last error:", d.GetLastError()},
+		)
+	}
+	s.section("Holds", convert(v.Holds, func(h nodeview.Hold) []string { return []string{h.Name, h.Reason} }))
+	s.section("Labels", withSources(v.Labels, v.LabelSources))
+	s.section("Capacity", withSources(v.Capacity, v.CapacitySources))
+	s.fields("Inventory",
+		[]string{"Source:", v.Source},
+		[]string{"External id:", v.ExternalID},
+		[]string{"Instance type:", v.InstanceType},
+		[]string{"Address:", v.Address},
+	)
+	if status := v.Status; status != nil {
+		detected := convert(slices.Sorted(maps.Keys(status.DetectedCapacity)), func(name string) string { return name + "=" + status.DetectedCapacity[name] })
+		s.fields("Reported by the node",
+			[]string{"Address:", status.Address},
+			[]string{"Agent version:", status.Version},
+			[]string{"Boot id:", status.BootID},
+			[]string{"Capacity:", strings.Join(detected, ", ")},
+			[]string{"Changed:", when(n.GetStatus().GetTimestamp())},
+		)
+	}
+	if mesh := v.Clusternet; mesh != nil {
+		s.fields("Clusternet",
+			[]string{"WireGuard key:", mesh.WireguardPubkey},
+			[]string{"Port:", fmt.Sprint(mesh.WireguardPort)},
+			[]string{"Prefixes:", strings.Join(mesh.Prefixes, ", ")},
+		)
+	}
+	var changes [][]string
+	for _, entry := range history {
+		for _, c := range entry.GetChanges() {
+			changes = append(changes, []string{timestamp(entry.GetTime()), entry.GetActor(), changeInWords(c)})
+		}
+	}
+	s.section("Recent history", changes)
+	return s
+}
+
+var cleanupWords = map[curatorv1.Cleanup]string{
+	curatorv1.Cleanup_CLEANUP_UNCONFIRMED: "clean-up unconfirmed",
+	curatorv1.Cleanup_CLEANUP_DONE:        "clean-up done",
+	curatorv1.Cleanup_CLEANUP_NO_HOOK:     "no clean-up hook was set",
+}
+
+func withSources(values, sources map[string]string) [][]string {
+	return convert(slices.Sorted(maps.Keys(values)), func(key string) []string {
+		return []string{key + "=" + values[key], "(" + sources[key] + ")"}
+	})
+}

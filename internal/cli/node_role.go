@@ -1,0 +1,118 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nodecurator/nodecurator/internal/nodeview"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+var completeRoles = words("kubernetes-worker", "kubernetes-controller", "consensus-member")
+
+func nodeRoleCommand(e *env) *cobra.Command {
+	add := roleCommand(e, func(role curatorv1.Role) *curatorv1.UpdateNodeRolesRequest {
+		return &curatorv1.UpdateNodeRolesRequest{Add: []curatorv1.Role{role}}
+	})
+	add.Use, add.Short = "add ROLE NODE...", "Give nodes a role"
+	add.Long = "Give nodes the role kubernetes-worker or kubernetes-controller. The role\nconsensus-member comes only from a ticket."
+	add.Example = "  curatorctl node role add kubernetes-worker web-1 web-2"
+
+	remove := roleCommand(e, func(role curatorv1.Role) *curatorv1.UpdateNodeRolesRequest {
+		return &curatorv1.UpdateNodeRolesRequest{Remove: []curatorv1.Role{role}}
+	})
+	remove.Use, remove.Short = "remove ROLE NODE...", "Take a role from nodes"
+	remove.Long = `Take a role from nodes. Removing consensus-member takes that member out of the
+cluster for good. It needs an admin, and is refused if the healthy rest would not
+be a quorum.`
+	remove.Example = `  curatorctl node role remove kubernetes-worker web-1
+  curatorctl node role remove consensus-member curatord-3`
+	return group("role", "Add and remove roles", add, remove)
+}
+
+func roleCommand(e *env, request func(curatorv1.Role) *curatorv1.UpdateNodeRolesRequest) *cobra.Command {
+	return &cobra.Command{
+		Args:              arguments(2, -1),
+		ValidArgsFunction: positions(completeRoles, e.completeNodes()),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			role, err := nodeview.ParseRole(args[0])
+			if err != nil {
+				return usageError{err}
+			}
+			m, err := e.management(cmd.Context())
+			if err != nil {
+				return err
+			}
+			width := inParallel
+			if role == curatorv1.Role_ROLE_CONSENSUS_MEMBER {
+				width = 1 // Each removal changes the quorum that the next is checked against.
+			}
+			return e.change(cmd.Context(), named(args[1:]), width, func(ctx context.Context, t target) (string, error) {
+				req := request(role)
+				req.Id = t.id
+				resp, err := call(ctx, e, m.UpdateNodeRoles, req)
+				return resp.GetNode().GetName() + " roles: " + cmp.Or(rolesCell(resp.GetNode()), "(none)"), err
+			})
+		},
+	}
+}
+
+func nodeHoldCommand(e *env) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "hold NODE HOLD",
+		Short: "Keep a node's decommission from starting",
+		Long: `Place a named hold on a node, or change its reason. A decommission can still be
+requested, but the clean-up does not start until every hold is released.`,
+		Example:           "  curatorctl node hold db-1 backup --reason 'copying the last snapshot'",
+		Args:              arguments(2, 2),
+		ValidArgsFunction: positions(e.completeNodes(), nothing),
+	}
+	reason := cmd.Flags().String("reason", "", "`TEXT` that tells others why")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		m, err := e.management(cmd.Context())
+		if err != nil {
+			return err
+		}
+		resp, err := call(cmd.Context(), e, m.HoldNode, &curatorv1.HoldNodeRequest{Id: args[0], Hold: &curatorv1.Hold{Name: args[1], Reason: *reason}})
+		if err != nil {
+			return err
+		}
+		e.resultf("%s holds: %s", resp.GetNode().GetName(), holdsCell(resp.GetNode()))
+		return nil
+	}
+	return cmd
+}
+
+func nodeReleaseCommand(e *env) *cobra.Command {
+	return &cobra.Command{
+		Use:               "release NODE HOLD",
+		Short:             "Release a hold",
+		Long:              "Release a hold. If it was the last and a decommission is requested, the clean-up\nstarts.",
+		Example:           "  curatorctl node release db-1 backup",
+		Args:              arguments(2, 2),
+		ValidArgsFunction: positions(e.completeNodes(), e.completeHolds(), nothing),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			n, err := e.getNode(cmd.Context(), args[0])
+			if err != nil {
+				return err
+			}
+			resp, err := call(cmd.Context(), e, e.client.Management().ReleaseNode, &curatorv1.ReleaseNodeRequest{Id: n.GetId(), Hold: args[1]})
+			if err != nil {
+				return err
+			}
+			if !slices.Contains(holdNames(n), args[1]) {
+				e.notef("Warning: %s had no hold %s.", n.GetName(), strconv.Quote(args[1]))
+			}
+			e.resultf("%s holds: %s", n.GetName(), holdsCell(resp.GetNode()))
+			return nil
+		},
+	}
+}
+
+func holdNames(n *curatorv1.Node) []string { return convert(n.GetHolds(), (*curatorv1.Hold).GetName) }
+func holdsCell(n *curatorv1.Node) string   { return cmp.Or(strings.Join(holdNames(n), ","), "(none)") }

@@ -1,0 +1,138 @@
+package cli
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nodecurator/nodecurator/curator/client"
+	"github.com/nodecurator/nodecurator/internal/nodeview"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+func nodeWatchCommand(e *env) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "watch [NODE]",
+		Short: "Print nodes, and then each change",
+		Long: `Print nodes, and then each change, until Ctrl-C or --timeout. It rides out an
+outage, and fails if your access is revoked. NODE need not exist yet.
+
+-o json prints one object a line, without health. A node that is deleted has
+"deleted": true; one that leaves the selector has "left_selector": true as well.`,
+		Example: `  curatorctl node watch
+  curatorctl node watch -l rack=r4 -o json`,
+		Args:              arguments(0, 1),
+		ValidArgsFunction: positions(e.completeNodes(), nothing),
+	}
+	selector, format := selectorFlag(e, cmd), outputFlag(cmd, "table", "json")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		options := client.CacheOptions{Selector: *selector}
+		if len(args) > 0 {
+			if options.Node = args[0]; *selector != "" {
+				return usagef("name a node or use -l, but not both")
+			}
+		}
+		write := (&watchTable{shown: map[string]string{}}).write
+		if *format == "json" {
+			write = writeUpdateJSON
+		}
+		return e.watch(cmd.Context(), options, write)
+	}
+	return cmd
+}
+
+func (e *env) watch(ctx context.Context, options client.CacheOptions, write func(io.Writer, client.Update)) error {
+	c, err := e.connect(ctx)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		if readerGone(ctx, e.stdout.file) {
+			cancel()
+		}
+	}()
+	out, synced, seen := bufio.NewWriter(e.stdout), false, 0
+	options.OnUpdate, options.OnDisconnect = e.reportOutages(func(update client.Update) {
+		if seen += len(update.Changed); update.Synced && !synced && seen == 0 {
+			e.notef("No node matches yet.")
+		}
+		synced = synced || update.Synced
+		if write(out, update); out.Flush() != nil {
+			cancel() // The exit status follows from the stream's error.
+		}
+	})
+	err = client.NewCache(c, options).Run(ctx)
+	switch {
+	case ctx.Err() == nil:
+		return err
+	case !synced && seen == 0:
+		return fmt.Errorf("%w before the cluster sent its nodes", context.Cause(ctx))
+	}
+	return nil
+}
+
+func writeUpdateJSON(w io.Writer, update client.Update) {
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	// Removals come first, since a name may pass to a new node in one update.
+	for _, removal := range update.Removed {
+		_ = encoder.Encode(nodeview.Removed(removal.Node, removal.LeftSelector))
+	}
+	for _, n := range update.Changed {
+		_ = encoder.Encode(nodeview.From(n))
+	}
+}
+
+// watchTable is a table whose rows come over time, so its columns can only grow.
+type watchTable struct {
+	nameWidth, rolesWidth int
+	// shown is the last row of each node, so that a change to a part that the table lacks prints nothing.
+	shown map[string]string
+}
+
+func (t *watchTable) write(w io.Writer, update client.Update) {
+	first := t.nameWidth == 0
+	for _, n := range update.Changed {
+		t.nameWidth, t.rolesWidth = max(t.nameWidth, len(n.GetName()), len("NAME")), max(t.rolesWidth, len(rolesCell(n)), len("ROLES"))
+	}
+	line := func(clock, name, state, roles, rest string) {
+		text := fmt.Sprintf("%-8s  %-*s  %-22s  %-*s  %s", clock, t.nameWidth, name, state, t.rolesWidth, roles, rest)
+		fmt.Fprintln(w, nodeview.Printable(strings.TrimRight(text, " ")))
+	}
+	if first && len(update.Changed) > 0 {
+		line("TIME", "NAME", "STATE", "ROLES", "LABELS")
+	}
+	now := time.Now().Format(time.TimeOnly)
+	for _, removal := range update.Removed {
+		delete(t.shown, removal.Node.GetId())
+		what := "(deleted)"
+		if removal.LeftSelector {
+			what = "(left the selector)"
+		}
+		line(now, removal.Node.GetName(), what, "", "")
+	}
+	for _, n := range update.Changed {
+		state, roles, rest := nodeview.StateName(n.GetState()), cmp.Or(rolesCell(n), "-"), labelsAndNotes(n)
+		if row := state + " " + roles + " " + rest; t.shown[n.GetId()] != row {
+			t.shown[n.GetId()] = row
+			line(now, n.GetName(), state, roles, rest)
+		}
+	}
+}
+
+func labelsAndNotes(n *curatorv1.Node) string {
+	text := cmp.Or(labelsCell(n), "-")
+	if notes := notesCell(n); notes != "" {
+		text += "  (" + notes + ")"
+	}
+	return text
+}

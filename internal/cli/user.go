@@ -1,0 +1,180 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nodecurator/nodecurator/curator/client"
+	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/identity"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+const userRolePrefix = "USER_ROLE_"
+
+func userRoleName(role curatorv1.UserRole) string {
+	return strings.ToLower(strings.TrimPrefix(role.String(), userRolePrefix))
+}
+
+func userCommand(e *env) *cobra.Command {
+	return group("user", "Manage who may use the cluster", userAddCommand(e), userListCommand(e), userRevokeCommand(e))
+}
+
+func userAddCommand(e *env) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "add NAME --role viewer|operator|admin --out FILE",
+		Short: "Add a user, and write their config file",
+		Long: `Add a user, and write their config file, which must not exist yet. The key is made
+here and is kept only in that file.
+
+A viewer reads and watches. An operator also changes nodes, imports inventories and
+makes ordinary tickets. An admin also manages users, members, backups and settings.`,
+		Example: `  curatorctl user add oncall --role operator --out oncall.yaml
+  curatorctl user add ci --role viewer --ttl 90d --out ci.yaml`,
+		Args:              arguments(1, 1),
+		ValidArgsFunction: nothing,
+	}
+	role := &choice{allowed: []string{"viewer", "operator", "admin"}}
+	var ttl span
+	cmd.Flags().Var(role, "role", "the user's `ROLE`: viewer, operator or admin")
+	out := cmd.Flags().String("out", "", "the new config `FILE`")
+	cmd.Flags().Var(&ttl, "ttl", "end the access after this `DURATION`, such as 12h or 90d (default: never)")
+	completeFlag(cmd, "role", words(role.allowed...))
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if role.value == "" {
+			return usagef("--role is required: viewer, operator or admin")
+		}
+		if *out == "" || *out == "-" {
+			return usagef("--out is required, and must name a file for the user's key")
+		}
+		return e.addUser(cmd.Context(), *out, &curatorv1.AddUserRequest{
+			Name: args[0], Role: curatorv1.UserRole(curatorv1.UserRole_value[userRolePrefix+strings.ToUpper(role.value)]), Ttl: ttl.proto(),
+		})
+	}
+	return cmd
+}
+
+// addUser has the key on disk before the cluster hears of it, so that no crash leaves a user whom nobody can be.
+func (e *env) addUser(ctx context.Context, path string, req *curatorv1.AddUserRequest) error {
+	m, err := e.management(ctx)
+	if err != nil {
+		return err
+	}
+	cfg, err := e.config()
+	if err != nil {
+		return err
+	}
+	// The cluster knows a caller by the key alone, so this file works as soon as the user exists.
+	key := identity.NewKey()
+	cfg.Endpoints, cfg.Key, cfg.Certificate = e.caller.GetEndpoints(), string(key.PEM()), string(key.SelfSigned())
+	if err := createFile(path, nil); err != nil {
+		return err
+	}
+	if err := cfg.Save(path); err != nil {
+		return errors.Join(err, os.Remove(path))
+	}
+
+	req.PublicKey = key.Public()
+	var resp *curatorv1.AddUserResponse
+	unsure := false
+	err = repeatable(ctx, func() (err error) {
+		resp, err = call(ctx, e, m.AddUser, req)
+		unsure = unsure || client.Reason(err) == fault.OutcomeUnknown
+		return err
+	})
+	if err != nil && unsure {
+		return fmt.Errorf(`%s; %s is kept, and works if "curatorctl user list" shows %s; if not, delete it and try again`, message(err), path, req.GetName())
+	}
+	if err != nil {
+		return errors.Join(err, os.Remove(path))
+	}
+	cfg.Certificate = resp.GetCertificatePem()
+	if err := cfg.Save(path); err != nil {
+		return fmt.Errorf("%s was added and the file has a working key, but not the certificate that goes with it: %w", req.GetName(), err)
+	}
+	user := resp.GetUser()
+	e.resultf("user %s added as %s", user.GetName(), userRoleName(user.GetRole()))
+	if user.GetExpireTime() != nil {
+		e.notef("The access expires at %s.", when(user.GetExpireTime()))
+	}
+	e.notef("%s holds the only copy of the key. Hand it over in private, to be used with --config or CURATOR_CONFIG.", path)
+	e.warnIfLoopback("file", cfg.Endpoints)
+	return nil
+}
+
+type userView struct {
+	Name           string `json:"name" yaml:"name"`
+	Role           string `json:"role" yaml:"role"`
+	CreateTime     string `json:"create_time" yaml:"create_time"`
+	ExpireTime     string `json:"expire_time,omitempty" yaml:"expire_time,omitempty"`
+	KeyFingerprint string `json:"key_fingerprint" yaml:"key_fingerprint"`
+}
+
+func viewUser(u *curatorv1.User) userView {
+	return userView{
+		Name: u.GetName(), Role: userRoleName(u.GetRole()), CreateTime: timestamp(u.GetCreateTime()),
+		ExpireTime: timestamp(u.GetExpireTime()), KeyFingerprint: hex.EncodeToString(u.GetKeyFingerprint()),
+	}
+}
+
+func userListCommand(e *env) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "list",
+		Aliases: []string{"ls"},
+		Short:   "List users",
+		Example: "  curatorctl user list",
+		Args:    arguments(0, 0),
+	}
+	format := outputFlag(cmd, "table", "json", "yaml")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		m, err := e.management(cmd.Context())
+		if err != nil {
+			return err
+		}
+		resp, err := call(cmd.Context(), e, m.ListUsers, &curatorv1.ListUsersRequest{})
+		if err != nil {
+			return err
+		}
+		if isData(*format) {
+			return writeList(e.stdout, *format, resp.GetUsers(), viewUser)
+		}
+		t := newTable(e.stdout, "NAME", "ROLE", "CREATED", "EXPIRES")
+		for _, u := range resp.GetUsers() {
+			t.row(u.GetName(), userRoleName(u.GetRole()), timestamp(u.GetCreateTime()), cmp.Or(when(u.GetExpireTime()), "never"))
+		}
+		return t.flush()
+	}
+	return cmd
+}
+
+func userRevokeCommand(e *env) *cobra.Command {
+	return &cobra.Command{
+		Use:   "revoke NAME...",
+		Short: "End users' access at once",
+		Long: `End users' access at once, open streams included. Adding the name again does not
+revive the old config file. One admin whose access does not expire must remain.`,
+		Example: "  curatorctl user revoke oncall",
+		Args:    arguments(1, -1),
+		ValidArgsFunction: e.fromCluster(func(ctx context.Context, _ []string, _ string) []string {
+			resp, _ := e.client.Management().ListUsers(ctx, &curatorv1.ListUsersRequest{})
+			return convert(resp.GetUsers(), (*curatorv1.User).GetName)
+		}),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			m, err := e.management(cmd.Context())
+			if err != nil {
+				return err
+			}
+			return e.change(cmd.Context(), named(args), 1, func(ctx context.Context, t target) (string, error) {
+				_, err := call(ctx, e, m.RevokeUser, &curatorv1.RevokeUserRequest{Name: t.id})
+				return "user " + t.name + " revoked", err
+			})
+		},
+	}
+}
