@@ -1,0 +1,78 @@
+package export
+
+import (
+	"bytes"
+	"context"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/nodecurator/nodecurator/curator/client"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+// pause is the least time between two renderings, so that a burst of changes costs one.
+const pause = time.Second
+
+// Follower keeps an export current.
+type Follower struct {
+	Selector string
+	Render   func([]*curatorv1.Node) (Document, error)
+	// Publish gets the first document, and then each one that differs from the last.
+	Publish func(Document) error
+	// OnDisconnect, if set, is told of an outage.
+	OnDisconnect func(error)
+}
+
+// Run returns when ctx ends, access is lost or publishing fails. It publishes only the whole fleet: through an
+// outage, the last document stands.
+func (f Follower) Run(ctx context.Context, c *client.Client) error {
+	changed := make(chan struct{}, 1)
+	cache := client.NewCache(c, client.CacheOptions{
+		Selector:     f.Selector,
+		OnDisconnect: f.OnDisconnect,
+		OnUpdate: func(client.Update) {
+			select {
+			case changed <- struct{}{}:
+			default:
+			}
+		},
+	})
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return cache.Run(ctx) })
+	group.Go(func() error {
+		var last Document
+		for {
+			if err := cache.WaitSynced(ctx); err != nil {
+				return err
+			}
+			doc, err := f.Render(cache.List())
+			if err != nil {
+				return err
+			}
+			if !bytes.Equal(doc.JSON, last.JSON) || !slices.Equal(doc.Collisions, last.Collisions) {
+				if err := f.Publish(doc); err != nil {
+					return err
+				}
+			}
+			last = doc
+			if err := wait(ctx, time.After(pause)); err != nil {
+				return err
+			}
+			if err := wait(ctx, changed); err != nil {
+				return err
+			}
+		}
+	})
+	return group.Wait()
+}
+
+func wait[T any](ctx context.Context, event <-chan T) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-event:
+		return nil
+	}
+}

@@ -1,0 +1,118 @@
+package listing
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"time"
+)
+
+// Command is a program that prints a listing.
+type Command struct {
+	// Args are the program and its arguments. Only the first is ever shown, since the others may hold a token.
+	Args []string
+	// Stderr, if set, receives the program's messages. They may quote the source's secrets.
+	Stderr io.Writer
+}
+
+// ReadCommand reads what c prints, provided that it succeeds.
+func ReadCommand(ctx context.Context, c Command, opts Options) (*Listing, error) {
+	out, err := c.output(ctx)
+	if _, failed := errors.AsType[*exec.ExitError](err); failed && c.Stderr == nil {
+		return nil, fmt.Errorf("%w; add --show-stderr to see its messages, which may quote secrets", err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	l, err := Read(ctx, bytes.NewReader(out), opts)
+	if err != nil {
+		return nil, fmt.Errorf("the output of %s: %w", c.Args[0], err)
+	}
+	return l, nil
+}
+
+func (c Command) output(ctx context.Context) ([]byte, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	out := &boundedBuffer{overflow: cancel}
+	cmd := exec.CommandContext(ctx, c.Args[0], c.Args[1:]...)
+	cmd.Stdout, cmd.Stderr = out, c.Stderr
+	// A child that outlives the program and keeps its output open is a failure: more may have been coming.
+	cmd.WaitDelay = 5 * time.Second
+	// Left to itself, Ansible skips a source that it cannot parse and exits 0, and those hosts would look absent.
+	cmd.Env = append(os.Environ(), "ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED=true", "ANSIBLE_INVENTORY_UNPARSED_FAILED=true")
+	err := cmd.Run()
+	if ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s failed: %w", c.Args[0], err)
+	}
+	return out.data, nil
+}
+
+// boundedBuffer holds up to MaxBytes, and calls overflow if more comes.
+type boundedBuffer struct {
+	data     []byte
+	overflow func(error)
+}
+
+func (b *boundedBuffer) Write(p []byte) (int, error) {
+	if len(b.data)+len(p) > MaxBytes {
+		b.overflow(errTooLarge)
+		return 0, errTooLarge
+	}
+	b.data = append(b.data, p...)
+	return len(p), nil
+}
+
+// errAnsibleSource is how a reader says that only Ansible can make sense of the text.
+var errAnsibleSource = errors.New("this is an Ansible inventory in INI or YAML")
+
+// ansibleSource reads an INI or YAML inventory. Ansible gets the file itself where it can, so that it finds the
+// group_vars and host_vars beside it.
+func ansibleSource(ctx context.Context, text []byte, from origin, opts Options) (*Listing, error) {
+	if from.reopenable {
+		return throughAnsible(ctx, opts, from.path)
+	}
+	dir, err := os.MkdirTemp("", "curator-inventory-")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	name, extra := "hosts", []string(nil)
+	if from.path != "" {
+		name, extra = filepath.Base(from.path), []string{"--playbook-dir=" + filepath.Dir(from.path)}
+	}
+	if err := os.WriteFile(filepath.Join(dir, name), text, 0o600); err != nil {
+		return nil, err
+	}
+	return throughAnsible(ctx, opts, filepath.Join(dir, name), extra...)
+}
+
+func throughAnsible(ctx context.Context, opts Options, path string, extra ...string) (*Listing, error) {
+	const program = "ansible-inventory"
+	if _, err := exec.LookPath(program); err != nil {
+		return nil, fmt.Errorf("%w, and %s is not installed; install ansible-core, or run "+
+			"'%[2]s -i FILE --list > hosts.json' where it is, and import that", errAnsibleSource, program)
+	}
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	out, err := Command{Args: append([]string{program, "-i", path, "--list"}, extra...)}.output(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("%w; run '%s -i FILE --list' to see its messages, which may quote secrets", err, program)
+	}
+	opts.Format = Ansible
+	b := newBuilder(opts)
+	if err := readJSON(b, out); err != nil {
+		return nil, fmt.Errorf("the output of %s: %w", program, err)
+	}
+	return b.finish()
+}

@@ -1,0 +1,49 @@
+package listing
+
+import "strings"
+
+// field is one value of an entry, trimmed but not yet converted.
+type field struct {
+	// name is what the source calls it.
+	name string
+	text string
+	// flaw, if set, says why there is no text although there is a value.
+	flaw string
+}
+
+func (f field) empty() bool { return f.text == "" && f.flaw == "" }
+
+// pair is a label or a capacity entry.
+type pair struct {
+	key string
+	field
+	// bare marks a piece of a list that has no '='. It is all in key.
+	bare bool
+	// unit is that of a quantity which has none of its own.
+	unit string
+}
+
+// splitPairs splits the list in the named field, such as "a=1|b=2" or "a=1,b=2".
+func splitPairs(name, list string) []pair {
+	var pairs []pair
+	for piece := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == '|' || r == ',' || r == '\n' }) {
+		if key, text, ok := strings.Cut(piece, "="); trim(piece) != "" {
+			pairs = append(pairs, pair{key: trim(key), field: field{name: name, text: trim(text)}, bare: !ok})
+		}
+	}
+	return pairs
+}
+
+// entry is one machine as a format found it. It holds only what is read.
+type entry struct {
+	where                                   string
+	name, address, externalID, instanceType field
+	labels, capacity                        []pair
+	// named has the value of each of Options.Labels.
+	named []field
+	// localized says that numbers may be written in any country's way.
+	localized bool
+	// optionalName says that the source allows entries without a name, so that one is no sign of damage.
+	optionalName bool
+	echo         bool
+}
