@@ -1,0 +1,318 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"google.golang.org/grpc/codes"
+
+	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/identity"
+	"github.com/nodecurator/nodecurator/internal/testenv"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+var hasty = withPace(func(p *pace) {
+	p.callQuiet, p.streamQuiet, p.headStart, p.grace = 50*time.Millisecond, 200*time.Millisecond, 50*time.Millisecond, 50*time.Millisecond
+})
+
+func TestFreshClientPassesEveryKindOfBadMember(t *testing.T) {
+	t.Parallel()
+	good, frozen, isolated, foreign := newFake(t, testCA), newFake(t, testCA), newFake(t, testCA), newFake(t, identity.NewCA("other"))
+	thaw := frozen.freeze()
+	isolated.notServing.Store(true)
+	for range 10 {
+		check(t, write(patient(t), dial(t, []string{good.addr, frozen.addr, isolated.addr, foreign.addr, testenv.FreeAddr(t)})))
+	}
+	wantCount(t, "writes", &good.calls, 10)
+	thaw()
+	await(t, "one connection for each client", func() bool {
+		return good.open.Load() == 10 && frozen.open.Load()+isolated.open.Load()+foreign.open.Load() == 0
+	})
+}
+
+func TestUnreachableNamesCauseAndWayOut(t *testing.T) {
+	t.Parallel()
+	frozen, isolated, foreign := newFake(t, testCA), newFake(t, testCA), newFake(t, identity.NewCA("other"))
+	frozen.freeze()
+	isolated.notServing.Store(true)
+	dead := testenv.FreeAddr(t)
+	for name, tc := range map[string]struct {
+		endpoints, words []string
+		is               error
+	}{
+		"refused":   {[]string{dead}, []string{dead + " (connection refused)", "is curatord running?", "loopback"}, ErrRefused},
+		"foreign":   {[]string{foreign.addr}, []string{"another cluster", "use a config file"}, ErrWrongCluster},
+		"frozen":    {[]string{dead, frozen.addr}, []string{dead + " (connection refused)", frozen.addr + " (no answer)"}, nil},
+		"no quorum": {[]string{dead, isolated.addr}, []string{isolated.addr + " (this member has no quorum)", "more than half"}, nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			ctx, expire := withExpiry(t)
+			var heard error
+			c := dial(t, tc.endpoints, OnUnreachable(func(err error) {
+				// On a busy machine the first report may only be of silence.
+				if ctx.Err() == nil && containsAll(err.Error(), tc.words) {
+					heard = err
+					expire()
+				}
+			}))
+			err := write(ctx, c)
+			wantError(t, err, codes.DeadlineExceeded, fault.NotServing, tc.words...)
+			wantError(t, heard, codes.Unavailable, fault.NotServing)
+			for _, target := range []error{ErrRefused, ErrWrongCluster} {
+				if want := errors.Is(tc.is, target); errors.Is(err, target) != want || errors.Is(heard, target) != want {
+					t.Errorf("%q should match %q: %v", err, target, want)
+				}
+			}
+		})
+	}
+}
+
+func TestCallWaitsForServerToReturn(t *testing.T) {
+	t.Parallel()
+	f := newFake(t, testCA)
+	var down atomic.Bool
+	c := dial(t, []string{f.addr}, OnUnreachable(func(err error) { down.Store(errors.Is(err, ErrRefused)) }))
+	check(t, read(patient(t), c))
+	f.kill()
+	reading := background(func() error { return read(patient(t), c) })
+	await(t, "the outage to be noticed", down.Load)
+	writing := background(func() error { return write(patient(t), c) })
+	f.start()
+	check(t, errors.Join(next(t, reading), next(t, writing)))
+	wantCount(t, "calls", &f.calls, 3)
+}
+
+func TestFrozenMemberIsLeft(t *testing.T) {
+	t.Parallel()
+	t.Run("with a read", func(t *testing.T) {
+		t.Parallel()
+		c, first, second := dialPair(t)
+		first.freeze()
+		check(t, read(patient(t), c))
+		wantCount(t, "reads on the second member", &second.calls, 1)
+	})
+	t.Run("with a write", func(t *testing.T) {
+		t.Parallel()
+		c, first, second := dialPair(t, withPace(func(p *pace) { p.streamQuiet, p.grace = time.Hour, time.Millisecond }))
+		first.freeze()
+		wantError(t, write(patient(t), c), codes.Unavailable, fault.OutcomeUnknown, first.addr)
+		check(t, write(patient(t), c))
+		wantCount(t, "writes on the second member", &second.calls, 1)
+	})
+	t.Run("with only calls that give up early", func(t *testing.T) {
+		t.Parallel()
+		c, first, _ := dialPair(t)
+		first.freeze()
+		testenv.Eventually(t, "a read", func() error {
+			ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+			defer cancel()
+			return read(ctx, c)
+		})
+	})
+	t.Run("with only a stream", func(t *testing.T) {
+		t.Parallel()
+		c, first, second := dialPair(t)
+		stream, err := c.Curator().Watch(patient(t), &curatorv1.WatchRequest{})
+		check(t, err)
+		check(t, next(t, first.streams).SendMsg(&curatorv1.WatchEvent{}))
+		_, err = stream.Recv()
+		check(t, err)
+		first.freeze()
+		_, err = stream.Recv()
+		wantError(t, err, codes.Unavailable, fault.None)
+		wantCount(t, "connections to the second member", &second.accepted, 1)
+	})
+	t.Run("before a write that follows a long pause", func(t *testing.T) {
+		t.Parallel()
+		c, first, second := dialPair(t)
+		first.freeze()
+		l := c.current.Load()
+		l.update(func(now time.Time) { l.heard = now.Add(-time.Hour) })
+		check(t, write(patient(t), c))
+		wantCount(t, "writes on the second member", &second.calls, 1)
+	})
+}
+
+func TestOnlyMemberIsNotRedialled(t *testing.T) {
+	t.Parallel()
+	f := newFake(t, testCA)
+	var reports atomic.Int64
+	c := dial(t, []string{f.addr}, hasty, OnUnreachable(func(error) { reports.Add(1) }))
+	check(t, read(patient(t), c))
+
+	thaw := f.freeze()
+	result, before := background(func() error { return write(patient(t), c) }), reports.Load()
+	await(t, "the silence to be reported", func() bool { return reports.Load() > before })
+	thaw()
+	check(t, next(t, result))
+
+	f.notServing.Store(true)
+	result, before = background(func() error { return write(patient(t), c) }), f.probes.Load()
+	await(t, "several probes", func() bool { return f.probes.Load() > before+5 })
+	f.notServing.Store(false)
+	check(t, next(t, result))
+	wantCount(t, "connections", &f.accepted, 1)
+}
+
+func TestSilentConnectionIsReplacedInTheEnd(t *testing.T) {
+	t.Parallel()
+	f := newFake(t, testCA)
+	c := dial(t, []string{f.addr})
+	check(t, read(patient(t), c))
+	thaw := f.freeze()
+	result := background(func() error { return read(patient(t), c) })
+	await(t, "a new connection", func() bool { return f.accepted.Load() == 2 })
+	thaw()
+	check(t, next(t, result))
+}
+
+func TestSlowCallOnLiveMemberStays(t *testing.T) {
+	t.Parallel()
+	c, first, second := dialPair(t, trusting, withPace(func(p *pace) { p.callQuiet = 10 * time.Millisecond }))
+	release := make(chan error)
+	first.answer(func(context.Context) error { return <-release })
+	result, before := background(func() error { return write(patient(t), c) }), first.probes.Load()
+	await(t, "several probes", func() bool { return first.probes.Load() > before+5 })
+	close(release)
+	check(t, next(t, result))
+	wantCount(t, "connections to the second member", &second.accepted, 0)
+}
+
+func TestLeavingLetsWritesFinish(t *testing.T) {
+	t.Parallel()
+	c, first, second := dialPair(t, trusting)
+	release := make(chan error)
+	first.answer(func(context.Context) error { return <-release })
+	slow := background(func() error { return write(patient(t), c) })
+	await(t, "the slow write to arrive", func() bool { return first.calls.Load() == 2 })
+	first.notServing.Store(true)
+	check(t, write(patient(t), c))
+	wantCount(t, "writes on the second member", &second.calls, 1)
+	close(release)
+	check(t, next(t, slow))
+	await(t, "the old connection to close", func() bool { return first.open.Load() == 0 })
+}
+
+func TestMemberThatAnswersOnlyProbesIsLeft(t *testing.T) {
+	t.Parallel()
+	c, first, second := dialPair(t, trusting)
+	first.answer(func(context.Context) error { return errNoQuorum })
+	check(t, write(patient(t), c))
+	wantCount(t, "writes on the second member", &second.calls, 1)
+}
+
+func TestIdleClientIsSilent(t *testing.T) {
+	t.Parallel()
+	f, isolated := newFake(t, testCA), newFake(t, testCA)
+	isolated.notServing.Store(true)
+	c := dial(t, []string{f.addr}, hasty)
+	wantCount(t, "connections before the first call", &f.accepted, 0)
+	ctx, cancel := context.WithCancel(patient(t))
+	_, err := c.Curator().Watch(ctx, &curatorv1.WatchRequest{})
+	check(t, err)
+	await(t, "probes for the open stream", func() bool { return f.probes.Load() > 2 })
+	cancel() // and never read
+	await(t, "silence", func() bool {
+		before := f.bytesRead.Load()
+		time.Sleep(time.Second)
+		return f.bytesRead.Load() == before
+	})
+
+	ctx, cancel = context.WithCancel(patient(t))
+	defer cancel()
+	c = dial(t, []string{isolated.addr}, OnUnreachable(func(error) { cancel() }))
+	wantError(t, read(ctx, c), codes.Canceled, fault.NotServing)
+	await(t, "the search to be given up", func() bool {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		return c.search == nil && len(c.links) == 0
+	})
+}
+
+func TestFirstWhoAmICostsOneCall(t *testing.T) {
+	t.Parallel()
+	f := newFake(t, testCA)
+	c := dial(t, []string{f.addr}, trusting)
+	for calls := range int64(2) {
+		me, err := c.WhoAmI(patient(t))
+		if err != nil || me.GetName() != "oncall" {
+			t.Fatal(me, err)
+		}
+		wantCount(t, "calls of WhoAmI", &f.probes, calls+1)
+	}
+}
+
+func TestMemberListIsKeptFresh(t *testing.T) {
+	t.Parallel()
+	joined := testenv.FreeAddr(t)
+	for name, tc := range map[string]struct {
+		call    func(context.Context, *Client) error
+		refresh time.Duration
+	}{"by heartbeats": {heartbeat, time.Hour}, "by use": {read, 50 * time.Millisecond}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := newFake(t, testCA)
+			f.advertise(f.addr)
+			changes := make(chan []string, 10)
+			c := dial(t, []string{f.addr}, trusting, withPace(func(p *pace) { p.refresh = tc.refresh }),
+				OnEndpoints(func(endpoints []string) { changes <- endpoints }))
+			fixed := dial(t, nil, WithEndpoints(f.addr))
+			check(t, tc.call(patient(t), c))
+			f.advertise(f.addr, joined)
+			await(t, "the new member", func() bool { return tc.call(patient(t), c) == nil && len(changes) > 0 })
+			want := sortedSet([]string{f.addr, joined})
+			if diff := cmp.Diff([][]string{want, want}, [][]string{<-changes, c.Endpoints()}); diff != "" {
+				t.Error(diff)
+			}
+			check(t, tc.call(patient(t), fixed))
+			if got := fixed.Endpoints(); len(got) != 1 {
+				t.Errorf("a client with fixed endpoints learned %v", got)
+			}
+		})
+	}
+}
+
+func TestLearning(t *testing.T) {
+	t.Parallel()
+	var m memberList
+	m.known.Store(&[]string{"t:1", "t:2"})
+	for _, step := range []struct {
+		what, via        string
+		advertised, want []string
+	}{
+		{"tunnels stay while one is in use", "t:1", []string{"m:1", "m:2"}, []string{"m:1", "m:2", "t:1", "t:2"}},
+		{"a removed member goes", "t:1", []string{"m:2"}, []string{"m:2", "t:1", "t:2"}},
+		{"no list changes nothing", "m:2", nil, []string{"m:2", "t:1", "t:2"}},
+		{"nor does a malformed one", "m:2", []string{"m:2", "m"}, []string{"m:2", "t:1", "t:2"}},
+		{"a member reached directly has the last word", "m:2", []string{"m:2"}, []string{"m:2"}},
+	} {
+		if m.learn(step.advertised, step.via); !slices.Equal(*m.known.Load(), step.want) {
+			t.Fatalf("%s: got %v, want %v", step.what, *m.known.Load(), step.want)
+		}
+	}
+}
+
+func TestTicketAndNodeClients(t *testing.T) {
+	t.Parallel()
+	f, key := newFake(t, testCA), identity.NewKey()
+	enrolling, err := DialTicket(identity.NewTicket(testCA.Fingerprint(), []string{f.addr}).Word(), key.PEM())
+	check(t, err)
+	enrolled, err := Dial(Config{Endpoints: []string{f.addr}, CA: string(testCA.CertificatePEM()), Certificate: string(key.SelfSigned()), Key: string(key.PEM())})
+	check(t, err)
+	for _, c := range []*Client{enrolling, enrolled} {
+		check(t, errors.Join(heartbeat(patient(t), c), c.Close()))
+		if c.pace != nodePace {
+			t.Error("a node retries at a user's pace")
+		}
+	}
+	if dial(t, []string{f.addr}).pace != userPace {
+		t.Error("a user retries at a node's pace")
+	}
+}
