@@ -46,7 +46,7 @@ var order = [][]string{
 	{"internal/store"},
 	{"internal/consensus"},
 	{"internal/node"},
-	{"internal/identity"},
+	{"internal/identity", "internal/mesh"},
 	{"internal/fault", "internal/version", "internal/nodeview", "internal/daemon", "internal/monitor", "internal/testenv", "internal/freeport", "internal/wire"},
 	{"labels"},
 	{"proto"},
