@@ -18,6 +18,7 @@ import (
 	"github.com/nodecurator/nodecurator/curator/client"
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/identity"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
 var (
@@ -75,7 +76,7 @@ func Run(ctx context.Context, cfg Config) error {
 		return nil
 	}
 
-	a := &agent{cfg: cfg, log: cfg.Logger, folder: dir, runID: 1 + rand.Uint64N(math.MaxUint64), wake: make(chan struct{}, 1)} //nolint:gosec // no secret
+	a := &agent{cfg: cfg, log: cfg.Logger, folder: dir, runID: 1 + rand.Uint64N(math.MaxUint64), wake: make(chan struct{}, 1)}
 	a.hooks.start(ctx)
 	defer a.hooks.stop()
 	return a.conclude(ctx, a.serve(ctx))
@@ -110,7 +111,7 @@ func (a *agent) serve(ctx context.Context) error {
 // conclude turns the end of the last session into the result of Run.
 func (a *agent) conclude(ctx context.Context, cause error) error {
 	unknown := client.Reason(cause) == fault.UnknownIdentity
-	if a.hooks.running == hookDecommission && ctx.Err() == nil {
+	if a.hooks.running == hookDecommission && ctx.Err() == nil && !a.folder.state().cleaned() {
 		// This run had its licence, and a machine that is half wiped is of use to nobody.
 		a.log.Warn("the agent must stop, but lets the clean-up that has begun run to its end", "cause", cause)
 		a.hookEnded(<-a.hooks.ended)
@@ -149,6 +150,13 @@ func (a *agent) dial(key string, wrongCluster func(error)) (*client.Client, erro
 			signal(a.wake) // reconcile tries again, and logs
 		}
 	}))
+}
+
+func (a *agent) api(conn *client.Client) curatorv1.CuratorServiceClient {
+	if a.cfg.wrapCalls != nil {
+		return curatorv1.NewCuratorServiceClient(a.cfg.wrapCalls(conn))
+	}
+	return conn.Curator()
 }
 
 // signal leaves a token in a channel with room for one.

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/grpc"
+
 	"github.com/nodecurator/nodecurator/labels"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -56,6 +58,9 @@ type Config struct {
 
 	// Logger may be nil, for no log.
 	Logger *slog.Logger
+
+	// wrapCalls lets tests lose a reply, or crash the agent, at a chosen call.
+	wrapCalls func(grpc.ClientConnInterface) grpc.ClientConnInterface
 }
 
 // Validate returns what is wrong with c itself, without looking at any file. [Run] calls it too.

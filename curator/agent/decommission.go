@@ -47,7 +47,7 @@ func (s *session) acknowledge(ctx context.Context, n *curatorv1.Node) {
 func (s *session) begin(ctx context.Context) *curatorv1.Node {
 	var resp *curatorv1.BeginDecommissionResponse
 	s.try(ctx, &s.retries.begin, "cannot begin the decommission", func(ctx context.Context) (err error) {
-		resp, err = s.conn.Curator().BeginDecommission(ctx, &curatorv1.BeginDecommissionRequest{})
+		resp, err = s.api(s.conn).BeginDecommission(ctx, &curatorv1.BeginDecommissionRequest{})
 		return err
 	})
 	return resp.GetNode()
@@ -126,7 +126,7 @@ func (s *session) reportSuccess(ctx context.Context, n *curatorv1.Node) {
 func (s *session) report(ctx context.Context, req *curatorv1.ReportCleanupRequest) *curatorv1.Node {
 	var resp *curatorv1.ReportCleanupResponse
 	s.try(ctx, &s.retries.report, "cannot report on the clean-up", func(ctx context.Context) (err error) {
-		resp, err = s.conn.Curator().ReportCleanup(ctx, req)
+		resp, err = s.api(s.conn).ReportCleanup(ctx, req)
 		return err
 	})
 	return resp.GetNode()

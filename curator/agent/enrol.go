@@ -84,7 +84,7 @@ func (a *agent) prepareEnrolment(ticket *identity.Ticket) (*curatorv1.RegisterRe
 func (a *agent) register(ctx context.Context, conn *client.Client, req *curatorv1.RegisterRequest) error {
 	var resp *curatorv1.RegisterResponse
 	err := a.insist(ctx, "cannot enrol yet", func(ctx context.Context) (err error) {
-		resp, err = conn.Curator().Register(ctx, req)
+		resp, err = a.api(conn).Register(ctx, req)
 		return err
 	})
 	if err != nil {
@@ -150,11 +150,11 @@ func (c *Config) ticket() (*identity.Ticket, error) {
 }
 
 func readTicket(path string) (*identity.Ticket, error) {
-	file, err := os.Open(path) //nolint:gosec // the user's own path
+	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
+	defer func() { _ = file.Close() }()
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxTicketFile+1))
 	if err != nil {
 		return nil, err

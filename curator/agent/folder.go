@@ -51,16 +51,16 @@ func (f *folder) load() error {
 	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
 		// An empty folder was made for the agent. One with other things in it keeps its mode.
 		if entries, err := os.ReadDir(f.dir); err == nil && len(entries) == 0 {
-			_ = os.Chmod(f.dir, 0o700) //nolint:gosec // a folder; if it is someone else's, the files are still private
+			_ = os.Chmod(f.dir, 0o700) // if it is someone else's, the files are still private
 		}
 		return nil
 	}
-	data, err := os.ReadFile(path) //nolint:gosec // the user's own folder
+	data, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
 	f.current, err = parseState(path, data)
-	// A killed agent may have left the file renamed but not yet durable, so the first update writes it again.
+	// A killed agent may have left the file renamed but not yet durable. That matters if a key is still to be offered.
 	f.unsaved = f.current.NodeID == "" || f.current.NextKey != ""
 	return err
 }
@@ -130,8 +130,8 @@ func tempName(path string) string {
 // replaceFile puts a private file in place atomically. Each path has one writer.
 func replaceFile(path string, data []byte, d durability) error {
 	temp := tempName(path)
-	_ = os.Remove(temp)                                                      // or the next line says why not
-	file, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600) //nolint:gosec // the user's own path
+	_ = os.Remove(temp) // or the next line says why not
+	file, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
@@ -171,7 +171,7 @@ func makeDir(dir string) error {
 }
 
 func syncDir(dir string) error {
-	file, err := os.Open(dir) //nolint:gosec // the user's own path
+	file, err := os.Open(dir)
 	if err != nil {
 		return err
 	}

@@ -66,7 +66,7 @@ func (s *session) heartbeat(ctx context.Context, limit time.Duration) (*curatorv
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	var link peer.Peer
-	resp, err := s.conn.Curator().Heartbeat(ctx, &curatorv1.HeartbeatRequest{RunId: s.runID}, grpc.Peer(&link))
+	resp, err := s.api(s.conn).Heartbeat(ctx, &curatorv1.HeartbeatRequest{RunId: s.runID}, grpc.Peer(&link))
 	if err == nil && s.noteRoute(&link) {
 		signal(s.wake)
 	}

@@ -30,7 +30,7 @@ func lockHooks(ctx context.Context, dir string, log *slog.Logger) (hookLock, err
 	if err := makeDir(dir); err != nil {
 		return hookLock{}, err
 	}
-	file, err := os.OpenFile(filepath.Join(dir, hookLockFile), os.O_RDONLY|os.O_CREATE, 0o600) //nolint:gosec // the user's own folder
+	file, err := os.OpenFile(filepath.Join(dir, hookLockFile), os.O_RDONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return hookLock{}, err
 	}

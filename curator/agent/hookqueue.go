@@ -25,7 +25,7 @@ const (
 // hookQueue runs one hook at a time, in a goroutine that lasts as long as the hook. A rotation of the key does not
 // disturb it. What is owed is a flag or a digest and not a list, so changes that come during a run cost one more.
 type hookQueue struct {
-	ctx    context.Context //nolint:containedctx // that of Run, which outlives the session that starts a hook
+	ctx    context.Context // that of Run, which outlives the session that starts a hook
 	cancel context.CancelFunc
 	// running is the hook whose result is still to be taken from ended, or "", and last the one before.
 	running, last hook

@@ -41,7 +41,7 @@ func (a *agent) runHook(ctx context.Context, name hook, n *curatorv1.Node) error
 	}
 	defer lock.release()
 
-	cmd := exec.CommandContext(ctx, path) //nolint:gosec // running the user's hook is the point
+	cmd := exec.CommandContext(ctx, path)
 	cmd.Stdin = bytes.NewReader(nodeJSON(n))
 	cmd.Env = a.hookEnv(n)
 	cmd.ExtraFiles = lock.extraFiles()
@@ -109,7 +109,7 @@ func runGroup(cmd *exec.Cmd) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	defer r.Close()
+	defer func() { _ = r.Close() }()
 	cmd.Stdout, cmd.Stderr = w, w
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
@@ -131,7 +131,9 @@ func runGroup(cmd *exec.Cmd) (string, error) {
 		_, _ = io.Copy(&output, r)
 		close(drained)
 	}()
-	err = cmd.Wait()
+	if err = cmd.Wait(); errors.Is(err, exec.ErrWaitDelay) {
+		err = nil // it succeeded, and left a child that has not read all of stdin
+	}
 	_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
 	_ = r.SetReadDeadline(time.Now().Add(time.Second)) // for a daemon that left the group but kept the pipe
 	<-drained

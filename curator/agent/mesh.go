@@ -172,7 +172,7 @@ func (a *agent) checkMeshFile() error {
 	if path == "" || slices.Contains(a.folder.state().WireGuardFiles, path) {
 		return nil
 	}
-	text, err := os.ReadFile(path) //nolint:gosec // the user's own path
+	text, err := os.ReadFile(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		err = makeDir(filepath.Dir(path))
@@ -189,7 +189,7 @@ func (a *agent) checkMeshFile() error {
 func removeMeshFiles(st state) error {
 	for _, file := range st.WireGuardFiles {
 		for _, path := range []string{tempName(file), file} {
-			text, err := os.ReadFile(path) //nolint:gosec // the user's own path
+			text, err := os.ReadFile(path)
 			if err == nil && bytes.Contains(text, []byte(st.WireGuardKey)) {
 				err = errors.Join(os.Remove(path), syncDir(filepath.Dir(path)))
 			}

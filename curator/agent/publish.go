@@ -46,7 +46,7 @@ func (s *session) publish(ctx context.Context, n *curatorv1.Node) {
 		if proto.Equal(status, n.GetStatus()) {
 			return nil
 		}
-		_, err := s.conn.Curator().UpdateStatus(ctx, &curatorv1.UpdateStatusRequest{Status: status, RunId: s.runID})
+		_, err := s.api(s.conn).UpdateStatus(ctx, &curatorv1.UpdateStatusRequest{Status: status, RunId: s.runID})
 		return err
 	})
 	if n.GetState() == stateDecommissioning {
@@ -57,7 +57,7 @@ func (s *session) publish(ctx context.Context, n *curatorv1.Node) {
 		if err != nil || proto.Equal(clusternet, n.GetClusternet()) {
 			return err
 		}
-		_, err = s.conn.Curator().UpdateClusternet(ctx, &curatorv1.UpdateClusternetRequest{Clusternet: clusternet})
+		_, err = s.api(s.conn).UpdateClusternet(ctx, &curatorv1.UpdateClusternetRequest{Clusternet: clusternet})
 		return err
 	})
 }

@@ -29,6 +29,9 @@ func live(n *curatorv1.Node) bool {
 func (s *session) reconcile(ctx context.Context) {
 	s.try(ctx, &s.retries.save, "the state folder is out of date", func(context.Context) error { return s.folder.save() })
 	if !s.self.Synced() {
+		if s.seen != nil && !cleanupOwed(s.seen) && !s.folder.state().cleaned() {
+			s.startHook(ctx, s.seen) // only the clean-up needs the cluster
+		}
 		return
 	}
 	resynced := s.resynced.Swap(false)
@@ -50,7 +53,7 @@ func (s *session) reconcile(ctx context.Context) {
 
 	if n.GetState() == stateStandby {
 		s.try(ctx, &s.retries.commit, "cannot commit the enrolment", func(ctx context.Context) error {
-			_, err := s.conn.Curator().Commit(ctx, &curatorv1.CommitRequest{})
+			_, err := s.api(s.conn).Commit(ctx, &curatorv1.CommitRequest{})
 			return err
 		})
 	}
@@ -81,7 +84,7 @@ func (s *session) reconcile(ctx context.Context) {
 // doubtIdentity is for a record that is gone or has another key. Only the cluster's own word ends the agent.
 func (s *session) doubtIdentity(ctx context.Context) {
 	s.try(ctx, &s.retries.identity, "cannot tell whether this node still exists", func(ctx context.Context) error {
-		if _, err := s.conn.Curator().WhoAmI(ctx, &curatorv1.WhoAmIRequest{}); err != nil {
+		if _, err := s.api(s.conn).WhoAmI(ctx, &curatorv1.WhoAmIRequest{}); err != nil {
 			return err
 		}
 		return errors.New("a member still knows its key, but its record does not have it")

@@ -82,7 +82,7 @@ func passing(err error) bool {
 
 func (a *agent) whoAmI(ctx context.Context, conn *client.Client, opts ...grpc.CallOption) (who *curatorv1.WhoAmIResponse, err error) {
 	err = a.insist(ctx, "cannot reach the cluster", func(ctx context.Context) (err error) {
-		who, err = conn.Curator().WhoAmI(ctx, &curatorv1.WhoAmIRequest{}, opts...)
+		who, err = a.api(conn).WhoAmI(ctx, &curatorv1.WhoAmIRequest{}, opts...)
 		return err
 	})
 	return who, err

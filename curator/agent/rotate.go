@@ -28,7 +28,7 @@ func (s *session) rotateKey(ctx context.Context, n *curatorv1.Node) {
 		if err != nil {
 			return err
 		}
-		_, err = s.conn.Curator().RotateKey(ctx, &curatorv1.RotateKeyRequest{PublicKey: next.Public()})
+		_, err = s.api(s.conn).RotateKey(ctx, &curatorv1.RotateKeyRequest{PublicKey: next.Public()})
 		return err
 	})
 	if done {
