@@ -76,6 +76,18 @@ func (e *env) close() {
 	}
 }
 
+// stopClock keeps time from counting against --timeout, until the function that it returns is called.
+func (e *env) stopClock() (resume func()) {
+	if e.limit == nil || !e.limit.Stop() {
+		return func() {}
+	}
+	left := time.Until(e.deadline)
+	return func() {
+		e.deadline = time.Now().Add(left)
+		e.limit.Reset(left)
+	}
+}
+
 // confirm asks a question, after the caller has shown what is at stake, and returns nil if the answer is yes or
 // --yes was given. The clock stands still meanwhile.
 func (e *env) confirm(ctx context.Context, question string) error {
@@ -85,13 +97,7 @@ func (e *env) confirm(ctx context.Context, question string) error {
 	if !term.IsTerminal(int(e.stdin.Fd())) {
 		return usagef("there is no terminal to ask on, so nothing was changed; pass --yes to go ahead")
 	}
-	if e.limit != nil && e.limit.Stop() {
-		left := time.Until(e.deadline)
-		defer func() {
-			e.deadline = time.Now().Add(left)
-			e.limit.Reset(left)
-		}()
-	}
+	defer e.stopClock()()
 	e.endProgress()
 	fmt.Fprintf(e.stderr, "%s [y/N] ", question)
 	answers := make(chan string, 1)

@@ -18,6 +18,8 @@ import (
 	"github.com/nodecurator/nodecurator/internal/version"
 )
 
+//go:generate go run ./reference ../../docs/cli.md
+
 // Main runs curatorctl with the process's arguments, and returns its exit status.
 func Main() int {
 	// A closed pipe must not kill a change half way, so it becomes an error of the write instead.
