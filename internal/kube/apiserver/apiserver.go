@@ -12,12 +12,13 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"strconv"
 	"syscall"
 	"time"
 
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
+
+	"github.com/nodecurator/nodecurator/internal/freeport"
 )
 
 // Options configure Start.
@@ -37,7 +38,7 @@ type Options struct {
 // A Server is one kube-apiserver with its data. Its methods must not be called concurrently with Down, Up or Stop.
 type Server struct {
 	opts   Options
-	port   int
+	port   string
 	config *rest.Config
 	// cleanups run in reverse at Stop.
 	cleanups []func()
@@ -65,9 +66,12 @@ func (s *Server) start(ctx context.Context) error {
 	if err := os.MkdirAll(s.opts.Dir, 0o700); err != nil {
 		return err
 	}
-	if err := s.reservePort(); err != nil {
-		return fmt.Errorf("reserve a port: %w", err)
+	addr, release, err := freeport.Reserve()
+	if err != nil {
+		return err
 	}
+	s.cleanups = append(s.cleanups, release)
+	_, s.port, _ = net.SplitHostPort(addr)
 	if err := s.writeCredentials(); err != nil {
 		return err
 	}
@@ -133,35 +137,13 @@ func (s *Server) Stop() {
 
 func (s *Server) path(name string) string { return filepath.Join(s.opts.Dir, name) }
 
-func (s *Server) url() string { return "https://" + net.JoinHostPort("127.0.0.1", strconv.Itoa(s.port)) }
-
-// reservePort binds a socket without listening on it. Linux then picks that port for nobody else, yet lets a
-// listener with SO_REUSEADDR, which every Go listener sets, ask for it by number.
-func (s *Server) reservePort() error {
-	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	s.cleanups = append(s.cleanups, func() { _ = syscall.Close(fd) })
-	if err := syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1); err != nil {
-		return err
-	}
-	if err := syscall.Bind(fd, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}); err != nil {
-		return err
-	}
-	addr, err := syscall.Getsockname(fd)
-	if err != nil {
-		return err
-	}
-	s.port = addr.(*syscall.SockaddrInet4).Port
-	return nil
-}
+func (s *Server) url() string { return "https://" + net.JoinHostPort("127.0.0.1", s.port) }
 
 func (s *Server) args() []string {
 	return append([]string{
 		"--bind-address=127.0.0.1",
 		"--advertise-address=127.0.0.1",
-		"--secure-port=" + strconv.Itoa(s.port),
+		"--secure-port=" + s.port,
 		"--endpoint-reconciler-type=none",
 		"--etcd-servers=" + s.opts.EtcdEndpoint,
 		"--tls-cert-file=" + s.path("serving.crt"),

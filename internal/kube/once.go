@@ -1,0 +1,78 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"golang.org/x/sync/errgroup"
+)
+
+// Once reconciles every Node and record one time, after waiting at most timeout for both sides to answer. It takes no
+// lease and waits for no pod. Its error lists what is left undone.
+func (c *Controller) Once(ctx context.Context, timeout time.Duration) error {
+	return c.withCaches(ctx, func(ctx context.Context) error {
+		if err := c.waitReady(ctx, timeout); err != nil {
+			return err
+		}
+		names := c.names()
+		errs := make([]error, len(names))
+		var group errgroup.Group
+		group.SetLimit(workers)
+		if c.DryRun != nil {
+			group.SetLimit(1) // so that the output is sorted
+		}
+		for i, name := range names {
+			group.Go(func() error {
+				errs[i] = c.settle(ctx, name)
+				return nil
+			})
+		}
+		_ = group.Wait()
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		return summarize(names, errs)
+	})
+}
+
+// settle steps until the decision for name has been made on current data.
+func (c *Controller) settle(ctx context.Context, name string) error {
+	pauses := backoff.NewExponentialBackOff()
+	pauses.InitialInterval = 10 * time.Millisecond
+	_, err := backoff.Retry(ctx, func() (struct{}, error) {
+		err := c.step(ctx, name)
+		if err != nil && !outdated(err) {
+			err = backoff.Permanent(err)
+		}
+		return struct{}{}, err
+	}, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(stepTimeout))
+	return err
+}
+
+// summarize lists the names that failed, those with the same cause on one line.
+func summarize(names []string, errs []error) error {
+	var causes []string
+	byCause, failed := map[string][]string{}, 0
+	for i, err := range errs {
+		if err == nil {
+			continue
+		}
+		cause := err.Error()
+		if byCause[cause] == nil {
+			causes = append(causes, cause)
+		}
+		byCause[cause] = append(byCause[cause], names[i])
+		failed++
+	}
+	if failed == 0 {
+		return nil
+	}
+	var lines strings.Builder
+	for _, cause := range causes {
+		fmt.Fprintf(&lines, "\n  %s: %s", listSome(byCause[cause], 10), cause)
+	}
+	return fmt.Errorf("work is left on %s:%s", count(failed, "node"), &lines)
+}

@@ -1,0 +1,92 @@
+package kube
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/nodecurator/nodecurator/labels"
+)
+
+// Defaults of a Policy.
+const (
+	DefaultLabelPrefix    = "curator.internal"
+	DefaultProviderScheme = "curator"
+	DefaultHoldName       = "kubernetes"
+)
+
+// A Policy is all that a decision depends on besides the Node and its record.
+type Policy struct {
+	// Cluster is the curator cluster's name. ClusterID tells it from others of that name, and survives a restore.
+	// The Controller fills in both.
+	Cluster, ClusterID string
+
+	LabelPrefix    string
+	ProviderScheme string
+	HoldName       string
+	// Renames maps a curator label's key to the Kubernetes key that it gets in place of PREFIX/KEY.
+	Renames map[string]string
+	// PruneUnknown also deletes Nodes without a record that no cluster has stamped.
+	PruneUnknown bool
+}
+
+// ParseRenames reads KEY=K8S_KEY pairs. Policy.Validate checks the keys.
+func ParseRenames(pairs []string) (map[string]string, error) {
+	renames := make(map[string]string, len(pairs))
+	for _, pair := range pairs {
+		from, to, ok := strings.Cut(pair, "=")
+		if !ok {
+			return nil, fmt.Errorf("--map %q: write KEY=K8S_KEY, such as zone=topology.kubernetes.io/zone", pair)
+		}
+		from, to = strings.TrimSpace(from), strings.TrimSpace(to)
+		if other, ok := renames[from]; ok && other != to {
+			return nil, fmt.Errorf("--map renames %q to both %q and %q; keep one", from, other, to)
+		}
+		renames[from] = to
+	}
+	return renames, nil
+}
+
+var uriScheme = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9+.-]*$`)
+
+// Validate checks the settings that come from the command line, and names the flag at fault.
+func (p *Policy) Validate() error {
+	if len(validation.IsDNS1123Subdomain(p.LabelPrefix)) > 0 {
+		return fmt.Errorf("--label-prefix %q: use a lower-case DNS name with no slash, such as %s", p.LabelPrefix, DefaultLabelPrefix)
+	}
+	if !uriScheme.MatchString(p.ProviderScheme) {
+		return fmt.Errorf("--provider-scheme %q: use a URL scheme with no \"://\", such as %s", p.ProviderScheme, DefaultProviderScheme)
+	}
+	if err := labels.ValidateKey(p.HoldName); err != nil {
+		return fmt.Errorf("--hold-name: %w", err)
+	}
+	if p.HoldName == restoredHold {
+		return fmt.Errorf("--hold-name %q: a restore places a hold of that name; choose another", p.HoldName)
+	}
+	sources := map[string]string{}
+	for _, from := range slices.Sorted(maps.Keys(p.Renames)) {
+		to := p.Renames[from]
+		if err := labels.ValidateKey(from); err != nil {
+			return fmt.Errorf("--map takes the curator key first, as in zone=topology.kubernetes.io/zone: %w", err)
+		}
+		if problems := validation.IsQualifiedName(to); len(problems) > 0 {
+			return fmt.Errorf("--map %s=%q: Kubernetes would refuse that key: %s", from, to, problems[0])
+		}
+		if p.reserves(to) {
+			return fmt.Errorf("--map %s=%s: curator-kube sets that label itself; choose another key", from, to)
+		}
+		if other, ok := sources[to]; ok {
+			return fmt.Errorf("--map renames both %q and %q to %s; keep one", other, from, to)
+		}
+		sources[to] = from
+	}
+	return nil
+}
+
+func (p *Policy) providerID(name string) string {
+	return p.ProviderScheme + "://" + p.Cluster + "/" + name
+}

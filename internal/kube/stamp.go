@@ -1,0 +1,58 @@
+package kube
+
+import (
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// What the controller must remember of a Node lives on the Node, written in the same patch as the change that it
+// describes. The keys do not follow the label prefix, so that the old labels go when the prefix changes.
+const (
+	clusterIDAnnotation = "curator.internal/cluster-id"
+	recordIDAnnotation  = "curator.internal/node-id"
+	// labelsAnnotation lists the keys of the labels that the controller set, joined by commas.
+	labelsAnnotation = "curator.internal/labels"
+	// cordonAnnotation is present while the cordon is the controller's own.
+	cordonAnnotation = "curator.internal/cordoned"
+	// problemsAnnotation holds the problems that have been reported, one a line.
+	problemsAnnotation = "curator.internal/problems"
+)
+
+// annotate sets an annotation, or removes it if value is empty.
+func annotate(kn *corev1.Node, key, value string) {
+	if value == "" {
+		delete(kn.Annotations, key)
+	} else {
+		kn.Annotations[key] = value
+	}
+}
+
+// A stamp says which curator cluster has claimed a Node.
+type stamp int
+
+const (
+	unstamped stamp = iota
+	stampedHere
+	stampedElsewhere
+)
+
+func (p *Policy) stampOf(kn *corev1.Node) stamp {
+	// Many clusters are called "default", so the id decides wherever there is one.
+	if id, ok := kn.Annotations[clusterIDAnnotation]; ok {
+		if id == p.ClusterID {
+			return stampedHere
+		}
+		return stampedElsewhere
+	}
+	cluster, labelled := kn.Labels[p.clusterLabel()]
+	ourID := kn.Spec.ProviderID == p.providerID(kn.Name)
+	switch {
+	case cluster == p.Cluster && ourID:
+		// The provider ID alone would not do: a kubelet can be told to register with it.
+		return stampedHere
+	case labelled && cluster != p.Cluster, !ourID && strings.HasPrefix(kn.Spec.ProviderID, p.ProviderScheme+"://"):
+		return stampedElsewhere
+	}
+	return unstamped
+}
