@@ -58,7 +58,7 @@ func (m *member) ask(ctx context.Context, members []*membership.Member) iter.Seq
 	return func(yield func(condition) bool) {
 		var asking sync.WaitGroup
 		defer asking.Wait()
-		ctx, cancel := context.WithTimeout(ctx, askTimeout)
+		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		answers := make(chan *condition, len(members))
 		for _, other := range members {
@@ -74,17 +74,8 @@ func (m *member) ask(ctx context.Context, members []*membership.Member) iter.Seq
 
 func (m *member) askOne(ctx context.Context, other *membership.Member) *condition {
 	target := fmt.Sprintf("%s%s?index=%d", other.PeerURLs[0], conditionPath, m.server.CommittedIndex())
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)
-	if err != nil {
-		return nil
-	}
-	resp, err := m.peers.client.Do(req)
-	if err != nil {
-		return nil
-	}
-	defer resp.Body.Close() //nolint:errcheck // only read
 	var c condition
-	if json.NewDecoder(resp.Body).Decode(&c) != nil || c.ID != uint64(other.ID) {
+	if m.peers.getJSON(ctx, target, &c) != nil || c.ID != uint64(other.ID) {
 		return nil
 	}
 	return &c

@@ -1,16 +1,11 @@
 package consensus
 
 import (
-	"cmp"
 	"context"
 	"slices"
-	"sync"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/client/pkg/v3/types"
-	clientv3 "go.etcd.io/etcd/client/v3"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/connectivity"
 )
 
 func (m *member) space() space {
@@ -55,37 +50,23 @@ func (e *Etcd) defragmentSelf(ctx context.Context, urgent bool) error {
 	return m.kv.whileOpen(m.server.Defragment)
 }
 
-// endpoints holds a connection to each endpoint of an external etcd.
-type endpoints map[string]*grpc.ClientConn
-
-func (conns endpoints) close() {
-	for _, conn := range conns {
-		_ = conn.Close()
-	}
-}
-
-// endpointStatus is an endpoint's answer.
-type endpointStatus struct {
-	*pb.StatusResponse
-	client pb.MaintenanceClient
-}
-
-func (s endpointStatus) id() uint64 { return s.GetHeader().GetMemberId() }
-
-// replicas returns the members behind the endpoints. Several processes keep to one member at a time without a lock:
-// all go by the same order, and none starts while an endpoint is slow to answer, as one that is being defragmented is.
-func (conns endpoints) replicas(ctx context.Context, client *clientv3.Client) []replica {
-	answers, silent := conns.statuses(ctx, client)
+// externalReplicas returns the members behind the endpoints. Several processes keep to one member at a time without
+// a lock: all go by the same order, and none starts while an endpoint is silent.
+func (e *Etcd) externalReplicas(ctx context.Context) []replica {
+	answers := e.endpoints.ask(ctx)
+	busy := slices.ContainsFunc(answers, answer.silent)
+	answers = slices.DeleteFunc(answers, func(a answer) bool { return a.err != nil })
+	answers = slices.CompactFunc(answers, func(a, b answer) bool { return a.id() == b.id() })
 	var replicas []replica
-	for _, s := range answers {
+	for _, a := range answers {
 		replicas = append(replicas, replica{
-			id:    s.id(),
-			space: space{size: s.GetDbSize(), inUse: s.GetDbSizeInUse(), quota: s.GetDbSizeQuota()},
+			id:    a.id(),
+			space: space{size: a.GetDbSize(), inUse: a.GetDbSizeInUse(), quota: a.GetDbSizeQuota()},
 			defragment: func(ctx context.Context, urgent bool) error {
-				if silent || !urgent && relieve(ctx, client, s, answers) != nil {
+				if busy || !urgent && e.relieve(ctx, a, answers) != nil {
 					return errNotNow
 				}
-				_, err := s.client.Defragment(ctx, &pb.DefragmentRequest{})
+				_, err := pb.NewMaintenanceClient(a.from.probe).Defragment(ctx, &pb.DefragmentRequest{})
 				return err
 			},
 		})
@@ -93,53 +74,21 @@ func (conns endpoints) replicas(ctx context.Context, client *clientv3.Client) []
 	return replicas
 }
 
-// statuses returns the answers in order of member id, and whether some endpoint is connected but silent.
-func (conns endpoints) statuses(ctx context.Context, client *clientv3.Client) (answers []endpointStatus, silent bool) {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+// relieve checks that an external etcd can do without a member for a while, and moves the leadership away from it.
+func (e *Etcd) relieve(ctx context.Context, target answer, all []answer) error {
+	ctx, cancel := e.attemptContext(ctx)
 	defer cancel()
-	var mu sync.Mutex
-	var asking sync.WaitGroup
-	for _, endpoint := range client.Endpoints() {
-		if conns[endpoint] == nil {
-			conn, err := client.Dial(endpoint)
-			if err != nil {
-				continue
-			}
-			conns[endpoint] = conn
-		}
-		conn := conns[endpoint]
-		asking.Go(func() {
-			maintenance := pb.NewMaintenanceClient(conn)
-			status, err := maintenance.Status(ctx, &pb.StatusRequest{})
-			mu.Lock()
-			defer mu.Unlock()
-			if err == nil {
-				answers = append(answers, endpointStatus{status, maintenance})
-			} else if conn.GetState() == connectivity.Ready {
-				silent = true
-			}
-		})
-	}
-	asking.Wait()
-	slices.SortFunc(answers, func(a, b endpointStatus) int { return cmp.Compare(a.id(), b.id()) })
-	return slices.CompactFunc(answers, func(a, b endpointStatus) bool { return a.id() == b.id() }), silent
-}
-
-// relieve checks that the cluster can do without a member for a while, and moves the leadership away from it.
-func relieve(ctx context.Context, client *clientv3.Client, s endpointStatus, answers []endpointStatus) error {
-	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
-	defer cancel()
-	list, err := client.MemberList(ctx)
+	list, err := e.Client.MemberList(ctx)
 	if err != nil {
 		return err
 	}
 	voters := slices.DeleteFunc(list.Members, (*pb.Member).GetIsLearner)
-	others := slices.DeleteFunc(slices.Clone(answers), func(o endpointStatus) bool { return o.id() == s.id() || o.GetIsLearner() })
+	others := slices.DeleteFunc(slices.Clone(all), func(a answer) bool { return a.id() == target.id() || a.GetIsLearner() })
 	if !canSpare(len(voters), len(others)) {
 		return errNotNow
 	}
-	if s.GetLeader() == s.id() && len(others) > 0 {
-		_, err = s.client.MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: others[0].id()})
+	if target.GetLeader() == target.id() && len(others) > 0 {
+		_, err = pb.NewMaintenanceClient(target.from.probe).MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: others[0].id()})
 	}
 	return err
 }

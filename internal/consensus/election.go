@@ -4,10 +4,10 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"sync"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
@@ -92,11 +92,11 @@ func (e *Etcd) standAsRaftLeader(ctx context.Context, c Candidate) (*Term, error
 	if !m.isLeader() {
 		return nil, errOutrun
 	}
-	revision, err := e.claim(ctx, c, current, clientv3.NoLease)
+	revision, err := e.claim(ctx, c, current.GetModRevision(), clientv3.NoLease)
 	if err != nil {
 		return nil, err
 	}
-	return e.begin(revision, func(ctx context.Context) {
+	return e.begin(revision, clientv3.NoLease, func(ctx context.Context) {
 		// etcd announces a new leader, but not the loss of one.
 		for m.isLeader() {
 			select {
@@ -123,24 +123,22 @@ func (e *Etcd) standWithLease(ctx context.Context, c Candidate) (*Term, error) {
 	if err != nil {
 		return nil, err
 	}
-	revision, err := e.claim(ctx, c, current, lease.ID)
+	revision, err := e.claim(ctx, c, current.GetModRevision(), lease.ID)
 	if err != nil {
 		e.revoke(lease.ID) // the claim may have landed, or may yet
 		return nil, err
 	}
-	return e.begin(revision, func(ctx context.Context) {
-		e.keepAlive(ctx, lease, granted)
-	}, func() { e.revoke(lease.ID) }), nil
+	return e.begin(revision, lease.ID, func(ctx context.Context) { e.keepAlive(ctx, lease, granted) }), nil
 }
 
 // claim replaces the claim that was just read, and no other, so that one that arrives late deposes nobody.
-func (e *Etcd) claim(ctx context.Context, c Candidate, current *mvccpb.KeyValue, lease clientv3.LeaseID) (int64, error) {
+func (e *Etcd) claim(ctx context.Context, c Candidate, replaces int64, lease clientv3.LeaseID) (int64, error) {
 	value, err := json.Marshal(c)
 	if err != nil {
 		return 0, err
 	}
 	resp, err := e.Client.Txn(ctx).
-		If(e.fence(current.GetModRevision())).
+		If(e.fence(replaces)).
 		Then(clientv3.OpPut(e.leaderKey(), string(value), clientv3.WithLease(lease))).
 		Commit()
 	if err != nil {
@@ -153,7 +151,7 @@ func (e *Etcd) claim(ctx context.Context, c Candidate, current *mvccpb.KeyValue,
 }
 
 // begin starts a term that lasts while hold runs and the claim at revision stands.
-func (e *Etcd) begin(revision int64, hold func(context.Context), release ...func()) *Term {
+func (e *Etcd) begin(revision int64, lease clientv3.LeaseID, hold func(context.Context)) *Term {
 	t := &Term{fence: e.fence(revision), finished: make(chan struct{})}
 	t.ctx, t.end = context.WithCancel(e.life)
 	started := e.spawn(func() {
@@ -167,8 +165,8 @@ func (e *Etcd) begin(revision int64, hold func(context.Context), release ...func
 		e.followClaims(t.ctx, func(kv *mvccpb.KeyValue) bool { return kv.GetModRevision() == revision })
 		t.end()
 		<-held
-		for _, f := range release {
-			f()
+		if lease != clientv3.NoLease {
+			e.revoke(lease)
 		}
 	})
 	if !started {
@@ -177,22 +175,31 @@ func (e *Etcd) begin(revision int64, hold func(context.Context), release ...func
 	return t
 }
 
-// keepAlive returns when the lease may have run out. Each renewal is a call of its own, which goes to the next
-// endpoint, so one frozen endpoint costs no term.
-func (e *Etcd) keepAlive(ctx context.Context, lease *clientv3.LeaseGrantResponse, renewed time.Time) {
+// keepAlive returns when the lease may have run out. Renewals overlap, and each goes to the next endpoint, so
+// neither a slow etcd nor one frozen endpoint costs the term.
+func (e *Etcd) keepAlive(ctx context.Context, lease *clientv3.LeaseGrantResponse, granted time.Time) {
+	var renewals sync.WaitGroup
+	defer renewals.Wait()
+	ctx, lost := context.WithCancel(ctx)
+	defer lost()
 	ttl := time.Duration(lease.TTL) * time.Second
-	for {
-		sent := time.Now()
-		try, cancel := context.WithTimeout(ctx, ttl/4)
-		_, err := e.Client.KeepAliveOnce(try, lease.ID)
-		cancel()
-		pause := retryPause / 2
-		if err == nil {
-			renewed, pause = sent, ttl/8
-		}
-		if errors.Is(err, rpctypes.ErrLeaseNotFound) || time.Since(renewed) > ttl || !sleep(ctx, pause) {
-			return
-		}
+	expiry := time.AfterFunc(time.Until(granted.Add(ttl)), lost)
+	defer expiry.Stop()
+	var mu sync.Mutex
+	latest := granted.Add(ttl)
+	for sleep(ctx, ttl/8) {
+		renewals.Go(func() {
+			until := time.Now().Add(ttl)
+			ctx, cancel := context.WithDeadline(ctx, until)
+			defer cancel()
+			_, err := e.Client.KeepAliveOnce(ctx, lease.ID)
+			mu.Lock()
+			defer mu.Unlock()
+			if err == nil && until.After(latest) {
+				latest = until
+				expiry.Reset(time.Until(until))
+			}
+		})
 	}
 }
 
@@ -228,10 +235,7 @@ func (e *Etcd) followClaims(ctx context.Context, more func(*mvccpb.KeyValue) boo
 		if err == nil && (!more(kv) || !e.watchClaims(ctx, revision, more)) {
 			return
 		}
-		sleep(ctx, retryPause/10)
-		if err != nil {
-			sleep(ctx, retryPause)
-		}
+		sleep(ctx, retryPause/4)
 	}
 }
 

@@ -88,14 +88,20 @@ func StartEmbedded(cfg EmbeddedConfig) (*Etcd, error) {
 	if err != nil {
 		return nil, fmt.Errorf("listening for other members on %s: %w", cfg.PeerListen, err)
 	}
-	server, err := newServer(cfg, tlsInfo, log)
+	founding, joining := first && len(cfg.Peers) == 0, first && len(cfg.Peers) > 0
+	if joining {
+		err = peers.checkJoin(cfg.PeerAddress, cfg.Peers)
+	}
+	var server *etcdserver.EtcdServer
+	if err == nil {
+		server, err = newServer(cfg, tlsInfo, log)
+	}
 	if err != nil {
 		peers.close()
 		peers.wait()
 		return nil, err
 	}
-	founding := first && len(cfg.Peers) == 0
-	if first && !founding {
+	if joining {
 		// From its first answer on, the leader relies on what a joiner's log holds.
 		err = dir.keep(server.MemberID())
 	}

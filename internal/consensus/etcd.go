@@ -41,9 +41,10 @@ type Etcd struct {
 	// A transaction may have MaxTxnOps operations, and MaxTxnBytes of keys and values.
 	MaxTxnOps, MaxTxnBytes int
 
-	log      *slog.Logger
-	member   *member // nil with an external etcd
-	maintain bool
+	log       *slog.Logger
+	member    *member   // nil with an external etcd
+	endpoints endpoints // nil with an embedded one
+	maintain  bool
 
 	// life ends on Close or removal, and its cause says which.
 	life    context.Context
@@ -91,6 +92,7 @@ func (e *Etcd) Close() error {
 		if e.Embedded() {
 			e.member.stop()
 		}
+		e.endpoints.close()
 		_ = e.Client.Close() // an in-process client reports its own cancellation
 	})
 	return nil
@@ -99,6 +101,12 @@ func (e *Etcd) Close() error {
 // WaitVoter returns once etcd answers with a quorum and, if it is embedded, this member has a vote.
 func (e *Etcd) WaitVoter(ctx context.Context) error {
 	return e.retry(ctx, func(ctx context.Context) error {
+		if !e.Embedded() {
+			// The client's own calls wait for a connection, and never say why there is none.
+			if _, err := e.externalStatus(ctx); unreachable(err) {
+				return err
+			}
+		}
 		// This also brings the member list up to date: a joiner's first one shows no learners.
 		if _, err := e.Client.Get(ctx, e.leaderKey()); err != nil {
 			return err

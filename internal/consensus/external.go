@@ -9,14 +9,13 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
-	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/backoff"
 )
 
 // etcd's defaults are 128 operations and 1.5 MiB.
@@ -45,43 +44,46 @@ func Connect(cfg ExternalConfig) (*Etcd, error) {
 	if err != nil {
 		return nil, err
 	}
-	endpoints, err := cfg.endpoints()
+	urls, err := cfg.urls()
 	if err != nil {
 		return nil, err
 	}
-	if strings.HasPrefix(endpoints[0], "http://") {
+	if strings.HasPrefix(urls[0], "http://") {
 		tlsConfig = nil
 	}
-	client, err := clientv3.New(clientv3.Config{
-		Endpoints: endpoints,
-		TLS:       tlsConfig,
-		Logger:    zap.New(newLogCore(log)),
-		// gRPC pings no more often than this, and etcd drops a client that pings without a stream.
-		DialKeepAliveTime:    10 * time.Second,
-		DialKeepAliveTimeout: 3 * time.Second,
-		DialOptions: []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: retryPause, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
-			MinConnectTimeout: 5 * time.Second,
-		})},
-	})
+	endpoints, err := openEndpoints(urls, tlsConfig)
 	if err != nil {
 		return nil, fmt.Errorf("connecting to etcd: %w", err)
 	}
+	client, err := clientv3.New(clientv3.Config{
+		Endpoints:   urls,
+		TLS:         tlsConfig,
+		Logger:      zap.New(newLogCore(log)),
+		DialOptions: append(slices.Clone(dialOptions), grpc.WithContextDialer(endpoints.dial)),
+	})
+	if err != nil {
+		endpoints.close()
+		return nil, fmt.Errorf("connecting to etcd: %w", err)
+	}
 	e := newEtcd(client, log)
+	e.endpoints = endpoints
 	e.Prefix = strings.TrimSuffix(cmp.Or(cfg.Prefix, DefaultPrefix), "/") + "/"
 	e.maintain, e.MaxTxnOps, e.MaxTxnBytes = cfg.Maintain, externalTxnOps, externalTxnBytes
+	if len(endpoints) > 1 {
+		e.spawn(e.steer)
+	}
 	return e, nil
 }
 
-// endpoints gives each a scheme. etcd's client takes the first one's for all, and with http ignores certificates.
-func (cfg ExternalConfig) endpoints() ([]string, error) {
+// urls gives each endpoint a scheme. etcd's client takes the first one's for all, and with http ignores certificates.
+func (cfg ExternalConfig) urls() ([]string, error) {
 	secure := cfg.CACert != "" || cfg.Cert != "" || strings.Contains(strings.Join(cfg.Endpoints, " "), "https://")
 	want := "http"
 	if secure {
 		want = "https"
 	}
 	var endpoints []string
-	for _, endpoint := range cfg.Endpoints {
+	for i, endpoint := range cfg.Endpoints {
 		endpoint = strings.TrimSpace(endpoint)
 		if endpoint == "" {
 			continue
@@ -91,13 +93,16 @@ func (cfg ExternalConfig) endpoints() ([]string, error) {
 			scheme, address = want, endpoint
 		}
 		address = strings.TrimSuffix(address, "/")
+		// The errors count instead of quoting, because a URL can hold a password.
 		if scheme == "http" && secure {
-			return nil, fmt.Errorf("etcd endpoint %q is not encrypted, but other settings ask for TLS; use https://", address)
+			return nil, fmt.Errorf("etcd endpoint %d is not encrypted, but other settings ask for TLS; use https://", i+1)
 		}
 		if scheme != want || checkAddress(address) != nil {
-			return nil, fmt.Errorf("etcd endpoint %d is not a URL such as https://etcd-1:2379", len(endpoints)+1)
+			return nil, fmt.Errorf("etcd endpoint %d is not a URL such as https://etcd-1:2379", i+1)
 		}
-		endpoints = append(endpoints, scheme+"://"+address)
+		if url := scheme + "://" + address; !slices.Contains(endpoints, url) {
+			endpoints = append(endpoints, url)
+		}
 	}
 	if len(endpoints) == 0 {
 		return nil, errors.New("no etcd endpoint is given")

@@ -101,7 +101,7 @@ func (f folder) check(forceNew bool) error {
 	switch {
 	case errors.Is(err, bolterrors.ErrTimeout):
 		return fmt.Errorf("%s is in use by another process", f)
-	case errors.Is(err, fs.ErrPermission):
+	case errors.As(err, new(*fs.PathError)) && !errors.Is(err, fs.ErrNotExist):
 		return fmt.Errorf("opening etcd's database: %w", err)
 	case err != nil:
 		return fmt.Errorf("etcd's database %s is damaged (%w); %s", path, err, wayOut)

@@ -70,8 +70,7 @@ type sample struct {
 type upkeep struct {
 	*Etcd
 	schedule
-	repeats   throttle
-	endpoints endpoints // of an external etcd
+	repeats throttle
 
 	samples     []sample // not yet compacted, oldest first
 	compacted   int64
@@ -93,8 +92,7 @@ func (e *Etcd) maintainOn(ctx context.Context, s schedule) {
 		<-ctx.Done()
 		return
 	}
-	u := &upkeep{Etcd: e, schedule: s, endpoints: endpoints{}, wasteSince: map[uint64]time.Time{}, squeezed: map[uint64]int64{}}
-	defer u.endpoints.close()
+	u := &upkeep{Etcd: e, schedule: s, wasteSince: map[uint64]time.Time{}, squeezed: map[uint64]int64{}}
 	for sleep(ctx, s.tick) {
 		if err := u.step(ctx); err != nil {
 			e.log.Debug("etcd upkeep is put off", "error", err)
@@ -241,7 +239,7 @@ func (u *upkeep) replicas(ctx context.Context) []replica {
 	if u.Embedded() {
 		return []replica{{id: uint64(u.member.server.MemberID()), space: u.member.space(), defragment: u.defragmentSelf}}
 	}
-	return u.endpoints.replicas(ctx, u.Client)
+	return u.externalReplicas(ctx)
 }
 
 func (u *upkeep) warn(message string, args ...any) {

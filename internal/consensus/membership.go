@@ -20,6 +20,8 @@ var (
 	ErrNotReady = errors.New("the member has not caught up yet")
 	// ErrNoPeer says that no member has the given peer address.
 	ErrNoPeer = errors.New("no etcd member has that peer address")
+	// ErrAddressInUse refuses a first start at the address of a member that has run before.
+	ErrAddressInUse = errors.New("a member whose data is not in this folder has this peer address; remove that member first")
 
 	errExternal = errors.New("the members of an external etcd are not curator's to manage")
 )
@@ -27,9 +29,12 @@ var (
 // Peer is a member of an embedded etcd.
 type Peer struct {
 	// Address is where the others dial it. For this member it differs from the configured one until a Move.
-	Address string
+	Address       string
+	Learner, Self bool
 	// Leader is raft's leader.
-	Learner, Self, Leader bool
+	Leader bool
+	// Started says that it has run. From then on only its own folder can take its place.
+	Started bool
 }
 
 // Peers returns the members, linearizably. Like the calls that change them, it waits for a quorum until ctx ends.
@@ -39,7 +44,8 @@ func (e *Etcd) Peers(ctx context.Context) ([]Peer, error) {
 		server := e.member.server
 		for _, m := range members {
 			peers = append(peers, Peer{
-				Address: addressOf(m), Learner: m.IsLearner, Self: m.ID == server.MemberID(), Leader: m.ID == server.Leader(),
+				Address: addressOf(m), Learner: m.IsLearner, Self: m.ID == server.MemberID(),
+				Leader: m.ID == server.Leader(), Started: m.IsStarted(),
 			})
 		}
 		return nil

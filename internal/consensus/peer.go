@@ -1,7 +1,10 @@
 package consensus
 
 import (
+	"context"
 	"crypto/sha256"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -90,6 +93,43 @@ func (p *peerServer) serve(m *member) {
 	mux.Handle("/", etcdhttp.NewPeerHandler(m.server.Logger(), m.server))
 	mux.HandleFunc("GET "+conditionPath, m.serveCondition)
 	p.handler.Store(mux)
+}
+
+// getJSON asks another member a question.
+func (p *peerServer) getJSON(ctx context.Context, target string, reply any) error {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)
+	if err != nil {
+		return err
+	}
+	resp, err := p.client.Do(req)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close() //nolint:errcheck // only read
+	return json.NewDecoder(resp.Body).Decode(reply)
+}
+
+// checkJoin refuses to take the place of a member that has run before. Without its log, the newcomer would break
+// that member's promises, and raft would panic. It also says why no member can be reached, which etcd does not.
+func (p *peerServer) checkJoin(self string, peers []string) error {
+	var failures []error
+	for _, address := range peers {
+		if address == self {
+			continue
+		}
+		var members memberList
+		if err := p.getJSON(context.Background(), peerURLs(address)[0]+"/members", &members); err != nil {
+			failures = append(failures, err)
+			continue
+		}
+		if m := members.at(self); m != nil && m.IsStarted() {
+			return fmt.Errorf("%w: %s", ErrAddressInUse, self)
+		}
+		return nil
+	}
+	return fmt.Errorf("no member of the cluster answers on its peer port: %w", errors.Join(failures...))
 }
 
 func (p *peerServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {

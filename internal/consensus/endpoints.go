@@ -1,0 +1,160 @@
+package consensus
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/status"
+)
+
+const (
+	probeInterval = 500 * time.Millisecond
+	// An endpoint is left after this many failed probes in a row.
+	probeStrikes = 2
+)
+
+// dialOptions reconnect quickly. gRPC pings no more often than every 10 s.
+var dialOptions = []grpc.DialOption{
+	grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 3 * time.Second}),
+	grpc.WithConnectParams(grpc.ConnectParams{
+		Backoff:           backoff.Config{BaseDelay: retryPause, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
+		MinConnectTimeout: 5 * time.Second,
+	}),
+	grpc.WithNoProxy(),
+}
+
+// endpoint is one address of an external etcd.
+type endpoint struct {
+	url, address string
+	// probe is a connection apart from the client's, which may have left this endpoint.
+	probe *grpc.ClientConn
+
+	mu   sync.Mutex
+	conn net.Conn // the client's latest
+}
+
+type endpoints []*endpoint
+
+func openEndpoints(urls []string, tlsConfig *tls.Config) (endpoints, error) {
+	creds := insecure.NewCredentials()
+	if tlsConfig != nil {
+		creds = credentials.NewTLS(tlsConfig)
+	}
+	var list endpoints
+	for _, url := range urls {
+		_, address, _ := strings.Cut(url, "://")
+		probe, err := grpc.NewClient("passthrough:///"+address, append(slices.Clone(dialOptions), grpc.WithTransportCredentials(creds))...)
+		if err != nil {
+			list.close()
+			return nil, err
+		}
+		list = append(list, &endpoint{url: url, address: address, probe: probe})
+	}
+	return list, nil
+}
+
+func (list endpoints) close() {
+	for _, ep := range list {
+		_ = ep.probe.Close()
+	}
+}
+
+// dial connects the client, and remembers the connection for hangUp.
+func (list endpoints) dial(ctx context.Context, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if i := slices.IndexFunc(list, func(ep *endpoint) bool { return ep.address == address }); i >= 0 && err == nil {
+		list[i].mu.Lock()
+		defer list[i].mu.Unlock()
+		list[i].conn = conn
+	}
+	return conn, err
+}
+
+// hangUp makes the client's watches on this endpoint resume on another.
+func (ep *endpoint) hangUp() {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	if ep.conn != nil {
+		_ = ep.conn.Close()
+	}
+}
+
+// answer is what came of asking an endpoint for its status.
+type answer struct {
+	*pb.StatusResponse
+	from *endpoint
+	err  error
+}
+
+func (a answer) id() uint64 { return a.GetHeader().GetMemberId() }
+
+// silent tells an endpoint that is frozen or being defragmented from one that is down.
+func (a answer) silent() bool { return a.err != nil && a.from.probe.GetState() == connectivity.Ready }
+
+// unreachable is false for a refusal, such as one for lack of a permission.
+func unreachable(err error) bool {
+	return status.Code(err) == codes.Unavailable || status.Code(err) == codes.DeadlineExceeded
+}
+
+// ask returns every endpoint's answer, in order of member id.
+func (list endpoints) ask(ctx context.Context) []answer {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	answers := make([]answer, len(list))
+	var asking sync.WaitGroup
+	for i, ep := range list {
+		asking.Go(func() {
+			resp, err := pb.NewMaintenanceClient(ep.probe).Status(ctx, &pb.StatusRequest{})
+			answers[i] = answer{resp, ep, err}
+		})
+	}
+	asking.Wait()
+	slices.SortStableFunc(answers, func(a, b answer) int { return cmp.Compare(a.id(), b.id()) })
+	return answers
+}
+
+// steer keeps the client to the endpoints that answer and have a leader. Left to itself, it would send a share of
+// its calls to a frozen one until the keepalive fails, and to a cut-off one for ever.
+func (e *Etcd) steer() {
+	strikes := map[*endpoint]int{}
+	for sleep(e.life, probeInterval) {
+		for _, a := range e.endpoints.ask(e.life) {
+			if unreachable(a.err) || a.err == nil && a.GetLeader() == 0 {
+				strikes[a.from]++
+			} else {
+				strikes[a.from] = 0
+			}
+		}
+		var good []string
+		for _, ep := range e.endpoints {
+			if strikes[ep] < probeStrikes {
+				good = append(good, ep.url)
+			}
+		}
+		before := e.Client.Endpoints()
+		if len(good) == 0 || slices.Equal(good, before) || e.life.Err() != nil {
+			continue
+		}
+		e.Client.SetEndpoints(good...)
+		for _, ep := range e.endpoints {
+			if slices.Contains(before, ep.url) && !slices.Contains(good, ep.url) {
+				e.log.Warn("leaving an etcd endpoint while it does not answer or has no leader", "endpoint", ep.url)
+				ep.hangUp()
+			}
+		}
+	}
+}
