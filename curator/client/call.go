@@ -188,7 +188,8 @@ func contextError(ctx context.Context) error {
 
 // giveUp returns the error of a call that makes no further attempt.
 func (c *call) giveUp() error {
-	code, reason, what := codes.Unavailable, Reason(c.last), ""
+	var what string
+	code, reason := codes.Unavailable, Reason(c.last)
 	stop, unreachable := contextError(c.ctx), c.client.unreachable()
 	if stop != nil {
 		code = status.FromContextError(stop).Code()

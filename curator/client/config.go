@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 
 	"go.yaml.in/yaml/v3"
 
@@ -35,8 +36,20 @@ type Config struct {
 }
 
 type configFile struct {
-	Version int `yaml:"version"`
+	Version formatVersion `yaml:"version"`
 	Config  `yaml:",inline"`
+}
+
+// formatVersion is a number, which templates often put in quotes.
+type formatVersion int
+
+func (v *formatVersion) UnmarshalText(text []byte) error {
+	n, err := strconv.Atoi(string(text))
+	if err != nil {
+		return fmt.Errorf(`"version" is %.20q, but must be a whole number such as %d`, text, configVersion)
+	}
+	*v = formatVersion(n)
+	return nil
 }
 
 func (cfg Config) tls() (*tls.Config, error) {
@@ -97,7 +110,7 @@ func parseConfig(text []byte) (Config, *yaml.Node, error) {
 		if err := decoder.Decode(next); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			return Config{}, nil, err
+			return Config{}, nil, fmt.Errorf("it is not valid YAML: %w", err)
 		}
 		if next.Content[0].Tag == "!!null" {
 			continue

@@ -72,12 +72,13 @@ func TestLoadConfigAsPeopleSaveIt(t *testing.T) {
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
 	check(t, err)
 	for name, variant := range map[string]string{
-		"CRLF":         strings.ReplaceAll(text, "\n", "\r\n"),
-		"BOM":          "\ufeff" + text,
-		"UTF-16":       utf16,
-		"separators":   "---\n" + text + "---\n",
-		"no version":   strings.Replace(text, "version: 1\n", "", 1),
-		"unknown keys": text + "colour: blue\n",
+		"CRLF":           strings.ReplaceAll(text, "\n", "\r\n"),
+		"BOM":            "\ufeff" + text,
+		"UTF-16":         utf16,
+		"separators":     "---\n" + text + "---\n",
+		"no version":     strings.Replace(text, "version: 1\n", "", 1),
+		"quoted version": strings.Replace(text, "version: 1", `version: "1"`, 1),
+		"unknown keys":   text + "colour: blue\n",
 	} {
 		t.Run(name, func(t *testing.T) {
 			check(t, os.WriteFile(path, []byte(variant), 0o600))
@@ -102,6 +103,8 @@ func TestLoadConfigNamesWhatIsWrong(t *testing.T) {
 		{"# nothing\n", "empty"},
 		{cfg.Key, "is it the right file?"},
 		{"version: 2\nendpoints: {a: b}\n", "upgrade"},
+		{"version: v1\n", "whole number"},
+		{"```\n" + text, "not valid YAML"},
 		{"apiVersion: v1\nkind: Config\n", `"ca" is missing`},
 		{text + "---\n" + text, "second YAML document"},
 		{text + "cluster: again\n", "already defined"},

@@ -7,8 +7,6 @@ import (
 )
 
 const (
-	// stagger is how long one endpoint has to answer before the next is tried as well.
-	stagger = 100 * time.Millisecond
 	// maxPause keeps a whole fleet's return, jitter included, well inside the heartbeat time-out.
 	maxPause = 3 * time.Second
 	// silenceLimit is how long a member may take over a handshake, or ignore a connection, when no other answers.
@@ -18,6 +16,8 @@ const (
 
 // pace is how quickly a client doubts its member and tries again.
 type pace struct {
+	// stagger is how long one endpoint has to answer before the next is tried as well.
+	stagger time.Duration
 	// A member is probed when it has sent nothing for callQuiet with a call waiting, or for streamQuiet with a
 	// stream open. It then has headStart to answer before others are asked.
 	callQuiet, streamQuiet, headStart time.Duration
@@ -30,14 +30,15 @@ type pace struct {
 }
 
 // Users are few and someone is waiting for them, so they notice the end of an outage within a twentieth of its
-// length. Nodes come in tens of thousands, so their pauses double, and heartbeats stand in for their probes.
+// length. Nodes come in tens of thousands, so their pauses double, heartbeats stand in for their probes, and a
+// member that is slow because they all arrive at once does not send each of them to every other member too.
 var (
 	userPace = pace{
-		callQuiet: time.Second, streamQuiet: 4 * time.Second, headStart: 500 * time.Millisecond,
+		stagger: 100 * time.Millisecond, callQuiet: time.Second, streamQuiet: 4 * time.Second, headStart: 500 * time.Millisecond,
 		grace: 2 * time.Second, refresh: 5 * time.Second, minPause: 25 * time.Millisecond, divisor: 20,
 	}
 	nodePace = pace{
-		callQuiet: time.Second, streamQuiet: 7 * time.Second, headStart: time.Second,
+		stagger: time.Second, callQuiet: time.Second, streamQuiet: 7 * time.Second, headStart: time.Second,
 		grace: 2 * time.Second, refresh: time.Minute, minPause: 100 * time.Millisecond, divisor: 1,
 	}
 )

@@ -145,7 +145,7 @@ func (s *search) run() {
 // race returns the winner, or nothing if the client is closed or no longer needs a member.
 func (s *search) race(ctx context.Context, outcomes <-chan outcome, start func(endpoint string)) outcome {
 	c := s.client
-	next := time.NewTimer(stagger)
+	next := time.NewTimer(c.pace.stagger)
 	defer next.Stop()
 	if s.incumbent != nil {
 		next.Reset(c.pace.headStart)
@@ -187,7 +187,7 @@ func (s *search) race(ctx context.Context, outcomes <-chan outcome, start func(e
 		if started < len(s.order) {
 			start(s.order[started])
 			started++
-			next.Reset(stagger)
+			next.Reset(c.pace.stagger)
 		}
 	}
 }
