@@ -50,6 +50,8 @@ func convert(text, keep string) (string, error) {
 		case unicode.In(r, unicode.Mn, unicode.Cf):
 		case unicode.IsLetter(r) || unicode.IsDigit(r):
 			return "", errors.New("has letters with no Latin form")
+		case unicode.IsControl(r) && !unicode.IsSpace(r):
+			return "", errControl
 		default:
 			gap = true
 		}
@@ -57,7 +59,10 @@ func convert(text, keep string) (string, error) {
 	return out.String(), nil
 }
 
-var errNothingLeft = errors.New("has no letter or digit")
+var (
+	errNothingLeft = errors.New("has no letter or digit")
+	errControl     = errors.New("has a control character")
+)
 
 // labelText converts text into a label's key or value. Text that is one already stays as it is.
 func labelText(text string) (string, error) {
@@ -78,6 +83,9 @@ func labelText(text string) (string, error) {
 
 // nodeName converts text into a lower-case DNS subdomain.
 func nodeName(text string) (string, error) {
+	if strings.ContainsFunc(text, unicode.IsControl) { // two lines in a cell may be two machines
+		return "", errControl
+	}
 	out, err := convert(text, "-.")
 	if err != nil {
 		return "", err
@@ -123,7 +131,7 @@ func checkExternalID(text string) error {
 	case len(text) > maxTextBytes:
 		return fmt.Errorf("is longer than %d bytes", maxTextBytes)
 	case strings.ContainsFunc(text, unicode.IsControl):
-		return errors.New("has a control character")
+		return errControl
 	case roundedNumber.MatchString(text):
 		return errors.New("is a number that a spreadsheet has rounded (format the column as text)")
 	}

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/text/width"
+
 	"github.com/nodecurator/nodecurator/labels"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -22,6 +24,7 @@ const (
 var (
 	exactQuantity = regexp.MustCompile(`^\d+(\.\d+)?(m|k|[MGTPE]|[KMGTPE]i)?$`)
 	numberAndUnit = regexp.MustCompile(`^(\d(?:[\d.,' ]*\d)?) ?([A-Za-z]*)$`)
+	scientific    = regexp.MustCompile(`^\d{1,17}(\.\d+)?[eE][+-]?\d{1,2}$`)
 	plainNumber   = regexp.MustCompile(`^\d+([.,]\d+)?$`)
 	twoReadings   = regexp.MustCompile(`^[1-9]\d{0,2}[.,]\d{3}$`)
 	groupedNumber = regexp.MustCompile(`^([1-9]\d{0,2}(?:(?:,\d{3})+|(?:\.\d{3})+|(?: \d{3})+|(?:'\d{3})+))(?:([.,])(\d+))?$`)
@@ -32,7 +35,12 @@ var (
 // quantity converts text into the cluster's spelling of an amount of the named resource. A bare number has
 // defaultUnit. If localized, the text is from a spreadsheet, where 1.234 may be a thousand or so.
 func quantity(resource, text, defaultUnit string, localized bool) (string, error) {
-	parts := numberAndUnit.FindStringSubmatch(plainSpacing.Replace(text))
+	text = plainSpacing.Replace(width.Fold.String(text))
+	if scientific.MatchString(text) {
+		amount, _ := strconv.ParseFloat(text, 64) // the pattern has checked it
+		text, localized = strconv.FormatFloat(amount, 'f', -1, 64), false
+	}
+	parts := numberAndUnit.FindStringSubmatch(text)
 	if parts == nil {
 		return "", errors.New("is not a quantity; write a number, with a unit if it needs one, such as 8 or 64Gi")
 	}

@@ -1,6 +1,7 @@
 package listing
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -11,7 +12,7 @@ import (
 func readEC2(b *builder, documents []value) error {
 	for _, document := range documents {
 		if document.object().get("NextToken").text() != "" {
-			return fmt.Errorf("the listing is incomplete: %q says that more pages follow; run aws without --max-items and --no-paginate", "NextToken")
+			return errors.New(`the listing is incomplete: "NextToken" says that more pages follow; run aws without --max-items and --no-paginate`)
 		}
 	}
 	n := 0
@@ -54,7 +55,7 @@ func addEC2(b *builder, where string, o object) error {
 		tags.keys, tags.values = append(tags.keys, key), append(tags.values, tag.get("Value"))
 		e.labels = append(e.labels, pair{key: trim(key), field: tag.get("Value").field("Tags." + key)})
 	}
-	if e.name = tags.firstOf("Name"); e.name.empty() {
+	if e.name = tags.loosely("Name").field("Tags.Name"); e.name.empty() {
 		e.name = e.externalID
 	}
 	if cores := o.firstOf("CpuOptions.CoreCount"); !cores.empty() {
