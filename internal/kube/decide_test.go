@@ -1,7 +1,9 @@
 package kube
 
 import (
+	"flag"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -21,6 +23,14 @@ const (
 	stateCleaning  = curatorv1.NodeState_NODE_STATE_DECOMMISSIONING
 	stateGone      = curatorv1.NodeState_NODE_STATE_DECOMMISSIONED
 )
+
+// TestMain seeds the property test. -rapid.seed on the command line picks other cases.
+func TestMain(m *testing.M) {
+	if flag.Set("rapid.seed", "1") != nil || flag.Set("rapid.nofailfile", "true") != nil {
+		panic("rapid's flags have changed")
+	}
+	os.Exit(m.Run())
+}
 
 func defaultPolicy() Policy {
 	return Policy{
