@@ -47,15 +47,16 @@ func BenchmarkRestart(b *testing.B) {
 	}
 }
 
-// BenchmarkSteadyWrites commits batches of 100 KB over 10,000 keys, with upkeep running. Give it half a minute to
-// show where the heap and the database level off.
+// BenchmarkSteadyWrites commits 15,000 keys a second, in batches of 100 KB, with upkeep running. Give it half a
+// minute to show where the heap and the database level off.
 func BenchmarkSteadyWrites(b *testing.B) {
-	const keys, batch = 10_000, 200
+	const keys, batch, perSecond = 10_000, 200, 15_000
 	m := newCluster(b, 1).members[0]
 	background(b, m.Maintain)
 	value := strings.Repeat("x", 480)
 	written := 0
 	for b.Loop() {
+		time.Sleep(time.Duration(written)*time.Second/perSecond - b.Elapsed())
 		ops := make([]clientv3.Op, batch)
 		for i := range ops {
 			ops[i] = clientv3.OpPut(fmt.Sprint(m.Prefix, "node/", written%keys), value)
