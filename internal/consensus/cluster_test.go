@@ -26,7 +26,18 @@ func TestMain(m *testing.M) {
 	if spec := os.Getenv(victimVariable); spec != "" {
 		runVictim(spec)
 	}
-	goleak.VerifyTestMain(m)
+	if m.Run() != 0 {
+		os.Exit(1)
+	}
+	// A plain etcd's peer connections can outlive it by 5 s.
+	leak := goleak.Find()
+	for deadline := time.Now().Add(15 * time.Second); leak != nil && time.Now().Before(deadline); {
+		leak = goleak.Find()
+	}
+	if leak != nil {
+		fmt.Fprintln(os.Stderr, leak)
+		os.Exit(1)
+	}
 }
 
 // cluster is a set of embedded members, each behind a proxy.
@@ -115,12 +126,12 @@ func (c *cluster) promote(m *member) {
 	check(c.t, m.WaitVoter(patient(c.t)))
 }
 
-// leader waits for one of the members, but none of except, to lead raft.
-func (c *cluster) leader(except ...*member) *member {
+// leader waits for one of the members to lead raft.
+func (c *cluster) leader() *member {
 	c.t.Helper()
 	var leader *member
 	testenv.Eventually(c.t, "a raft leader", func() error {
-		for _, leader = range c.except(except...) {
+		for _, leader = range c.members {
 			if leader.LeadsRaft() && leader.WaitVoter(brief(c.t)) == nil {
 				return nil
 			}

@@ -2,12 +2,15 @@ package consensus_test
 
 import (
 	"bufio"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -37,6 +40,40 @@ func TestRestart(t *testing.T) {
 	c.readdress(m)
 	c.start(m)
 	wantValue(t, m.Etcd, "k", "v")
+}
+
+func TestPeerPortWantsAPeerCertificate(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1)
+	key := identity.NewKey()
+	get := func(issuer *identity.CA, version uint16) error {
+		config := &tls.Config{RootCAs: x509.NewCertPool(), ServerName: identity.ServerName, MinVersion: version, MaxVersion: version}
+		config.RootCAs.AppendCertsFromPEM(c.ca.CertificatePEM())
+		if issuer != nil {
+			certPEM, err := issuer.IssueServer(key)
+			check(t, err)
+			cert, err := tls.X509KeyPair(certPEM, key.PEM())
+			check(t, err)
+			config.Certificates = []tls.Certificate{cert}
+		}
+		req, err := http.NewRequestWithContext(patient(t), http.MethodGet, "https://"+c.members[0].address()+"/members", nil)
+		check(t, err)
+		resp, err := (&http.Transport{TLSClientConfig: config}).RoundTrip(req)
+		if err != nil {
+			return err
+		}
+		return resp.Body.Close()
+	}
+	check(t, get(c.ca, tls.VersionTLS13))
+	for who, err := range map[string]error{
+		"no certificate": get(nil, tls.VersionTLS13),
+		"another CA":     get(identity.NewCA("peers"), tls.VersionTLS13),
+		"TLS 1.2":        get(c.ca, tls.VersionTLS12),
+	} {
+		if err == nil {
+			t.Errorf("a caller with %s was served", who)
+		}
+	}
 }
 
 func TestIPv6(t *testing.T) {

@@ -15,6 +15,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 	"google.golang.org/grpc"
 )
 
@@ -113,7 +115,7 @@ func (cfg ExternalConfig) urls() ([]string, error) {
 func (cfg ExternalConfig) tlsConfig() (*tls.Config, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if cfg.CACert != "" {
-		text, err := os.ReadFile(cfg.CACert)
+		text, err := readText(cfg.CACert)
 		if err != nil {
 			return nil, fmt.Errorf("reading etcd's CA certificate: %w", err)
 		}
@@ -130,14 +132,26 @@ func (cfg ExternalConfig) tlsConfig() (*tls.Config, error) {
 	}
 	// Reading at each handshake picks up a renewed certificate.
 	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-		cert, err := tls.LoadX509KeyPair(cfg.Cert, cfg.Key)
-		if err != nil {
+		certPEM, certErr := readText(cfg.Cert)
+		keyPEM, keyErr := readText(cfg.Key)
+		cert, err := tls.X509KeyPair(certPEM, keyPEM)
+		if err := cmp.Or(certErr, keyErr, err); err != nil {
 			return nil, fmt.Errorf("reading the client certificate for etcd from %s and %s: %w", cfg.Cert, cfg.Key, err)
 		}
 		return &cert, nil
 	}
 	_, err := config.GetClientCertificate(nil)
 	return config, err
+}
+
+// readText heeds the byte order mark that some editors add.
+func readText(path string) ([]byte, error) {
+	raw, err := os.ReadFile(path) //nolint:gosec // the operator's own file
+	if err != nil {
+		return nil, err
+	}
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
+	return text, err
 }
 
 // externalStatus asks whichever endpoint is next. It fails at once, with the reason, if none can be reached.

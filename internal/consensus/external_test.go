@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/url"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -49,6 +50,12 @@ func TestExternalConfig(t *testing.T) {
 		wantError(t, err, want)
 	}
 
+	// As an editor on Windows saves them.
+	for _, path := range []string{good.CACert, good.Cert, good.Key} {
+		text, err := os.ReadFile(path)
+		check(t, err)
+		check(t, os.WriteFile(path, []byte("\ufeff"+strings.ReplaceAll(string(text), "\n", "\r\n")), 0o600))
+	}
 	e := consensustest.Connect(t, good)
 	check(t, e.StepDown(t.Context()))
 	wantError(t, e.Remove(t.Context(), address), "external etcd")

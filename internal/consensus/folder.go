@@ -143,9 +143,8 @@ func (f folder) writePeerTLS(ca *identity.CA, address string) (transport.TLSInfo
 		TrustedCAFile:  filepath.Join(string(f), "peer-ca.pem"),
 		ClientCertAuth: true,
 		MinVersion:     tls.VersionTLS13,
-		// No address is checked in either direction, so that proxies and NAT work.
-		ServerName:          PeerName(address),
-		SkipClientSANVerify: true,
+		// With this name, no address is checked, so that proxies and NAT work.
+		ServerName: PeerName(address),
 	}
 	key := identity.NewKey()
 	cert, err := ca.IssueServer(key, "*"+peerDomain)

@@ -113,7 +113,7 @@ func TestRemove(t *testing.T) {
 	})
 	check(t, c.except(leader)[0].Remove(patient(t), leader.address()))
 	await(t, "a removed member to stop", leader.Done())
-	for range watch { //nolint:revive // until it is closed
+	for range watch { // until it is closed
 	}
 	wantRemoved(leader)
 

@@ -3,6 +3,7 @@ package consensus
 import (
 	"context"
 	"crypto/sha256"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -60,7 +61,13 @@ func listenForPeers(address string, tlsInfo transport.TLSInfo) (*peerServer, err
 	if err != nil {
 		return nil, err
 	}
-	listener, err := rafthttp.NewListener(peerURL(address), &tlsInfo)
+	serverTLS, err := tlsInfo.ServerConfig()
+	if err != nil {
+		return nil, err
+	}
+	serverTLS.NextProtos = nil // etcd's peers speak HTTP/1
+	// etcd's own listener also sets a deadline at each read. That races with net/http, and stalls a connection for 5 s.
+	listener, err := transport.NewListenerWithOpts(address, "tcp", transport.WithTimeout(0, rafthttp.ConnWriteTimeout))
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +79,8 @@ func listenForPeers(address string, tlsInfo transport.TLSInfo) (*peerServer, err
 	}}}
 	p.server = &http.Server{
 		Handler:           p,
-		ReadHeaderTimeout: time.Minute,
+		ReadHeaderTimeout: 10 * time.Second,
+		IdleTimeout:       time.Minute,
 		ErrorLog:          slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug),
 		ConnState: func(_ net.Conn, state http.ConnState) {
 			switch state {
@@ -84,7 +92,7 @@ func listenForPeers(address string, tlsInfo transport.TLSInfo) (*peerServer, err
 			}
 		},
 	}
-	p.running.Go(func() { _ = p.server.Serve(listener) })
+	p.running.Go(func() { _ = p.server.Serve(tls.NewListener(listener, serverTLS)) })
 	return p, nil
 }
 
@@ -107,7 +115,7 @@ func (p *peerServer) getJSON(ctx context.Context, target string, reply any) erro
 	if err != nil {
 		return err
 	}
-	defer resp.Body.Close() //nolint:errcheck // only read
+	defer resp.Body.Close()
 	return json.NewDecoder(resp.Body).Decode(reply)
 }
 
