@@ -57,6 +57,18 @@ func awaitSmall(t *testing.T, e *consensus.Etcd) {
 	})
 }
 
+// awaitRoom asks for less than awaitSmall: a member that was just short of full has no need to defragment, and
+// must not while the quorum depends on it.
+func awaitRoom(t *testing.T, e *consensus.Etcd) {
+	t.Helper()
+	testenv.Eventually(t, "room under the quota", func() error {
+		size, sizeErr := e.DatabaseBytes(brief(t))
+		alarms, err := e.Alarms(brief(t))
+		return errors.Join(sizeErr, err, expect(size < smallQuota/20*19 && len(alarms) == 0, "%d bytes, alarms %v", size, alarms))
+	})
+	put(t, e, "k", "v")
+}
+
 // waste leaves several megabytes of old revisions.
 func waste(t *testing.T, e *consensus.Etcd) {
 	t.Helper()
@@ -136,8 +148,7 @@ func TestFullQuotaClears(t *testing.T) {
 			background(t, e.MaintainQuickly)
 		}
 		for _, e := range members {
-			awaitSmall(t, e)
-			put(t, e, "k", "v")
+			awaitRoom(t, e)
 			wantValue(t, e, "bulk/0", bulk)
 		}
 	}
@@ -158,8 +169,8 @@ func TestFullQuotaClears(t *testing.T) {
 		}
 		c.start(dead)
 		background(t, dead.MaintainQuickly)
-		awaitSmall(t, dead.Etcd)
-		put(t, dead.Etcd, "k", "v")
+		wantValue(t, dead.Etcd, "k", "v")
+		awaitRoom(t, dead.Etcd)
 	})
 	t.Run("external", func(t *testing.T) {
 		t.Parallel()
