@@ -1,0 +1,134 @@
+package node
+
+import (
+	"strings"
+	"time"
+
+	"github.com/nodecurator/nodecurator/internal/fault"
+	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
+)
+
+// What is known of a clean-up.
+const (
+	CleanupUnconfirmed = storagev1.Cleanup_CLEANUP_UNCONFIRMED
+	CleanupDone        = storagev1.Cleanup_CLEANUP_DONE
+	CleanupNoHook      = storagev1.Cleanup_CLEANUP_NO_HOOK
+)
+
+// RequestDecommission asks the node's agent to clean up once no hold is left.
+func (n *Node) RequestDecommission(by string, now time.Time) error {
+	if err := n.checkCanLeave(); err != nil || n.State != Up {
+		return err
+	}
+	if err := n.checkOneMachine(); err != nil {
+		return err
+	}
+	n.State = Requested
+	n.Decommission = &storagev1.Node_Decommission{RequestTime: now.UnixNano(), RequestedBy: by}
+	return nil
+}
+
+// ForceDecommission declares the machine gone. If it comes back it cleans up, so holds count here too.
+func (n *Node) ForceDecommission(by string, now time.Time) error {
+	if err := n.checkCanLeave(); err != nil || n.State == Decommissioned {
+		return err
+	}
+	if err := n.checkNoHolds(); err != nil {
+		return err
+	}
+	if n.Decommission == nil {
+		n.Decommission = &storagev1.Node_Decommission{RequestTime: now.UnixNano(), RequestedBy: by}
+	}
+	if n.Cloned {
+		// Nobody knows which of the two was meant, so neither may learn of this and wipe itself.
+		n.Key = nil
+	}
+	n.Decommission.Forced, n.Decommission.Cleanup = true, CleanupUnconfirmed
+	n.retire()
+	return nil
+}
+
+// CancelDecommission takes a request back, unless the agent has been given leave to begin.
+func (n *Node) CancelDecommission() error {
+	switch n.State {
+	case Requested:
+		n.State, n.Decommission = Up, nil
+	case Up:
+	case Decommissioning, Decommissioned:
+		return fault.New(fault.WrongState, "%s is %s: it is too late to cancel; enrol the machine anew afterwards", n.Name, StateName(n.State))
+	default:
+		return fault.New(fault.WrongState, "%s is %s: there is no decommission to cancel", n.Name, StateName(n.State))
+	}
+	return nil
+}
+
+// BeginDecommission is the only licence to clean up: if it succeeds, the machine gets wiped.
+func (n *Node) BeginDecommission() error {
+	if n.State != Requested && !n.cleaning() {
+		return n.wrongState("cleaned up", "no decommission is waiting for it")
+	}
+	if err := n.checkOneMachine(); err != nil || n.State != Requested {
+		return err
+	}
+	if err := n.checkNoHolds(); err != nil {
+		return err
+	}
+	n.State, n.Roles = Decommissioning, nil
+	return nil
+}
+
+// FailCleanup shows on the node why its clean-up failed.
+func (n *Node) FailCleanup(message string) error {
+	if !n.cleaning() {
+		return n.wrongState("reported on", "no clean-up is under way")
+	}
+	n.Decommission.LastError = strings.ToValidUTF8(message[:min(len(message), maxReasonBytes)], "")
+	return nil
+}
+
+// FinishCleanup records that the machine is clean. Only the first report counts.
+func (n *Node) FinishCleanup(result storagev1.Cleanup) error {
+	switch {
+	case n.cleaning():
+		n.Decommission.Cleanup, n.Decommission.LastError = result, ""
+		n.retire()
+	case n.State != Decommissioned:
+		return n.wrongState("reported clean", "no clean-up is under way")
+	}
+	return nil
+}
+
+// cleaning reports whether the machine has leave to clean up and has not confirmed yet.
+func (n *Node) cleaning() bool {
+	return n.State == Decommissioning || n.State == Decommissioned && n.Decommission.GetCleanup() == CleanupUnconfirmed
+}
+
+// retire frees all that a node in service has. The key stays, so that the machine can learn what became of it.
+func (n *Node) retire() {
+	n.State = Decommissioned
+	n.Roles, n.TicketRoles, n.Clusternet = nil, nil, nil
+	n.KeyRotationRequested, n.ReplacementTicket, n.Cloned = false, "", false
+}
+
+func (n *Node) checkCanLeave() error {
+	if n.HasRole(ConsensusMember) {
+		return fault.New(fault.WrongState, "%[1]s is a member, which leaves by losing that role: curatorctl node role remove consensus-member %[1]s", n.Name)
+	}
+	if !n.Active() && n.State != Decommissioned {
+		return n.wrongState("decommissioned", "it has never been in service; see curatorctl node reject and node delete")
+	}
+	return nil
+}
+
+// checkOneMachine refuses while it is unclear which machine would be wiped.
+func (n *Node) checkOneMachine() error {
+	if n.ReplacementTicket != "" {
+		return fault.New(fault.WrongState, "%s is being replaced, so a decommission could wipe its successor; "+
+			"finish the replacement, or use --force, which voids its ticket", n.Name)
+	}
+	if n.Cloned {
+		return fault.New(fault.WrongState, "two machines hold the identity of %s, so a decommission could wipe the wrong one; "+
+			"stop the agent on the clone, or use --force, which shuts both out and wipes neither", n.Name)
+	}
+	return nil
+}

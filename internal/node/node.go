@@ -1,0 +1,87 @@
+// Package node is the record of one machine, with its state machine and its update rules. It does no I/O and reads
+// no clock. A method that returns an error may leave its node half changed: the store works on a copy and drops it.
+package node
+
+import (
+	"crypto/rand"
+	"regexp"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/identity"
+	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
+)
+
+// Node is the stored message itself, so fields that a newer curatord wrote survive a rewrite at any depth.
+type Node struct{ storagev1.Node }
+
+// idPrefix has a character that no name may have.
+const idPrefix = "n_"
+
+// New returns a record that is not stored yet and has no state.
+func New(name string, now time.Time) *Node {
+	n := &Node{}
+	n.Id, n.Name, n.CreateTime = NewID(), name, now.UnixNano()
+	return n
+}
+
+// NewID returns an id with 80 random bits.
+func NewID() string { return idPrefix + strings.ToLower(rand.Text()[:16]) }
+
+// IsID tells a node's id from its name.
+func IsID(ref string) bool { return strings.HasPrefix(ref, idPrefix) }
+
+// Clone returns a copy that shares nothing that can change.
+func (n *Node) Clone() *Node {
+	c := &Node{}
+	proto.Merge(&c.Node, &n.Node)
+	return c
+}
+
+// Equal reports whether n and other would be stored alike.
+func (n *Node) Equal(other *Node) bool { return proto.Equal(&n.Node, &other.Node) }
+
+// Fingerprint returns the key that holds this identity, or the zero value if none does.
+func (n *Node) Fingerprint() (f identity.Fingerprint) {
+	copy(f[:], n.Key)
+	return f
+}
+
+// CheckVersion refuses a write that was decided on another version. 0 expects nothing.
+func (n *Node) CheckVersion(expected uint64) error {
+	if expected != 0 && expected != n.Version {
+		return fault.New(fault.StaleVersion, "%s is at version %d, not %d; read it again and retry", n.Name, n.Version, expected)
+	}
+	return nil
+}
+
+const maxNameLength = 253
+
+var namePart = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`)
+
+// ValidateName checks that name is a lower-case DNS subdomain.
+func ValidateName(name string) error {
+	if name == "" {
+		return fault.Field("name", "the node has no name; give it one, such as web-1")
+	}
+	if len(name) > maxNameLength {
+		return fault.Field("name", "name %.40q... is longer than %d characters", name, maxNameLength)
+	}
+	for part := range strings.SplitSeq(name, ".") {
+		if !namePart.MatchString(part) {
+			return fault.Field("name", "name %q is not a lower-case DNS name; between dots, use 1 to 63 of a-z, 0-9 and '-', with no '-' at either end", name)
+		}
+	}
+	return nil
+}
+
+// ValidateRef checks that ref could name a node.
+func ValidateRef(ref string) error {
+	if ref == "" || len(ref) > maxNameLength {
+		return fault.Field("id", "name a node by its id or its name, in 1 to %d characters", maxNameLength)
+	}
+	return nil
+}

@@ -1,0 +1,90 @@
+package node
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+// Proto returns the node as the API shows it, without health.
+func (n *Node) Proto() *curatorv1.Node {
+	out := &curatorv1.Node{
+		Id:                   n.Id,
+		Name:                 n.Name,
+		Version:              n.Version,
+		State:                curatorv1.NodeState(n.State),
+		CreateTime:           Timestamp(n.CreateTime),
+		Roles:                n.rolesProto(),
+		Labels:               n.labelsProto(),
+		KeyFingerprint:       n.Key,
+		KeyRotationRequested: n.KeyRotationRequested,
+		ReplacementPending:   n.ReplacementTicket != "",
+		Cloned:               n.Cloned,
+	}
+	for _, c := range n.Capacity {
+		out.Capacity = append(out.Capacity, &curatorv1.Capacity{Name: c.Key, Quantity: c.Value, Source: curatorv1.Source(c.Source)})
+	}
+	for _, h := range n.Holds {
+		out.Holds = append(out.Holds, &curatorv1.Hold{Name: h.Key, Reason: h.Value})
+	}
+	if s := n.Status; s != nil {
+		out.Status = &curatorv1.NodeStatus{
+			ExternalAddress: s.Address, Timestamp: Timestamp(s.Time), BootId: s.BootId, Version: s.Version,
+			DetectedCapacity: PairMap(s.DetectedCapacity),
+		}
+	}
+	if c := n.Clusternet; c != nil {
+		out.Clusternet = &curatorv1.NodeClusterNetworking{WireguardPubkey: c.WireguardKey, WireguardPort: c.WireguardPort}
+		for _, p := range c.Prefixes {
+			out.Clusternet.Prefixes = append(out.Clusternet.Prefixes, &curatorv1.NodeClusterNetworking_Prefix{Cidr: p})
+		}
+	}
+	if i := n.Instance; i != nil {
+		out.Instance = &curatorv1.Instance{
+			Source: i.Source, ExternalId: i.ExternalId, InstanceType: i.InstanceType, Address: i.Address, Missing: i.Missing,
+		}
+	}
+	if d := n.Decommission; d != nil {
+		out.Decommission = &curatorv1.Decommission{
+			RequestTime: Timestamp(d.RequestTime), RequestedBy: d.RequestedBy, Forced: d.Forced,
+			Cleanup: curatorv1.Cleanup(d.Cleanup), LastError: d.LastError,
+		}
+	}
+	return out
+}
+
+func (n *Node) labelsProto() *curatorv1.NodeLabels {
+	// Two allocations instead of one for each label: this runs for every write.
+	backing := make([]curatorv1.NodeLabels_Pair, len(n.Labels))
+	pairs := make([]*curatorv1.NodeLabels_Pair, len(n.Labels))
+	for i, l := range n.Labels {
+		p := &backing[i]
+		p.Key, p.Value, p.Source = l.Key, l.Value, curatorv1.Source(l.Source)
+		pairs[i] = p
+	}
+	return &curatorv1.NodeLabels{Pairs: pairs}
+}
+
+func (n *Node) rolesProto() *curatorv1.NodeRoles {
+	roles := &curatorv1.NodeRoles{}
+	if n.HasRole(KubernetesWorker) {
+		roles.KubernetesWorker = &curatorv1.NodeRoles_KubernetesWorker{}
+	}
+	if n.HasRole(ConsensusMember) {
+		roles.ConsensusMember = &curatorv1.NodeRoles_ConsensusMember{}
+	}
+	if n.HasRole(KubernetesController) {
+		roles.KubernetesController = &curatorv1.NodeRoles_KubernetesController{}
+	}
+	return roles
+}
+
+// Timestamp converts a stored time, in which 0 means never.
+func Timestamp(unixNano int64) *timestamppb.Timestamp {
+	if unixNano == 0 {
+		return nil
+	}
+	return timestamppb.New(time.Unix(0, unixNano))
+}

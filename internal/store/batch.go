@@ -1,0 +1,123 @@
+package store
+
+import (
+	"cmp"
+	"maps"
+	"math/rand/v2"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/wire"
+	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
+)
+
+const (
+	// Besides its records a transaction may write a history page, trim history, note a deletion and move the head.
+	reservedOps = 4
+	// keyOverhead is what one operation adds to a transaction besides its key and value.
+	keyOverhead = 32
+	// maxBatchRequests bounds how long the mirror is locked, and how long the first caller waits for the last.
+	maxBatchRequests = 2000
+)
+
+// batch is the changes that one transaction will commit.
+type batch struct {
+	*delta
+	store        *Store
+	now          time.Time
+	headRevision int64
+
+	// values has the last value of each changed key, since etcd refuses two writes to one. Nil deletes.
+	values      map[string][]byte
+	bytes       int
+	history     []*storagev1.HistoryPage_Entry
+	deletesNode bool
+	// trimFrom is the first history page as it was before this batch.
+	trimFrom uint64
+}
+
+// decide runs as many of the requests as fit one transaction, and at least one.
+func (s *Store) decide(requests []*request) (b *batch, taken int) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	b = &batch{delta: newDelta(), store: s, now: time.Now(), headRevision: s.headRevision, values: map[string][]byte{}}
+	b.head = proto.CloneOf(s.head)
+	b.trimFrom = b.head.HistoryFirst
+
+	for _, r := range requests[:min(len(requests), maxBatchRequests)] {
+		tx := &Tx{batch: b, mirror: s.Mirror, actor: r.actor}
+		if r.err = r.ctx.Err(); r.err == nil {
+			r.err = tx.run(r.change)
+		}
+		if r.err == nil && !tx.dryRun {
+			if b.fits(tx) {
+				r.wrote = len(tx.writes) > 0 || tx.trim != nil
+				b.add(tx)
+			} else if taken > 0 {
+				break
+			} else {
+				r.err = fault.New(fault.Limit, "this change is too large for one etcd transaction")
+			}
+		}
+		taken++
+	}
+	return b, taken
+}
+
+func (b *batch) fits(tx *Tx) bool {
+	etcd := b.store.etcd
+	return len(b.values)+len(tx.writes)+reservedOps <= etcd.MaxTxnOps && b.bytes+tx.bytes <= etcd.MaxTxnBytes
+}
+
+func (b *batch) add(tx *Tx) {
+	for _, w := range tx.writes {
+		b.values[w.key] = w.value
+	}
+	b.bytes += tx.bytes
+	for _, e := range tx.nodes {
+		if e.after == nil {
+			b.nodes[e.before.Id], b.deletesNode = nil, true
+		} else if e.changed {
+			b.nodes[e.after.Id] = &Entry{Node: e.after}
+		}
+	}
+	maps.Copy(b.tickets, tx.tickets)
+	maps.Copy(b.users, tx.users)
+	b.cluster = cmp.Or(tx.cluster, b.cluster)
+	b.history = append(b.history, tx.history...)
+	if tx.trim != nil {
+		b.head.HistoryFirst = tx.trim.next
+		b.head.HistoryBytes -= tx.trim.bytes
+	}
+}
+
+// seal returns the operations of the transaction, which are none if the batch changes nothing. The head comes last.
+func (b *batch) seal() []clientv3.Op {
+	if len(b.values) == 0 && b.head.HistoryFirst == b.trimFrom {
+		return nil
+	}
+	s := b.store
+	ops := make([]clientv3.Op, 0, len(b.values)+reservedOps)
+	for key, value := range b.values {
+		if value == nil {
+			ops = append(ops, clientv3.OpDelete(s.key(key)))
+		} else {
+			ops = append(ops, clientv3.OpPut(s.key(key), string(value)))
+		}
+	}
+	if b.deletesNode {
+		ops = append(ops, clientv3.OpPut(s.key(deletionKey), ""))
+	}
+	if b.head.HistoryFirst != b.trimFrom {
+		ops = append(ops, clientv3.OpDelete(s.key(historyKey(b.trimFrom)), clientv3.WithRange(s.key(historyKey(b.head.HistoryFirst)))))
+	}
+	if len(b.history) > 0 {
+		key, page := appendPage(b.head, b.now, b.history)
+		ops = append(ops, clientv3.OpPut(s.key(key), string(page)))
+	}
+	b.head.Commit = rand.Uint64()
+	return append(ops, clientv3.OpPut(s.key(headKey), string(wire.Marshal(b.head))))
+}

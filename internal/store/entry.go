@@ -1,0 +1,36 @@
+package store
+
+import (
+	"sync"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/nodecurator/nodecurator/internal/node"
+	"github.com/nodecurator/nodecurator/internal/wire"
+)
+
+// nodesField is the number of the list of nodes, in WatchEvent and in ListNodesResponse alike.
+const nodesField = 1
+
+// Entry is one version of a node. It never changes, so it can be kept and shared without a lock.
+type Entry struct {
+	*node.Node
+	// Revision is that of the commit that wrote this version.
+	Revision int64
+
+	once    sync.Once
+	encoded wire.Part
+}
+
+// Encoded returns the node as one element of a reply's list of nodes. It is encoded when first asked for, and
+// then shared by every reader.
+func (e *Entry) Encoded() wire.Part {
+	e.once.Do(func() { e.encoded = wire.Bytes(wire.AppendField(nil, nodesField, wire.Marshal(e.Proto()))) })
+	return e.encoded
+}
+
+// AppendWith appends to b what Encoded returns, with more encoded fields inside the node.
+func (e *Entry) AppendWith(b, fields []byte) []byte {
+	body, _ := protowire.ConsumeBytes(e.Encoded().ReadOnlyData()[protowire.SizeTag(nodesField):])
+	return wire.AppendField(b, nodesField, body, fields)
+}

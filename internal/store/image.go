@@ -1,0 +1,149 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/nodecurator/nodecurator/internal/consensus"
+	"github.com/nodecurator/nodecurator/internal/node"
+	"github.com/nodecurator/nodecurator/internal/wire"
+	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
+)
+
+// Record is one stored key, without the cluster's prefix.
+type Record = storagev1.BackupRecord
+
+// Dump returns every record and all history, as of one revision. It needs no running store.
+func Dump(ctx context.Context, etcd *consensus.Etcd) ([]*Record, error) {
+	s := New(etcd, slog.Default(), nil)
+	kvs, _, err := s.readAll(ctx, "")
+	var records []*Record
+	for _, kv := range kvs {
+		if key := s.name(kv); strings.HasPrefix(key, dataKeys) || strings.HasPrefix(key, historyKeys) {
+			records = append(records, &Record{Key: key, Value: kv.Value})
+		}
+	}
+	return records, err
+}
+
+// Image is a whole cluster that is not in etcd yet: one about to be founded, or restored.
+type Image struct {
+	Cluster *storagev1.Cluster
+	Nodes   []*node.Node
+
+	head *storagev1.Head
+	// others holds the records that pass through unchanged, those of unknown kinds included.
+	others map[string][]byte
+}
+
+// NewImage returns a cluster with one user and no nodes.
+func NewImage(cluster *storagev1.Cluster, admin *storagev1.User) *Image {
+	cluster.Format = Format
+	return &Image{Cluster: cluster, head: &storagev1.Head{}, others: map[string][]byte{userKeys + admin.Name: wire.Marshal(admin)}}
+}
+
+// ParseImage checks and decodes what [Dump] returned.
+func ParseImage(records []*Record) (*Image, error) {
+	d, others := newDelta(), map[string][]byte{}
+	for _, r := range records {
+		if err := d.decode(r.Key, r.Value, 0); err != nil {
+			return nil, err
+		}
+		if r.Key != clusterKey && r.Key != headKey && !strings.HasPrefix(r.Key, nodeKeys) {
+			others[r.Key] = r.Value
+		}
+	}
+	if d.cluster == nil || d.head == nil {
+		return nil, errors.New("it holds no cluster")
+	}
+	image := &Image{Cluster: d.cluster.Cluster, head: d.head, others: others}
+	for _, e := range d.nodes {
+		image.Nodes = append(image.Nodes, e.Node)
+	}
+	return image, nil
+}
+
+// ErrOccupied says that the prefix holds another cluster, or part of one.
+var ErrOccupied = errors.New("etcd already holds a cluster, or part of one, under this prefix")
+
+// Vacant returns [ErrOccupied] if there is any record under the prefix.
+func Vacant(ctx context.Context, etcd *consensus.Etcd) error {
+	reply, err := etcd.Client.Get(ctx, etcd.Prefix+dataKeys, clientv3.WithPrefix(), clientv3.WithCountOnly())
+	if err == nil && reply.Count > 0 {
+		return ErrOccupied
+	}
+	return err
+}
+
+// Seed writes the image under a vacant prefix, with a new epoch, and notes the event in its history.
+//
+// It first claims the prefix for owner, any text that is unique to the caller. The same owner can run it again
+// after a crash, and then starts afresh or finds the work done. The cluster's own record is written last, so
+// nothing can start from part of an image.
+func (im *Image) Seed(ctx context.Context, etcd *consensus.Etcd, owner, event string) error {
+	claimKey, cluster := etcd.Prefix+dataKeys+"seeded-by", etcd.Prefix+clusterKey
+	_, err := etcd.Client.Txn(ctx).
+		If(clientv3.Compare(clientv3.CreateRevision(etcd.Prefix+dataKeys), "=", 0).WithPrefix()).
+		Then(clientv3.OpPut(claimKey, owner)).Commit()
+	if err != nil {
+		return err
+	}
+	ours := clientv3.Compare(clientv3.Value(claimKey), "=", owner)
+	for _, ops := range im.transactions(etcd, claimKey, event) {
+		reply, err := etcd.Client.Txn(ctx).If(ours, clientv3.Compare(clientv3.CreateRevision(cluster), "=", 0)).
+			Then(ops...).Else(clientv3.OpTxn([]clientv3.Cmp{ours}, nil, nil)).Commit()
+		if err != nil {
+			return fmt.Errorf("writing to etcd: %w", err)
+		}
+		if !reply.Succeeded {
+			if reply.Responses[0].GetResponseTxn().GetSucceeded() {
+				return nil
+			}
+			return ErrOccupied
+		}
+	}
+	return nil
+}
+
+func (im *Image) transactions(etcd *consensus.Etcd, claimKey, event string) [][]clientv3.Op {
+	im.Cluster.Epoch = rand.Uint64()
+	values := maps.Clone(im.others)
+	for _, n := range im.Nodes {
+		values[nodeKeys+n.Id] = wire.Marshal(&n.Node)
+	}
+	key, page := appendPage(im.head, time.Now(), []*storagev1.HistoryPage_Entry{
+		{Actor: TheCluster.Name, Changes: node.Changes{{Kind: "cluster", Key: im.Cluster.Name, NewValue: event}}},
+	})
+	values[key] = page
+	values[headKey] = wire.Marshal(im.head)
+
+	// What an earlier try left goes first: all of the records but the claim.
+	data := etcd.Prefix + dataKeys
+	txns := [][]clientv3.Op{{
+		clientv3.OpDelete(data, clientv3.WithRange(claimKey)),
+		clientv3.OpDelete(claimKey+"\x00", clientv3.WithRange(clientv3.GetPrefixRangeEnd(data))),
+		clientv3.OpDelete(etcd.Prefix+historyKeys, clientv3.WithPrefix()),
+	}}
+	var ops []clientv3.Op
+	size := 0
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		if etcd.Prefix+key == claimKey {
+			continue
+		}
+		cost := len(etcd.Prefix) + len(key) + len(values[key]) + keyOverhead
+		if len(ops)+reservedOps >= etcd.MaxTxnOps || len(ops) > 0 && size+cost > etcd.MaxTxnBytes {
+			txns, ops, size = append(txns, ops), nil, 0
+		}
+		ops, size = append(ops, clientv3.OpPut(etcd.Prefix+key, string(values[key]))), size+cost
+	}
+	return append(txns, ops, []clientv3.Op{clientv3.OpPut(etcd.Prefix+clusterKey, string(wire.Marshal(im.Cluster)))})
+}

@@ -1,0 +1,164 @@
+package store
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/google/btree"
+
+	"github.com/nodecurator/nodecurator/internal/identity"
+	"github.com/nodecurator/nodecurator/internal/node"
+	"github.com/nodecurator/nodecurator/labels"
+)
+
+// slot holds the current version of a node. Indexes point at slots, so a write touches only those that it changes.
+type slot struct{ *Entry }
+
+func (s *slot) entry() *Entry {
+	if s == nil {
+		return nil
+	}
+	return s.Entry
+}
+
+type claim struct {
+	prefix netip.Prefix
+	owner  *slot
+}
+
+// nodeIndex finds nodes by all that must be unique or is searched for.
+type nodeIndex struct {
+	byID, byName, byWireguard map[string]*slot
+	byKey                     map[identity.Fingerprint]*slot
+	byLabel                   labelIndex
+	// claims never overlap, so their first addresses order them.
+	claims  *btree.BTreeG[claim]
+	inState map[node.State]int
+	// members and endpoints are replaced, never changed, so readers can keep them.
+	members   []*Entry
+	endpoints []string
+}
+
+func newNodeIndex() *nodeIndex {
+	return &nodeIndex{
+		byID: map[string]*slot{}, byName: map[string]*slot{}, byWireguard: map[string]*slot{},
+		byKey:   map[identity.Fingerprint]*slot{},
+		byLabel: labelIndex{},
+		claims:  btree.NewG(16, func(a, b claim) bool { return a.prefix.Addr().Less(b.prefix.Addr()) }),
+		inState: map[node.State]int{},
+	}
+}
+
+func (x *nodeIndex) find(ref string) *Entry {
+	if node.IsID(ref) {
+		return x.byID[ref].entry()
+	}
+	return x.byName[ref].entry()
+}
+
+// apply stores new versions, and deletes where one is nil. All that is given up goes before anything is taken,
+// because one commit can pass a name, a key or a prefix from node to node.
+func (x *nodeIndex) apply(next map[string]*Entry) []NodeChange {
+	changes := make([]NodeChange, 0, len(next))
+	for id, e := range next {
+		if s := x.byID[id]; s != nil && (e == nil || !sameClaims(s.Node, e.Node)) {
+			x.release(s)
+		}
+	}
+	for id, e := range next {
+		s := x.byID[id]
+		old := s.entry()
+		if old == nil && e == nil {
+			continue
+		}
+		if s == nil {
+			s = &slot{}
+			x.byID[id] = s
+		}
+		s.Entry = e
+		x.byLabel.update(s, old, e)
+		x.updateMembers(old, e)
+		if old != nil {
+			x.inState[old.State]--
+		}
+		if e == nil {
+			delete(x.byID, id)
+		} else {
+			x.inState[e.State]++
+			if old == nil || !sameClaims(old.Node, e.Node) {
+				x.take(s)
+			}
+		}
+		changes = append(changes, NodeChange{Old: old, New: e})
+	}
+	return changes
+}
+
+func sameClaims(a, b *node.Node) bool {
+	return a.Fingerprint() == b.Fingerprint() &&
+		a.Clusternet.GetWireguardKey() == b.Clusternet.GetWireguardKey() &&
+		slices.Equal(a.Clusternet.GetPrefixes(), b.Clusternet.GetPrefixes())
+}
+
+func (x *nodeIndex) release(s *slot) {
+	delete(x.byName, s.Name)
+	delete(x.byKey, s.Fingerprint())
+	delete(x.byWireguard, s.Clusternet.GetWireguardKey())
+	for _, p := range s.Prefixes() {
+		x.claims.Delete(claim{prefix: p})
+	}
+}
+
+func (x *nodeIndex) take(s *slot) {
+	x.byName[s.Name] = s
+	if key := s.Fingerprint(); !key.IsZero() {
+		x.byKey[key] = s
+	}
+	if key := s.Clusternet.GetWireguardKey(); key != "" {
+		x.byWireguard[key] = s
+	}
+	for _, p := range s.Prefixes() {
+		x.claims.ReplaceOrInsert(claim{p, s})
+	}
+}
+
+func (x *nodeIndex) updateMembers(old, e *Entry) {
+	was, is := old != nil && old.IsMember(), e != nil && e.IsMember()
+	if !was && !is {
+		return
+	}
+	x.members = slices.DeleteFunc(slices.Clone(x.members), func(m *Entry) bool { return m == old })
+	if is {
+		x.members = append(x.members, e)
+	}
+	SortByName(x.members)
+	x.endpoints = make([]string, len(x.members))
+	for i, m := range x.members {
+		x.endpoints[i] = m.Member.GetEndpoint()
+	}
+	slices.Sort(x.endpoints)
+}
+
+// overlapping calls f with the owner of each claim that overlaps p, until f returns false.
+func (x *nodeIndex) overlapping(p netip.Prefix, f func(*Entry) bool) {
+	more := true
+	x.claims.DescendLessOrEqual(claim{prefix: p}, func(c claim) bool {
+		more = !c.prefix.Overlaps(p) || f(c.owner.Entry)
+		return false
+	})
+	x.claims.AscendGreaterOrEqual(claim{prefix: p}, func(c claim) bool {
+		return more && c.prefix.Overlaps(p) && f(c.owner.Entry)
+	})
+}
+
+// candidates returns a superset of the nodes that match.
+func (x *nodeIndex) candidates(selector labels.Selector) []*Entry {
+	if narrowed, ok := x.byLabel.narrow(selector, len(x.byID)); ok {
+		return narrowed
+	}
+	all := make([]*Entry, 0, len(x.byID))
+	for _, s := range x.byID {
+		all = append(all, s.Entry)
+	}
+	return all
+}

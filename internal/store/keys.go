@@ -1,0 +1,85 @@
+package store
+
+import (
+	"fmt"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/nodecurator/nodecurator/internal/node"
+	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
+)
+
+// Format is the version of the stored records that this code writes, and the newest that it reads.
+const Format = 1
+
+// The keys, below the cluster's prefix. The mirror follows all under dataKeys.
+const (
+	dataKeys    = "data/"
+	clusterKey  = dataKeys + "cluster"
+	headKey     = dataKeys + "head"
+	nodeKeys    = dataKeys + "nodes/"
+	ticketKeys  = dataKeys + "tickets/"
+	userKeys    = dataKeys + "users/"
+	historyKeys = "history/"
+
+	// deletionKey is written whenever a node is deleted. Its revision tells a mirror that has just loaded which
+	// cursors it can serve without knowing any tombstone.
+	deletionKey = dataKeys + "last-deletion"
+)
+
+func historyKey(page uint64) string { return fmt.Sprintf("%s%016x", historyKeys, page) }
+
+// delta is a set of changed records. A nil value is a deletion. Nothing in it changes once it is committed.
+type delta struct {
+	nodes   map[string]*Entry
+	tickets map[string]*storagev1.Ticket
+	users   map[string]*storagev1.User
+	cluster *Cluster
+	head    *storagev1.Head
+}
+
+func newDelta() *delta {
+	return &delta{nodes: map[string]*Entry{}, tickets: map[string]*storagev1.Ticket{}, users: map[string]*storagev1.User{}}
+}
+
+// decode adds one stored key to d. It skips kinds of record that it does not know, which stay in etcd untouched.
+func (d *delta) decode(key string, value []byte, revision int64) (err error) {
+	if id, ok := strings.CutPrefix(key, nodeKeys); ok {
+		n := &node.Node{}
+		if err = proto.Unmarshal(value, &n.Node); err == nil && n.Id != id {
+			err = fmt.Errorf("it holds the node %q", n.Id)
+		}
+		d.nodes[n.Id] = &Entry{Node: n, Revision: revision}
+	} else if id, ok := strings.CutPrefix(key, ticketKeys); ok {
+		d.tickets[id] = &storagev1.Ticket{}
+		err = proto.Unmarshal(value, d.tickets[id])
+	} else if name, ok := strings.CutPrefix(key, userKeys); ok {
+		d.users[name] = &storagev1.User{}
+		err = proto.Unmarshal(value, d.users[name])
+	} else if key == headKey {
+		d.head = &storagev1.Head{}
+		err = proto.Unmarshal(value, d.head)
+	} else if key == clusterKey {
+		d.cluster, err = decodeCluster(value)
+		return err
+	}
+	if err != nil {
+		return fmt.Errorf("the stored record %s is damaged (%w); restore a backup with curatord restore", key, err)
+	}
+	return nil
+}
+
+// forget adds the deletion of one stored key to d.
+func (d *delta) forget(key string) error {
+	if id, ok := strings.CutPrefix(key, nodeKeys); ok {
+		d.nodes[id] = nil
+	} else if id, ok := strings.CutPrefix(key, ticketKeys); ok {
+		d.tickets[id] = nil
+	} else if name, ok := strings.CutPrefix(key, userKeys); ok {
+		d.users[name] = nil
+	} else if key == clusterKey || key == headKey {
+		return ErrNoCluster
+	}
+	return nil
+}

@@ -1,0 +1,167 @@
+package store
+
+import (
+	"cmp"
+	"iter"
+	"net/netip"
+	"slices"
+
+	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/identity"
+	"github.com/nodecurator/nodecurator/internal/node"
+)
+
+// nodeEdit has a nil before for a new node, and a nil after for a deleted one.
+type nodeEdit struct {
+	before, after *node.Node
+	changed       bool
+}
+
+// Node returns the node with that id or name, or nil. It must not be changed.
+func (tx *Tx) Node(ref string) *node.Node {
+	return tx.find(tx.mirror.nodes.find(ref), func(n *node.Node) bool { return n.Id == ref || n.Name == ref })
+}
+
+// NodeByKey returns the node that has that key, or nil. It must not be changed.
+func (tx *Tx) NodeByKey(key identity.Fingerprint) *node.Node {
+	return tx.find(tx.mirror.nodes.byKey[key].entry(), func(n *node.Node) bool { return n.Key != nil && n.Fingerprint() == key })
+}
+
+// find returns the one node that matches: the one that the mirror's index gives, unless the batch has changed that.
+func (tx *Tx) find(indexed *Entry, matches func(*node.Node) bool) *node.Node {
+	if n := tx.current(indexed); n != nil && matches(n) {
+		return n
+	}
+	for _, e := range tx.batch.nodes {
+		if e != nil && matches(e.Node) {
+			return e.Node
+		}
+	}
+	return nil
+}
+
+// current returns what the batch has made of a committed node.
+func (tx *Tx) current(committed *Entry) *node.Node {
+	if committed == nil {
+		return nil
+	}
+	e, changed := tx.batch.nodes[committed.Id]
+	if !changed {
+		return committed.Node
+	}
+	if e == nil {
+		return nil
+	}
+	return e.Node
+}
+
+// Nodes yields every node, which takes as long as the fleet is large.
+func (tx *Tx) Nodes() iter.Seq[*node.Node] {
+	return func(yield func(*node.Node) bool) {
+		for id, s := range tx.mirror.nodes.byID {
+			if _, changed := tx.batch.nodes[id]; !changed && !yield(s.Node) {
+				return
+			}
+		}
+		for _, e := range tx.batch.nodes {
+			if e != nil && !yield(e.Node) {
+				return
+			}
+		}
+	}
+}
+
+// Count returns how many nodes are in a state.
+func (tx *Tx) Count(state node.State) int {
+	count := tx.mirror.nodes.inState[state]
+	for id, e := range tx.batch.nodes {
+		if old := tx.mirror.nodes.byID[id]; old != nil && old.State == state {
+			count--
+		}
+		if e != nil && e.State == state {
+			count++
+		}
+	}
+	return count
+}
+
+// Edit returns a copy of a node to change. It is stored, under the next version, if it ends up different.
+// A change edits each node at most once.
+func (tx *Tx) Edit(n *node.Node) *node.Node {
+	tx.nodes = append(tx.nodes, nodeEdit{before: n, after: n.Clone()})
+	return tx.nodes[len(tx.nodes)-1].after
+}
+
+// EditNamed is [Tx.Edit] for the node of that name, or else for a fresh record.
+func (tx *Tx) EditNamed(name string) *node.Node {
+	if n := tx.Node(name); n != nil {
+		return tx.Edit(n)
+	}
+	n := node.New(name, tx.Now())
+	tx.nodes = append(tx.nodes, nodeEdit{after: n})
+	return n
+}
+
+// Delete removes a node that [Tx.Edit] returned.
+func (tx *Tx) Delete(n *node.Node) {
+	tx.nodes[slices.IndexFunc(tx.nodes, func(e nodeEdit) bool { return e.after == n })].after = nil
+}
+
+func (tx *Tx) finishNode(e *nodeEdit) error {
+	if e.after == nil {
+		tx.put(nodeKeys+e.before.Id, nil)
+	} else {
+		if e.before != nil && e.before.Equal(e.after) {
+			return nil
+		}
+		if err := tx.checkClaims(e.before, e.after); err != nil {
+			return err
+		}
+		if e.changed = true; !tx.dryRun {
+			e.after.Version++
+		}
+		tx.put(nodeKeys+e.after.Id, &e.after.Node)
+	}
+	// A replacement ticket lives only as long as its node waits for it.
+	if e.before != nil && e.before.ReplacementTicket != "" && (e.after == nil || e.after.ReplacementTicket != e.before.ReplacementTicket) {
+		tx.DeleteTicket(e.before.ReplacementTicket)
+	}
+	tx.record(cmp.Or(e.after, e.before), node.Diff(e.before, e.after))
+	return nil
+}
+
+// checkClaims refuses a key or a prefix that someone else has.
+func (tx *Tx) checkClaims(before, n *node.Node) error {
+	if before != nil && sameClaims(before, n) {
+		return nil
+	}
+	if key := n.Fingerprint(); !key.IsZero() && (before == nil || key != before.Fingerprint()) && tx.KeyKnown(key) {
+		return errKeyTaken
+	}
+	if key := n.Clusternet.GetWireguardKey(); key != "" {
+		other := tx.find(tx.mirror.nodes.byWireguard[key].entry(), func(o *node.Node) bool {
+			return o.Id != n.Id && o.Clusternet.GetWireguardKey() == key
+		})
+		if other != nil {
+			return fault.New(fault.Taken, "%s has that WireGuard key already; make a new key for %s", other.Name, n.Name)
+		}
+	}
+	for _, p := range n.Prefixes() {
+		if other := tx.overlapping(n, p); other != nil {
+			return fault.New(fault.Taken, "prefix %s overlaps one of %s, which has %v; choose a free one", p, other.Name, other.Clusternet.Prefixes)
+		}
+	}
+	return nil
+}
+
+// overlapping returns a node other than n with a prefix that overlaps p, or nil.
+func (tx *Tx) overlapping(n *node.Node, p netip.Prefix) *node.Node {
+	var indexed *Entry
+	tx.mirror.nodes.overlapping(p, func(e *Entry) bool {
+		if _, changed := tx.batch.nodes[e.Id]; !changed && e.Id != n.Id {
+			indexed = e
+		}
+		return indexed == nil
+	})
+	return tx.find(indexed, func(o *node.Node) bool { return o.Id != n.Id && slices.ContainsFunc(o.Prefixes(), p.Overlaps) })
+}

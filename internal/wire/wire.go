@@ -1,0 +1,74 @@
+// Package wire lets many gRPC messages share bytes that were encoded once. It is the only user of gRPC's
+// experimental buffer and codec interfaces.
+package wire
+
+import (
+	"fmt"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/encoding"
+	grpcproto "google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+)
+
+// ChunkBytes is where a stream of records starts its next message. It is far below the 1 MiB that the API allows,
+// since the reader needs a buffer of this size for each stream, and no record adds enough to pass that limit.
+const ChunkBytes = 128 << 10
+
+// Part is some encoded fields. It never changes.
+type Part = mem.Buffer
+
+// Message is sent as its parts, one after another, which protobuf reads as one message. Sending copies nothing.
+type Message struct{ Parts []Part }
+
+// Bytes makes a part of b, which must not change afterwards.
+func Bytes(b []byte) Part { return mem.SliceBuffer(b) }
+
+// Marshal encodes m, which must hold only valid text, as all does that came in through protobuf.
+func Marshal(m proto.Message) []byte {
+	b, err := proto.Marshal(m)
+	if err != nil {
+		panic(fmt.Sprintf("encoding %T: %v", m, err))
+	}
+	return b
+}
+
+// AppendField appends to b a field whose value is the message that the pieces make together.
+func AppendField(b []byte, number protowire.Number, pieces ...[]byte) []byte {
+	size := 0
+	for _, p := range pieces {
+		size += len(p)
+	}
+	b = protowire.AppendVarint(protowire.AppendTag(b, number, protowire.BytesType), uint64(size))
+	for _, p := range pieces {
+		b = append(b, p...)
+	}
+	return b
+}
+
+// ServerOption lets a server send a *[Message] wherever it could send a protobuf message.
+func ServerOption() grpc.ServerOption { return grpc.ForceServerCodecV2(shared) }
+
+// CallOption lets a call receive into a *[Message], to pass a reply on without decoding it.
+func CallOption() grpc.CallOption { return grpc.ForceCodecV2(shared) }
+
+var shared = codec{encoding.GetCodecV2(grpcproto.Name)}
+
+type codec struct{ encoding.CodecV2 }
+
+func (c codec) Marshal(v any) (mem.BufferSlice, error) {
+	if m, ok := v.(*Message); ok {
+		return m.Parts, nil
+	}
+	return c.CodecV2.Marshal(v)
+}
+
+func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
+	if m, ok := v.(*Message); ok {
+		m.Parts = []Part{Bytes(data.Materialize())}
+		return nil
+	}
+	return c.CodecV2.Unmarshal(data, v)
+}
