@@ -37,6 +37,6 @@ func ParseCapacity(list []*curatorv1.Capacity) ([]labels.Label, error) {
 
 // Resize changes the capacity as [Node.Relabel] changes labels. The patch's upserts come from [ParseCapacity].
 func (n *Node) Resize(patch labels.Patch) error {
-	n.Capacity = patched(n.Capacity, patch)
+	n.Capacity, _ = patched(n.Capacity, patch)
 	return n.checkLimits()
 }

@@ -50,22 +50,26 @@ func (n *Node) Label(key string) (string, bool) {
 func (n *Node) Matches(s labels.Selector) bool { return s.MatchesFunc(n.Label) }
 
 // Relabel applies a patch from [ParsePatch] for an operator, who takes over each label that it sets.
-func (n *Node) Relabel(patch labels.Patch) error {
-	n.Labels = patched(n.Labels, patch)
-	return n.checkLimits()
+func (n *Node) Relabel(patch labels.Patch) (changed bool, err error) {
+	n.Labels, changed = patched(n.Labels, patch)
+	return changed, n.checkLimits()
 }
 
-func patched(pairs []*Pair, patch labels.Patch) []*Pair {
+func patched(pairs []*Pair, patch labels.Patch) (_ []*Pair, changed bool) {
+	had := len(pairs)
 	if patch.Replace {
 		pairs = slices.DeleteFunc(pairs, func(p *Pair) bool { return !names(patch.Upsert, p.Key) })
 	}
 	for _, key := range patch.Delete {
 		pairs = drop(pairs, key)
 	}
+	changed = len(pairs) != had
 	for _, l := range patch.Upsert {
-		pairs = put(pairs, l.Key, l.Value, ByOperator)
+		if i, found := find(pairs, l.Key); !found || pairs[i].Value != l.Value || pairs[i].Source != ByOperator {
+			pairs, changed = put(pairs, l.Key, l.Value, ByOperator), true
+		}
 	}
-	return pairs
+	return pairs, changed
 }
 
 func names(list []labels.Label, key string) bool {

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nodecurator/nodecurator/labels"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 )
 
@@ -60,6 +61,14 @@ func DiffPairs(before, after []*Pair, f func(before, after *Pair)) {
 			before, after = before[1:], after[1:]
 		}
 	}
+}
+
+// Pairs returns a list in the form in which it is stored.
+func Pairs(list []labels.Label, source Source) (pairs []*Pair) {
+	for _, l := range list {
+		pairs = put(pairs, l.Key, l.Value, source)
+	}
+	return pairs
 }
 
 // PairMap returns the values by key.

@@ -1,6 +1,23 @@
 package node
 
-import "time"
+import (
+	"time"
+
+	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/identity"
+	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
+)
+
+// Found makes a fresh record, or that of a former member, the first member of a new or restored cluster.
+func (n *Node) Found(key identity.Fingerprint, at *storagev1.Node_Member) error {
+	if n.Version != 0 && n.Member == nil {
+		return fault.New(fault.Taken, "the name %s belongs to a node that is no member; choose another with --name", n.Name)
+	}
+	n.Version++
+	n.State, n.Key, n.Member, n.Decommission = Up, key[:], at, nil
+	n.grant(ConsensusMember)
+	return nil
+}
 
 // Restore fits a record from a backup, or from the survivor of a lost quorum, for the cluster that goes on from it.
 func (n *Node) Restore(now time.Time) {

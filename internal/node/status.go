@@ -34,9 +34,7 @@ func ParseStatus(s *curatorv1.NodeStatus) (*storagev1.Node_Status, error) {
 		list = append(list, &curatorv1.Capacity{Name: name, Quantity: q})
 	}
 	detected, err := ParseCapacity(list)
-	for _, c := range detected {
-		status.DetectedCapacity = put(status.DetectedCapacity, c.Key, c.Value, ByNode)
-	}
+	status.DetectedCapacity = Pairs(detected, ByNode)
 	return status, err
 }
 

@@ -26,10 +26,14 @@ type Cluster struct {
 }
 
 // HeartbeatInterval returns how often nodes send heartbeats.
-func (c *Cluster) HeartbeatInterval() time.Duration { return time.Duration(c.Config.GetHeartbeatInterval()) }
+func (c *Cluster) HeartbeatInterval() time.Duration {
+	return time.Duration(c.Config.GetHeartbeatInterval())
+}
 
 // HeartbeatTimeout returns after how long a silent node has timed out.
-func (c *Cluster) HeartbeatTimeout() time.Duration { return time.Duration(c.Config.GetHeartbeatTimeout()) }
+func (c *Cluster) HeartbeatTimeout() time.Duration {
+	return time.Duration(c.Config.GetHeartbeatTimeout())
+}
 
 func decodeCluster(value []byte) (*Cluster, error) {
 	record := &storagev1.Cluster{}

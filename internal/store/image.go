@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -22,9 +21,8 @@ import (
 // Record is one stored key, without the cluster's prefix.
 type Record = storagev1.BackupRecord
 
-// Dump returns every record and all history, as of one revision. It needs no running store.
-func Dump(ctx context.Context, etcd *consensus.Etcd) ([]*Record, error) {
-	s := New(etcd, slog.Default(), nil)
+// Dump returns every record and all history, as of one revision. The store need not run.
+func (s *Store) Dump(ctx context.Context) ([]*Record, error) {
 	kvs, _, err := s.readAll(ctx, "")
 	var records []*Record
 	for _, kv := range kvs {
@@ -51,7 +49,7 @@ func NewImage(cluster *storagev1.Cluster, admin *storagev1.User) *Image {
 	return &Image{Cluster: cluster, head: &storagev1.Head{}, others: map[string][]byte{userKeys + admin.Name: wire.Marshal(admin)}}
 }
 
-// ParseImage checks and decodes what [Dump] returned.
+// ParseImage checks and decodes what [Store.Dump] returned.
 func ParseImage(records []*Record) (*Image, error) {
 	d, others := newDelta(), map[string][]byte{}
 	for _, r := range records {
@@ -82,6 +80,18 @@ func Vacant(ctx context.Context, etcd *consensus.Etcd) error {
 		return ErrOccupied
 	}
 	return err
+}
+
+// ReadCluster returns the record of the cluster under the prefix, or [ErrNoCluster].
+func ReadCluster(ctx context.Context, etcd *consensus.Etcd) (*Cluster, error) {
+	reply, err := etcd.Client.Get(ctx, etcd.Prefix+clusterKey)
+	if err != nil {
+		return nil, err
+	}
+	if len(reply.Kvs) == 0 {
+		return nil, ErrNoCluster
+	}
+	return decodeCluster(reply.Kvs[0].Value)
 }
 
 // Seed writes the image under a vacant prefix, with a new epoch, and notes the event in its history.

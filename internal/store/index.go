@@ -132,9 +132,12 @@ func (x *nodeIndex) updateMembers(old, e *Entry) {
 		x.members = append(x.members, e)
 	}
 	SortByName(x.members)
-	x.endpoints = make([]string, len(x.members))
-	for i, m := range x.members {
-		x.endpoints[i] = m.Member.GetEndpoint()
+	x.endpoints = nil
+	for _, m := range x.members {
+		// A member made by a restore has none until it starts.
+		if endpoint := m.Member.GetEndpoint(); endpoint != "" {
+			x.endpoints = append(x.endpoints, endpoint)
+		}
 	}
 	slices.Sort(x.endpoints)
 }

@@ -92,19 +92,24 @@ func (tx *Tx) Edit(n *node.Node) *node.Node {
 	return tx.nodes[len(tx.nodes)-1].after
 }
 
-// EditNamed is [Tx.Edit] for the node of that name, or else for a fresh record.
-func (tx *Tx) EditNamed(name string) *node.Node {
-	if n := tx.Node(name); n != nil {
-		return tx.Edit(n)
+// EditNamed is [Tx.Edit] for the node of that name, or else for a fresh record, when before is nil.
+func (tx *Tx) EditNamed(name string) (before, n *node.Node) {
+	if before = tx.Node(name); before != nil {
+		return before, tx.Edit(before)
 	}
-	n := node.New(name, tx.Now())
+	n = node.New(name, tx.Now())
 	tx.nodes = append(tx.nodes, nodeEdit{after: n})
-	return n
+	return nil, n
 }
 
 // Delete removes a node that [Tx.Edit] returned.
 func (tx *Tx) Delete(n *node.Node) {
 	tx.nodes[slices.IndexFunc(tx.nodes, func(e nodeEdit) bool { return e.after == n })].after = nil
+}
+
+// Deletes reports whether the change has called [Tx.Delete] for n.
+func (tx *Tx) Deletes(n *node.Node) bool {
+	return slices.ContainsFunc(tx.nodes, func(e nodeEdit) bool { return e.after == nil && e.before.Id == n.Id })
 }
 
 func (tx *Tx) finishNode(e *nodeEdit) error {

@@ -32,7 +32,9 @@ func stage[R any](staged *map[string]*R, key string, r *R) {
 }
 
 // Ticket returns the ticket with that id, or nil. It must not be changed.
-func (tx *Tx) Ticket(id string) *storagev1.Ticket { return lookUp(tx.batch.tickets, tx.mirror.tickets, id) }
+func (tx *Tx) Ticket(id string) *storagev1.Ticket {
+	return lookUp(tx.batch.tickets, tx.mirror.tickets, id)
+}
 
 // PutTicket stores a ticket.
 func (tx *Tx) PutTicket(t *storagev1.Ticket) { stage(&tx.tickets, t.Id, t) }

@@ -62,12 +62,11 @@ func (*JoinRequest) Descriptor() ([]byte, []int) {
 }
 
 type JoinResponse struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	ClusterId string                 `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	Ca        *v1.Authority          `protobuf:"bytes,2,opt,name=ca,proto3" json:"ca,omitempty"`
-	PeerCa    *v1.Authority          `protobuf:"bytes,3,opt,name=peer_ca,json=peerCa,proto3" json:"peer_ca,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Ca     *v1.Authority          `protobuf:"bytes,1,opt,name=ca,proto3" json:"ca,omitempty"`
+	PeerCa *v1.Authority          `protobuf:"bytes,2,opt,name=peer_ca,json=peerCa,proto3" json:"peer_ca,omitempty"`
 	// The peer address of each etcd member, the caller's included. Empty with an external etcd.
-	PeerAddresses []string `protobuf:"bytes,4,rep,name=peer_addresses,json=peerAddresses,proto3" json:"peer_addresses,omitempty"`
+	PeerAddresses []string `protobuf:"bytes,3,rep,name=peer_addresses,json=peerAddresses,proto3" json:"peer_addresses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -100,13 +99,6 @@ func (x *JoinResponse) ProtoReflect() protoreflect.Message {
 // Deprecated: Use JoinResponse.ProtoReflect.Descriptor instead.
 func (*JoinResponse) Descriptor() ([]byte, []int) {
 	return file_curator_peer_v1_peer_proto_rawDescGZIP(), []int{1}
-}
-
-func (x *JoinResponse) GetClusterId() string {
-	if x != nil {
-		return x.ClusterId
-	}
-	return ""
 }
 
 func (x *JoinResponse) GetCa() *v1.Authority {
@@ -567,13 +559,11 @@ var File_curator_peer_v1_peer_proto protoreflect.FileDescriptor
 const file_curator_peer_v1_peer_proto_rawDesc = "" +
 	"\n" +
 	"\x1acurator/peer/v1/peer.proto\x12\x0fcurator.peer.v1\x1a curator/storage/v1/storage.proto\x1a\x17curator/v1/access.proto\"\r\n" +
-	"\vJoinRequest\"\xbb\x01\n" +
-	"\fJoinResponse\x12\x1d\n" +
-	"\n" +
-	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12-\n" +
-	"\x02ca\x18\x02 \x01(\v2\x1d.curator.storage.v1.AuthorityR\x02ca\x126\n" +
-	"\apeer_ca\x18\x03 \x01(\v2\x1d.curator.storage.v1.AuthorityR\x06peerCa\x12%\n" +
-	"\x0epeer_addresses\x18\x04 \x03(\tR\rpeerAddresses\"j\n" +
+	"\vJoinRequest\"\x9c\x01\n" +
+	"\fJoinResponse\x12-\n" +
+	"\x02ca\x18\x01 \x01(\v2\x1d.curator.storage.v1.AuthorityR\x02ca\x126\n" +
+	"\apeer_ca\x18\x02 \x01(\v2\x1d.curator.storage.v1.AuthorityR\x06peerCa\x12%\n" +
+	"\x0epeer_addresses\x18\x03 \x03(\tR\rpeerAddresses\"j\n" +
 	"\x0fAnnounceRequest\x12\x1a\n" +
 	"\bendpoint\x18\x01 \x01(\tR\bendpoint\x12!\n" +
 	"\fpeer_address\x18\x02 \x01(\tR\vpeerAddress\x12\x18\n" +

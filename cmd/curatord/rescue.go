@@ -1,0 +1,119 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nodecurator/nodecurator/curator"
+)
+
+func (f *flags) restoreCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "restore FILE",
+		Short: "Make an empty data folder the only member of the cluster in a backup",
+		Long: `Make an empty data folder the only member of the cluster in a backup.
+
+Every change since the backup is undone, revocations among them. Stop all former members first.
+With --etcd-endpoints, the records go under an empty prefix of that etcd.`,
+		Example: "  curatord restore --data-dir /var/lib/curator fleet.backup",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			cfg, err := f.parse()
+			if err != nil {
+				return err
+			}
+			file, err := os.Open(args[0])
+			if err != nil {
+				return err
+			}
+			defer file.Close() //nolint:errcheck // it was only read
+			restored, err := curator.Restore(cmd.Context(), cfg, file)
+			if err != nil {
+				return fmt.Errorf("%s was not restored: %w", args[0], err)
+			}
+			return report(cmd.OutOrStdout(), cfg.DataDir, restored, "Restored", "made after the backup")
+		},
+	}
+	f.addStorage(cmd.Flags())
+	return cmd
+}
+
+func (f *flags) recoverCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "recover",
+		Short: "Go on with this member alone, after the quorum is lost for good",
+		Long: `Go on with this member alone, after the quorum is lost for good.
+
+Stop the member first. Changes that had not reached it are undone. The other members must never start again.`,
+		Example: "  curatord recover --data-dir /var/lib/curator",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cfg, err := f.parse()
+			if err != nil {
+				return err
+			}
+			recovered, err := curator.Recover(cmd.Context(), cfg)
+			if err != nil {
+				return fmt.Errorf("nothing was recovered: %w", err)
+			}
+			return report(cmd.OutOrStdout(), cfg.DataDir, recovered, "Recovered", "that had not reached this member")
+		},
+	}
+	f.addQuota(cmd.Flags())
+	return cmd
+}
+
+func report(out io.Writer, dir string, r curator.Restored, verb, lost string) error {
+	var text strings.Builder
+	fmt.Fprintf(&text, "%s the cluster %q, with %d nodes, in %s.\n\n", verb, r.ClusterName, r.Nodes, dir)
+	fmt.Fprintf(&text, "All changes %s are undone, revocations among them: revoke those users and\n", lost)
+	text.WriteString("tickets, and delete those nodes, again. Nodes that enrolled or changed their key in that time are locked out.\n")
+	if len(r.Held) > 0 {
+		fmt.Fprintf(&text, "%d pending decommissions have the hold \"restored\", since they may have been cancelled. List them with\n", len(r.Held))
+		text.WriteString("  curatorctl node list --filter '\"restored\" in holds'\n")
+	}
+	text.WriteString("\nThis is now the only member. Never start a former one: empty its folder, and join it anew.\n")
+	fmt.Fprintf(&text, "Agents and config files look for the cluster at %s, so start curatord there.\n", strings.Join(r.Endpoints, " or "))
+	text.WriteString("If no admin's config is left, then run curatord admin-config.\n")
+	_, err := io.WriteString(out, text.String())
+	return err
+}
+
+func (f *flags) adminConfigCommand() *cobra.Command {
+	var user, out string
+	cmd := &cobra.Command{
+		Use:   "admin-config",
+		Short: "Issue a new admin config, given a running member's data folder",
+		Long: `Issue a new admin config, given a running member's data folder.
+
+This is the way back in when every admin's config is lost. A user who had that name is shut out.`,
+		Example: "  curatord admin-config --data-dir /var/lib/curator",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if out == "" {
+				out = filepath.Join(f.config.DataDir, "admin.yaml")
+			}
+			ctx, cancel := context.WithTimeout(cmd.Context(), 30*time.Second)
+			defer cancel()
+			config, err := curator.IssueAdmin(ctx, f.config.DataDir, user)
+			if err != nil {
+				return err
+			}
+			if err := config.Save(out); err != nil {
+				return fmt.Errorf("%w; run this again with another --out", err)
+			}
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "Wrote the config of the admin %q to %s. Any earlier config of that user no longer works.\n", user, out)
+			return err
+		},
+	}
+	cmd.Flags().StringVar(&user, "user", "admin", "the admin's `name`")
+	cmd.Flags().StringVar(&out, "out", "", "the `file` to write (default admin.yaml in the data folder)")
+	return cmd
+}

@@ -1,0 +1,126 @@
+// Package curator runs one member of a cluster, inside any program. curatord is a thin command around it.
+//
+// A member founds a cluster on its first start, or joins one with a ticket. From then on its data folder is all
+// that it needs.
+package curator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+
+	"github.com/nodecurator/nodecurator/internal/consensus"
+)
+
+// ErrRemoved is why a member stops once it has lost the consensus-member role.
+var ErrRemoved = errors.New("this member has been removed from the cluster; to join again, start with a new ticket and an empty data folder")
+
+// Server is a running member.
+type Server struct {
+	name, endpoint string
+	ready, done    chan struct{}
+	stop           context.CancelFunc
+	err            error
+}
+
+// Start starts a member, which runs until ctx ends or [Server.Stop] is called.
+//
+// A first start returns once the member has founded or joined its cluster. A later one does not wait for the other
+// members, so that they can be started one after another; see [Server.WaitReady].
+func Start(ctx context.Context, cfg Config) (_ *Server, err error) {
+	var cleanUp undo
+	defer cleanUp.onError(&err)
+
+	f, err := openFolder(cfg.DataDir)
+	if err != nil {
+		return nil, err
+	}
+	cleanUp.add(f.close)
+	if err := f.checkStart(&cfg); err != nil {
+		return nil, err
+	}
+	at, err := listen(&cfg, f.state.Addresses)
+	if err != nil {
+		return nil, err
+	}
+	cleanUp.add(at.close)
+	etcd, err := f.establish(ctx, &cfg, at)
+	if err != nil {
+		return nil, err
+	}
+	cleanUp.add(func() { _ = etcd.Close() }) // the error that matters is the one being returned
+	m, err := newMember(&cfg, f, at, etcd)
+	if err != nil {
+		return nil, err
+	}
+
+	ctx, stop := context.WithCancel(ctx)
+	s := &Server{name: f.state.Name, endpoint: at.endpoint, ready: m.ready, done: make(chan struct{}), stop: stop}
+	go func() {
+		defer close(s.done)
+		defer stop()
+		s.err = m.run(ctx)
+		if errors.Is(s.err, consensus.ErrRemoved) || errors.Is(s.err, ErrRemoved) {
+			s.err = errors.Join(ErrRemoved, f.enter(phaseRemoved))
+		}
+		cleanUp.run()
+	}()
+	return s, nil
+}
+
+// Name returns the name of the member's node.
+func (s *Server) Name() string { return s.name }
+
+// Endpoint returns the HOST:PORT at which the member is reached.
+func (s *Server) Endpoint() string { return s.endpoint }
+
+// WaitReady returns once the member has first had a quorum and a leader, or with the reason why it never will.
+func (s *Server) WaitReady(ctx context.Context) error {
+	select {
+	case <-s.ready:
+		return nil
+	case <-s.done:
+		if s.err != nil {
+			return s.err
+		}
+		return fmt.Errorf("the member stopped before it was ready: %w", context.Canceled)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Wait returns once the member has stopped and left nothing running: with nil if it was asked to, with an error
+// that matches [ErrRemoved] if it was taken out of the cluster, or else with what went wrong.
+func (s *Server) Wait() error {
+	<-s.done
+	return s.err
+}
+
+// Stop hands over any leadership, stops the member, and returns what [Server.Wait] does.
+func (s *Server) Stop() error {
+	s.stop()
+	return s.Wait()
+}
+
+// undo holds what to release, last first.
+type undo []func()
+
+func (u *undo) add(f func()) { *u = append(undo{f}, *u...) }
+
+func (u *undo) run() {
+	for _, f := range *u {
+		f()
+	}
+}
+
+func (u *undo) onError(err *error) {
+	if *err != nil {
+		u.run()
+	}
+}
+
+func hostOf(address string) string {
+	host, _, _ := net.SplitHostPort(address)
+	return host
+}

@@ -1,0 +1,196 @@
+package curator
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/gofrs/flock"
+	"github.com/google/renameio/v2"
+
+	"github.com/nodecurator/nodecurator/internal/consensus"
+	"github.com/nodecurator/nodecurator/internal/identity"
+	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
+)
+
+const (
+	folderFormat = 1
+	stateFile    = "member.json"
+	adminFile    = "admin.yaml"
+	etcdFolder   = "etcd"
+)
+
+// phase says how far a data folder has come. Each is saved before the steps that it names, which can all be repeated.
+type phase string
+
+const (
+	phaseEmpty      phase = ""
+	phaseFounding   phase = "founding"
+	phaseJoining    phase = "joining"
+	phaseRestoring  phase = "restoring"
+	phaseRecovering phase = "recovering"
+	phaseMember     phase = "member"
+	phaseRemoved    phase = "removed"
+)
+
+// state is what a member must know before etcd runs.
+type state struct {
+	Format    int       `json:"format"`
+	Phase     phase     `json:"phase"`
+	Name      string    `json:"name"`
+	NodeID    string    `json:"node_id,omitempty"`
+	Key       string    `json:"key"`
+	CA        authority `json:"ca"`
+	PeerCA    authority `json:"peer_ca"`
+	External  bool      `json:"external_etcd,omitempty"`
+	Addresses addresses `json:"addresses"`
+
+	// These are kept only while founding and only while joining.
+	AdminKey string `json:"admin_key,omitempty"`
+	Ticket   string `json:"ticket,omitempty"`
+}
+
+type authority struct {
+	Certificate string `json:"certificate,omitempty"`
+	Key         string `json:"key,omitempty"`
+}
+
+func newAuthority(name string) authority {
+	ca := identity.NewCA(name)
+	return authority{string(ca.CertificatePEM()), string(ca.KeyPEM())}
+}
+
+func authorityOf(a *storagev1.Authority) authority {
+	return authority{string(a.GetCertificate()), string(a.GetKey())}
+}
+
+func (a authority) record() *storagev1.Authority {
+	return &storagev1.Authority{Certificate: []byte(a.Certificate), Key: []byte(a.Key)}
+}
+
+func (a authority) parse() (*identity.CA, error) {
+	return identity.ParseCA([]byte(a.Certificate), []byte(a.Key))
+}
+
+// folder is a data folder that this process has locked.
+type folder struct {
+	dir   string
+	lock  *flock.Flock
+	state state
+	// key is nil while the folder is empty.
+	key *identity.Key
+}
+
+func openFolder(dir string) (*folder, error) {
+	if dir == "" {
+		return nil, errors.New("no data folder is given")
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, fmt.Errorf("cannot make the data folder (%w); choose another with --data-dir", err)
+	}
+	lock := flock.New(filepath.Join(dir, "lock"))
+	if locked, err := lock.TryLock(); err != nil {
+		return nil, fmt.Errorf("cannot use the data folder (%w); run as its owner, or choose another with --data-dir", err)
+	} else if !locked {
+		return nil, fmt.Errorf("another curatord is using %s; stop that one, or choose another folder with --data-dir", dir)
+	}
+	f, err := readFolder(dir)
+	if err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+	f.lock = lock
+	return f, nil
+}
+
+// readFolder takes no lock, so its result may only be read.
+func readFolder(dir string) (*folder, error) {
+	f := &folder{dir: dir}
+	text, err := os.ReadFile(f.path(stateFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		if consensus.HasData(f.path(etcdFolder)) {
+			return nil, fmt.Errorf("%s has etcd's data but no %s; put that file back, or use an empty folder", dir, stateFile)
+		}
+		return f, nil
+	} else if err != nil {
+		return nil, err
+	}
+	if err = json.Unmarshal(text, &f.state); f.state.Format > folderFormat {
+		return nil, fmt.Errorf("%s is in format %d, and this curatord reads up to format %d; run a newer curatord", dir, f.state.Format, folderFormat)
+	}
+	if err == nil {
+		f.key, err = identity.ParseKey([]byte(f.state.Key))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s is damaged (%w); put back a good copy, or join or restore into an empty folder", f.path(stateFile), err)
+	}
+	return f, nil
+}
+
+func (f *folder) close() { _ = f.lock.Close() } // the lock goes with the file, whatever the error
+
+func (f *folder) path(name string) string { return filepath.Join(f.dir, name) }
+
+// begin gives an empty folder its identity, in memory only.
+func (f *folder) begin(cfg *Config) {
+	f.key = identity.NewKey()
+	f.state = state{Format: folderFormat, Name: cfg.name(), Key: string(f.key.PEM()), External: cfg.external()}
+}
+
+// enter saves the state under a phase, durably.
+func (f *folder) enter(p phase) error {
+	if f.state.Phase = p; p == phaseMember {
+		f.state.AdminKey, f.state.Ticket = "", ""
+	}
+	text, err := json.MarshalIndent(f.state, "", "  ")
+	if err != nil {
+		return err
+	}
+	return f.write(stateFile, append(text, '\n'))
+}
+
+func (f *folder) write(name string, data []byte) error {
+	if err := renameio.WriteFile(f.path(name), data, 0o600, renameio.WithTempDir(f.dir)); err != nil {
+		return err
+	}
+	// renameio syncs the file but not its new name.
+	dir, err := os.Open(f.dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// checkStart refuses a start that the folder is not fit for.
+func (f *folder) checkStart(cfg *Config) error {
+	switch s := &f.state; {
+	case s.Phase == phaseEmpty:
+		return nil
+	case s.Phase == phaseRemoved:
+		return ErrRemoved
+	case s.Phase == phaseRestoring:
+		return fmt.Errorf("a restore into %s did not finish; run curatord restore again", f.dir)
+	case s.Phase == phaseRecovering:
+		return fmt.Errorf("the recovery of %s did not finish; run curatord recover again", f.dir)
+	case s.Phase == phaseJoining && s.NodeID == "":
+		return nil // nothing is settled yet, so the flags may still change
+	case s.External && !cfg.external():
+		return fmt.Errorf("%s belongs to a member that uses an external etcd; give --etcd-endpoints", f.dir)
+	case !s.External && cfg.external():
+		return fmt.Errorf("%s holds an embedded etcd; leave out --etcd-endpoints, or move the cluster with a backup and curatord restore", f.dir)
+	case s.Phase == phaseMember && !s.External && !consensus.HasData(f.path(etcdFolder)):
+		return fmt.Errorf("%s has lost etcd's data; remove this member and join anew, or restore a backup, in an empty folder", f.dir)
+	case cfg.Ticket == "":
+		return nil
+	}
+	ticket, err := identity.ParseTicket(cfg.Ticket)
+	if err != nil {
+		return err
+	}
+	if ca, err := f.state.CA.parse(); err != nil || ca.Fingerprint() != ticket.CA {
+		return fmt.Errorf("%s belongs to another cluster than the ticket's; to join that one, choose an empty folder with --data-dir", f.dir)
+	}
+	return nil
+}

@@ -1,0 +1,222 @@
+package curator
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/nodecurator/nodecurator/internal/auth"
+	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/peer"
+	"github.com/nodecurator/nodecurator/internal/store"
+	"github.com/nodecurator/nodecurator/internal/wire"
+	peerv1 "github.com/nodecurator/nodecurator/proto/curator/peer/v1"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+const (
+	// leaderWait is how long a call waits out an election, so that clients that never retry get through one too.
+	leaderWait = 5 * time.Second
+	routePause = 20 * time.Millisecond
+)
+
+// gate stands before every method: it finds out who calls, has the right member serve the call, and checks there
+// that the caller may make it.
+type gate struct {
+	*member
+	methods map[string]*method
+}
+
+func newGate(m *member) *gate { return &gate{member: m, methods: map[string]*method{}} }
+
+// call is one RPC on its way through the gate.
+type call struct {
+	*method
+	request proto.Message
+	// caller is as this member knew it when the call came in.
+	caller    *auth.Caller
+	forwarded bool
+	// replied is set once a stream has sent something, after which the call cannot start again.
+	replied bool
+}
+
+func (g *gate) unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
+	c := &call{method: g.methods[info.FullMethod], request: request.(proto.Message)}
+	defer g.finish(c, time.Now(), &err)
+	if c.permission == curatorv1.Permission_PERMISSION_PUBLIC {
+		return handler(ctx, request)
+	}
+	if err := g.enter(ctx, c); err != nil {
+		return nil, err
+	}
+	defer c.quota.Return(c.caller)
+	err = g.route(ctx, c, func(caller *auth.Caller) (err error) {
+		reply, err = handler(auth.With(ctx, caller), request)
+		return err
+	}, func(m *wire.Message) error {
+		reply = m
+		return nil
+	})
+	return reply, err
+}
+
+func (g *gate) stream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) (err error) {
+	c := &call{method: g.methods[info.FullMethod]}
+	defer g.finish(c, time.Time{}, &err)
+	ctx, end := context.WithCancelCause(stream.Context())
+	defer end(nil)
+	defer endWith(g.serving, end)()
+	if c.permission == curatorv1.Permission_PERMISSION_PUBLIC {
+		return handler(service, &gatedStream{ServerStream: stream, ctx: ctx, call: c})
+	}
+
+	if err := g.enter(ctx, c); err != nil {
+		return err
+	}
+	defer c.quota.Return(c.caller)
+	defer endWith(g.store.Online(), end)()
+	c.request = c.method.request.New().Interface()
+	if err := stream.RecvMsg(c.request); err != nil {
+		return err
+	}
+	return g.route(ctx, c, func(caller *auth.Caller) error {
+		ctx, end := context.WithCancelCause(auth.With(ctx, caller))
+		defer end(nil)
+		defer g.streams.Guard(caller, func() error { return g.check(c, auth.Identify(g.store.Mirror, caller.Origin)) }, end)()
+		if !c.local {
+			defer endWith(g.currentTerm(), end)()
+		}
+		err := handler(service, &gatedStream{ServerStream: stream, ctx: ctx, call: c})
+		if errors.Is(err, context.Canceled) && ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		return err
+	}, func(m *wire.Message) error {
+		c.replied = true
+		return stream.SendMsg(m)
+	})
+}
+
+// endWith calls end with the cause of ctx when that ends, until the returned function is called.
+func endWith(ctx context.Context, end context.CancelCauseFunc) func() bool {
+	return context.AfterFunc(ctx, func() { end(context.Cause(ctx)) })
+}
+
+// enter finds the origin of a call, and counts the call against its quota.
+func (g *gate) enter(ctx context.Context, c *call) error {
+	origin := auth.Connection(ctx)
+	if origin.Key.IsZero() {
+		return auth.ErrNoKey
+	}
+	if err := g.available(); err != nil {
+		return err
+	}
+	c.caller = auth.Identify(g.store.Mirror, origin)
+	if origin, c.forwarded = auth.ForwardedFor(ctx); c.forwarded {
+		if err := c.caller.CheckForwarder(); err != nil {
+			return err
+		}
+		c.caller = auth.Identify(g.store.Mirror, origin)
+	}
+	return c.quota.Take(c.caller)
+}
+
+// route serves the call here or passes it to the leader. It tries again while there is no leader, which is safe
+// since NotServing means that nothing was changed.
+func (g *gate) route(ctx context.Context, c *call, serve func(*auth.Caller) error, deliver func(*wire.Message) error) error {
+	for started := time.Now(); ; {
+		err := store.ErrNotLeader
+		if c.local || g.store.Leading() {
+			var caller *auth.Caller
+			if caller, err = g.authorize(ctx, c); err == nil {
+				err = serve(caller)
+			}
+		} else if !c.forwarded {
+			err = g.links.Forward(ctx, peer.Call{Method: c.path, ReadOnly: c.readOnly, Origin: c.caller.Origin, Request: c.request}, deliver)
+		}
+		if err == nil || c.local || c.forwarded || c.replied || fault.ReasonOf(err) != fault.NotServing ||
+			time.Since(started) > leaderWait || g.available() != nil || !sleep(ctx, routePause) {
+			return err
+		}
+	}
+}
+
+// authorize returns the caller if it may make the call. The mirror catches up before a read, which makes that
+// linearizable, and before a refusal, so that lag never looks like deletion. A write needs neither, as it passes the
+// fence and has its caller's key checked again there.
+func (g *gate) authorize(ctx context.Context, c *call) (*auth.Caller, error) {
+	// A probe measures lag, so it catches up by itself, afterwards.
+	if !c.readOnly || c.path == peerv1.PeerService_Probe_FullMethodName {
+		if caller := auth.Identify(g.store.Mirror, c.caller.Origin); g.check(c, caller) == nil {
+			return caller, nil
+		}
+	}
+	leading, err := g.store.Sync(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if !leading && !c.local {
+		return nil, store.ErrNotLeader
+	}
+	caller := auth.Identify(g.store.Mirror, c.caller.Origin)
+	return caller, g.check(c, caller)
+}
+
+func (g *gate) check(c *call, caller *auth.Caller) error {
+	return caller.Check(c.permission, c.request, time.Now())
+}
+
+// finish gives every error a canonical code, and counts the call. A stream has no start time.
+func (g *gate) finish(c *call, started time.Time, err *error) {
+	if *err != nil {
+		*err = g.canonical(c, *err)
+	}
+	g.metrics.called(c.name, status.Code(*err), started)
+}
+
+func (g *gate) canonical(c *call, err error) error {
+	if known, ok := errors.AsType[*fault.Error](err); ok {
+		if known.Reason == fault.NotServing && c.replied && !c.readOnly {
+			return fault.New(fault.OutcomeUnknown, "%s; part of the change is made, and the same call again finishes it", known.Message)
+		}
+		return known
+	}
+	if _, ok := status.FromError(err); ok {
+		return err
+	}
+	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		return status.FromContextError(err).Err()
+	}
+	g.log.Error("a call failed", "method", c.name, "error", err)
+	return status.Error(codes.Internal, err.Error())
+}
+
+// gatedStream gives a handler the gate's context, and the request that the gate has read.
+type gatedStream struct {
+	grpc.ServerStream
+	ctx  context.Context
+	call *call
+}
+
+func (s *gatedStream) Context() context.Context { return s.ctx }
+
+func (s *gatedStream) RecvMsg(m any) error {
+	if s.call.request == nil {
+		return s.ServerStream.RecvMsg(m)
+	}
+	proto.Merge(m.(proto.Message), s.call.request)
+	return nil
+}
+
+func (s *gatedStream) SendMsg(m any) error {
+	if s.ctx.Err() != nil && s.call.readOnly {
+		return context.Cause(s.ctx)
+	}
+	s.call.replied = true
+	return s.ServerStream.SendMsg(m)
+}

@@ -1,0 +1,153 @@
+package curator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/nodecurator/nodecurator/curator/client"
+	"github.com/nodecurator/nodecurator/internal/consensus"
+	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/identity"
+	"github.com/nodecurator/nodecurator/internal/store"
+	peerv1 "github.com/nodecurator/nodecurator/proto/curator/peer/v1"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+const (
+	joinPause = 250 * time.Millisecond
+	// etcdStarts allows for the list of members changing under a start, as it does when several join at once.
+	etcdStarts = 20
+)
+
+// join enrols the member as a node, adds it to etcd as a learner, and waits for its vote.
+func (f *folder) join(ctx context.Context, cfg *Config, at *listeners) (etcd *consensus.Etcd, err error) {
+	if f.state.Phase == phaseEmpty {
+		f.begin(cfg)
+	}
+	s := &f.state
+	if s.NodeID == "" {
+		s.Name, s.External = cmp.Or(cfg.Name, s.Name), cfg.external()
+	}
+	s.Ticket, s.Addresses = cmp.Or(cfg.Ticket, s.Ticket), at.remember
+	ticket, err := identity.ParseTicket(s.Ticket)
+	if err != nil {
+		return nil, err
+	}
+	if err := askExternal(ctx, cfg, holdsCluster(ticket.CA)); err != nil {
+		return nil, err
+	}
+	if err := f.enter(phaseJoining); err != nil {
+		return nil, err
+	}
+
+	// With data it may have a vote already, and the cluster may be unable to answer without it.
+	if consensus.HasData(f.path(etcdFolder)) {
+		etcd, err = f.openEtcd(cfg, at, nil)
+	} else {
+		etcd, err = f.enrol(ctx, cfg, at)
+	}
+	if err != nil {
+		return nil, err
+	}
+	slow := time.AfterFunc(10*time.Second, func() {
+		cfg.log().Warn("still catching up with the cluster; the members must be able to reach each other's peer address", "peer", at.peerAddress)
+	})
+	defer slow.Stop()
+	if err = etcd.WaitVoter(ctx); errors.Is(err, consensus.ErrRemoved) {
+		err = errors.Join(ErrRemoved, f.enter(phaseRemoved))
+	}
+	return etcd, err
+}
+
+func holdsCluster(ca identity.Fingerprint) func(context.Context, *consensus.Etcd) error {
+	return func(ctx context.Context, etcd *consensus.Etcd) error {
+		cluster, err := store.ReadCluster(ctx, etcd)
+		if err == nil && cluster.CA.Fingerprint() != ca {
+			return errors.New("etcd holds another cluster under this prefix; give the same --etcd-endpoints and --etcd-prefix as the other members have")
+		}
+		return err
+	}
+}
+
+func (f *folder) enrol(ctx context.Context, cfg *Config, at *listeners) (*consensus.Etcd, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	warn := rate.Sometimes{Interval: 10 * time.Second}
+	c, err := client.DialTicket(f.state.Ticket, f.key.PEM(), client.OnUnreachable(func(err error) {
+		if errors.Is(err, client.ErrWrongCluster) {
+			cancel(err)
+		}
+		warn.Do(func() { cfg.log().Warn("cannot reach the cluster yet", "error", err) })
+	}))
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close() //nolint:errcheck // no call is left
+
+	self, err := f.register(ctx, cfg, at, c)
+	if err != nil {
+		return nil, fmt.Errorf("cannot join: %w", cmp.Or(context.Cause(ctx), err))
+	}
+	peers := peerv1.NewPeerServiceClient(c)
+	// An earlier try may have registered other addresses.
+	if _, err := peers.Announce(ctx, at.announcement()); err != nil {
+		return nil, fmt.Errorf("cannot join: %w", err)
+	}
+	for try := 1; ; try++ {
+		joined, err := peers.Join(ctx, &peerv1.JoinRequest{})
+		if err != nil {
+			return nil, fmt.Errorf("cannot join: %w", err)
+		}
+		s := &f.state
+		s.NodeID, s.Name, s.CA, s.PeerCA = self.GetId(), self.GetName(), authorityOf(joined.GetCa()), authorityOf(joined.GetPeerCa())
+		if err := f.enter(phaseJoining); err != nil {
+			return nil, err
+		}
+		etcd, err := f.openEtcd(cfg, at, joined.GetPeerAddresses())
+		if err == nil || try == etcdStarts || !sleep(ctx, joinPause) {
+			return etcd, err
+		}
+		cfg.log().Debug("etcd did not start; asking for the members again", "error", err)
+	}
+}
+
+// register takes the member's node to UP.
+func (f *folder) register(ctx context.Context, cfg *Config, at *listeners, c *client.Client) (*curatorv1.Node, error) {
+	registered, err := c.Curator().Register(ctx, &curatorv1.RegisterRequest{
+		Ticket: f.state.Ticket, Name: f.state.Name, Labels: cfg.labels(),
+		Member: &curatorv1.RegisterRequest_Member{Endpoint: at.endpoint, PeerAddress: at.peerAddress},
+	})
+	if err != nil {
+		return nil, err
+	}
+	if keys := registered.GetOverriddenLabels(); len(keys) > 0 {
+		cfg.log().Warn("the ticket or the record overrides some labels", "keys", keys)
+	}
+	switch n := registered.GetNode(); n.GetState() {
+	case curatorv1.NodeState_NODE_STATE_DECOMMISSIONED:
+		return nil, ErrRemoved
+	case curatorv1.NodeState_NODE_STATE_NEW:
+		cfg.log().Info("waiting for an admin to run: curatorctl node approve " + n.GetName())
+	}
+	for {
+		committed, err := c.Curator().Commit(ctx, &curatorv1.CommitRequest{})
+		if client.Reason(err) != fault.WrongState || !sleep(ctx, joinPause) {
+			return committed.GetNode(), err
+		}
+	}
+}
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

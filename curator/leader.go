@@ -1,0 +1,110 @@
+package curator
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nodecurator/nodecurator/internal/consensus"
+	"github.com/nodecurator/nodecurator/internal/health"
+	"github.com/nodecurator/nodecurator/internal/store"
+)
+
+const (
+	reconcileInterval = 250 * time.Millisecond
+	tidyInterval      = time.Second
+	// An expired ticket is kept this long, so that its user is told why it no longer works.
+	expiredTicketLife = 7 * 24 * time.Hour
+)
+
+// campaign leads whenever this member is elected, until ctx ends.
+func (m *member) campaign(ctx context.Context) {
+	for ctx.Err() == nil {
+		term, err := m.etcd.Campaign(ctx, consensus.Candidate{ID: m.id, Endpoint: m.at.endpoint})
+		if err != nil {
+			return // ctx or etcd has ended, which supervise reports
+		}
+		if err := m.lead(ctx, term); err != nil && ctx.Err() == nil {
+			m.log.Warn("this member's term as leader has ended", "reason", err)
+			sleep(ctx, checkInterval)
+		}
+	}
+}
+
+func (m *member) lead(ctx context.Context, term *consensus.Term) error {
+	var duties sync.WaitGroup
+	defer duties.Wait()
+	defer term.Resign()
+	termCtx, end := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer end(store.ErrNotLeader)
+
+	return m.store.Lead(ctx, term, func() {
+		if len(m.store.Members()) > 1 {
+			m.log.Info("this member is now the leader")
+		}
+		m.health.Reset()
+		m.health.Beat(m.id, 0, 0)
+		m.mu.Lock()
+		m.term = termCtx
+		m.mu.Unlock()
+
+		every := func(interval time.Duration, what string, duty func(context.Context) error) {
+			duties.Go(func() {
+				for sleep(termCtx, interval) {
+					if err := duty(termCtx); err != nil {
+						m.log.Debug("the leader will try again to "+what, "error", err)
+					}
+				}
+			})
+		}
+		every(health.SweepInterval, "flag clones", m.sweep)
+		every(reconcileInterval, "reconcile etcd's members", m.members.Reconcile)
+		every(tidyInterval, "trim history", m.store.TrimHistory)
+		every(time.Hour, "drop old tickets", m.dropOldTickets)
+	})
+}
+
+// currentTerm returns a context that ends with the term in which the store was last seen to lead.
+func (m *member) currentTerm() context.Context {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.term
+}
+
+func (m *member) sweep(ctx context.Context) error {
+	var changes []store.Change
+	for id, cloned := range m.health.Sweep() {
+		changes = append(changes, func(tx *store.Tx) error {
+			if n := tx.Node(id); n != nil {
+				tx.Edit(n).FlagClone(cloned)
+			}
+			return nil
+		})
+	}
+	return m.writeAll(ctx, changes)
+}
+
+func (m *member) dropOldTickets(ctx context.Context) error {
+	var changes []store.Change
+	for _, t := range m.store.Tickets() {
+		if time.Since(time.Unix(0, t.ExpireTime)) > expiredTicketLife {
+			changes = append(changes, func(tx *store.Tx) error {
+				tx.DeleteTicket(t.Id)
+				return nil
+			})
+		}
+	}
+	return m.writeAll(ctx, changes)
+}
+
+func (m *member) writeAll(ctx context.Context, changes []store.Change) error {
+	for window := range slices.Chunk(changes, 500) {
+		for _, err := range m.store.WriteEach(ctx, store.TheCluster, window) {
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

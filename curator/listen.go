@@ -1,0 +1,154 @@
+package curator
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"syscall"
+)
+
+const (
+	defaultListen   = "127.0.0.1:7835"
+	defaultPeerPort = "7834"
+)
+
+// addresses is what the data folder remembers of the flags of the same names. Only those that were given are kept,
+// so that the rest go on following their defaults.
+type addresses struct {
+	Listen        string `json:"listen,omitempty"`
+	PeerListen    string `json:"peer_listen,omitempty"`
+	Advertise     string `json:"advertise,omitempty"`
+	PeerAdvertise string `json:"peer_advertise,omitempty"`
+}
+
+// listeners is where a member listens, and where others reach it.
+type listeners struct {
+	api net.Listener
+	// metrics may be nil.
+	metrics  net.Listener
+	endpoint string
+	// Both are empty with an external etcd.
+	peerListen, peerAddress string
+	remember                addresses
+}
+
+// listen takes the member's ports before anything is written, so that a taken one leaves nothing half done.
+func listen(cfg *Config, saved addresses) (_ *listeners, err error) {
+	l := &listeners{remember: addresses{
+		Listen:        keepPort(cfg.Listen, saved.Listen),
+		PeerListen:    keepPort(cfg.PeerListen, saved.PeerListen),
+		Advertise:     cmp.Or(cfg.Advertise, saved.Advertise),
+		PeerAdvertise: cmp.Or(cfg.PeerAdvertise, saved.PeerAdvertise),
+	}}
+	defer func() {
+		if err != nil {
+			l.close()
+		}
+	}()
+	r := &l.remember
+
+	var bound string
+	if l.api, bound, err = bind("--listen", cmp.Or(r.Listen, defaultListen)); err != nil {
+		return nil, err
+	}
+	if r.Listen != "" {
+		r.Listen = bound
+	}
+	if l.endpoint, err = reachedAt("--advertise", r.Advertise, bound, ""); err != nil {
+		return nil, err
+	}
+	if !cfg.external() {
+		// etcd opens this one itself.
+		probe, peerBound, err := bind("--peer-listen", cmp.Or(r.PeerListen, net.JoinHostPort(hostOf(bound), defaultPeerPort)))
+		if err != nil {
+			return nil, err
+		}
+		_ = probe.Close() // nothing was accepted
+		if l.peerListen = peerBound; r.PeerListen != "" {
+			r.PeerListen = peerBound
+		}
+		if l.peerAddress, err = reachedAt("--peer-advertise", r.PeerAdvertise, peerBound, hostOf(l.endpoint)); err != nil {
+			return nil, err
+		}
+	}
+	if cfg.MetricsListen != "" {
+		l.metrics, _, err = bind("--metrics-listen", cfg.MetricsListen)
+	}
+	return l, err
+}
+
+func (l *listeners) close() {
+	for _, listener := range []net.Listener{l.api, l.metrics} {
+		if listener != nil {
+			_ = listener.Close() // its server may have closed it already
+		}
+	}
+}
+
+// keepPort prefers the saved address to none, and to a request for any port on the same host.
+func keepPort(given, saved string) string {
+	if given == "" || saved != "" && given == net.JoinHostPort(hostOf(saved), "0") {
+		return saved
+	}
+	return given
+}
+
+// bind returns a listener, and the address with the port that it got.
+func bind(flag, address string) (net.Listener, string, error) {
+	host, _, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, "", fmt.Errorf("%s %q is not HOST:PORT; write it like 192.0.2.7:7835 or [2001:db8::7]:7835", flag, address)
+	}
+	listener, err := net.Listen("tcp", address)
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		return nil, "", fmt.Errorf("%s is taken, perhaps by another curatord; stop that, or choose another port with %s", address, flag)
+	case errors.Is(err, syscall.EADDRNOTAVAIL):
+		return nil, "", fmt.Errorf("%s is not an address of this machine; choose one that is with %s", address, flag)
+	case err != nil:
+		return nil, "", fmt.Errorf("%s: %w", flag, err)
+	}
+	return listener, net.JoinHostPort(host, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)), nil
+}
+
+// reachedAt returns the advertised address, or else the bound one. For a listener on all addresses that takes the
+// given host, or else an address of this machine.
+func reachedAt(flag, advertised, bound, host string) (string, error) {
+	if advertised != "" {
+		host, port, err := net.SplitHostPort(advertised)
+		if number, _ := strconv.ParseUint(port, 10, 16); err != nil || everywhere(host) || number == 0 {
+			return "", fmt.Errorf("%s %q is not a HOST:PORT that others can dial; write it like 192.0.2.7:7835", flag, advertised)
+		}
+		return advertised, nil
+	}
+	boundHost, port, _ := net.SplitHostPort(bound)
+	if !everywhere(boundHost) {
+		return bound, nil
+	}
+	if host = cmp.Or(host, ownAddress()); host == "" {
+		return "", fmt.Errorf("this machine has no address that others can reach; give one with %s", flag)
+	}
+	return net.JoinHostPort(host, port), nil
+}
+
+func everywhere(host string) bool {
+	ip, _ := netip.ParseAddr(host)
+	return host == "" || ip.IsUnspecified()
+}
+
+// ownAddress returns the first address that is neither loopback nor link-local, IPv4 before IPv6, or "".
+func ownAddress() (found string) {
+	addrs, _ := net.InterfaceAddrs() // a failure is the same as having none
+	for _, addr := range addrs {
+		if network, ok := addr.(*net.IPNet); ok && network.IP.IsGlobalUnicast() {
+			if network.IP.To4() != nil {
+				return network.IP.String()
+			}
+			found = cmp.Or(found, network.IP.String())
+		}
+	}
+	return found
+}

@@ -1,0 +1,52 @@
+package curator
+
+import (
+	"context"
+
+	"github.com/nodecurator/nodecurator/internal/auth"
+	"github.com/nodecurator/nodecurator/internal/store"
+	peerv1 "github.com/nodecurator/nodecurator/proto/curator/peer/v1"
+	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
+)
+
+// peerService is what the other members call.
+type peerService struct {
+	peerv1.UnimplementedPeerServiceServer
+	*member
+}
+
+func (s *peerService) Join(ctx context.Context, _ *peerv1.JoinRequest) (*peerv1.JoinResponse, error) {
+	addresses, err := s.members.Join(ctx, auth.From(ctx).Node.Id)
+	if err != nil {
+		return nil, err
+	}
+	cluster := s.store.Cluster()
+	return &peerv1.JoinResponse{Ca: cluster.Ca, PeerCa: cluster.PeerCa, PeerAddresses: addresses}, nil
+}
+
+func (s *peerService) Announce(ctx context.Context, req *peerv1.AnnounceRequest) (*peerv1.AnnounceResponse, error) {
+	at := &storagev1.Node_Member{Endpoint: req.GetEndpoint(), PeerAddress: req.GetPeerAddress()}
+	return &peerv1.AnnounceResponse{}, s.members.Announce(ctx, auth.From(ctx).Node.Id, at, req.GetVersion())
+}
+
+func (s *peerService) RelayHeartbeats(_ context.Context, req *peerv1.RelayHeartbeatsRequest) (*peerv1.RelayHeartbeatsResponse, error) {
+	s.relay.Receive(req.GetHeartbeats())
+	return &peerv1.RelayHeartbeatsResponse{}, nil
+}
+
+func (s *peerService) Probe(ctx context.Context, _ *peerv1.ProbeRequest) (*peerv1.ProbeResponse, error) {
+	return s.members.ProbeSelf(ctx)
+}
+
+func (s *peerService) IssueAdmin(ctx context.Context, req *peerv1.IssueAdminRequest) (*peerv1.IssueAdminResponse, error) {
+	user, err := auth.NewUser(req.GetName(), auth.Admin, req.GetPublicKey(), 0)
+	if err != nil {
+		return nil, err
+	}
+	return &peerv1.IssueAdminResponse{}, s.store.Write(ctx, auth.From(ctx).Actor(), func(tx *store.Tx) error {
+		if have := tx.Users()[user.Name]; have != nil && string(have.Key) == string(user.Key) {
+			return nil
+		}
+		return tx.PutUser(user)
+	})
+}

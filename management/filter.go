@@ -1,0 +1,129 @@
+package management
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+
+	"cel.dev/cel-go/cel"
+	"cel.dev/cel-go/common/types"
+	"cel.dev/cel-go/interpreter"
+
+	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/node"
+	"github.com/nodecurator/nodecurator/internal/store"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+const (
+	maxFilterBytes = 16 << 10
+	// A comparison costs about 2.
+	maxCostPerNode = 20_000
+	maxCostPerList = 20_000_000
+)
+
+var filterEnv = sync.OnceValues(func() (*cel.Env, error) {
+	names, pairs := cel.ListType(cel.StringType), cel.MapType(cel.StringType, cel.StringType)
+	return cel.NewEnv(
+		cel.Types(&curatorv1.Node{}),
+		cel.Variable("node", cel.ObjectType("curator.v1.Node")),
+		cel.Variable("id", cel.StringType), cel.Variable("name", cel.StringType),
+		cel.Variable("state", cel.StringType), cel.Variable("health", cel.StringType),
+		cel.Variable("roles", names), cel.Variable("holds", names),
+		cel.Variable("labels", pairs), cel.Variable("capacity", pairs),
+	)
+})
+
+func compileFilter(text string) (cel.Program, error) {
+	if len(text) > maxFilterBytes {
+		return nil, fault.Field("filter", "the filter has %d bytes; the limit is 16 KiB", len(text))
+	}
+	env, err := filterEnv()
+	if err != nil {
+		return nil, err
+	}
+	ast, issues := env.Compile(text)
+	if issues.Err() != nil {
+		first := issues.Errors()[0]
+		return nil, fault.Field("filter", "filter: %s at position %d; write CEL over id, name, state, health, roles, holds, labels, capacity and node, "+
+			`such as state == "UP" && labels.rack == "r4"`, first.Message, first.Location.Column()+1)
+	}
+	if !ast.OutputType().IsExactType(cel.BoolType) {
+		return nil, fault.Field("filter", `the filter gives a %s; it must be true or false, such as state == "UP"`, ast.OutputType())
+	}
+	program, err := env.Program(ast, cel.CostLimit(maxCostPerNode), cel.EvalOptions(cel.OptOptimize))
+	if err != nil {
+		return nil, fault.Field("filter", "filter: %v", err)
+	}
+	return program, nil
+}
+
+// filter keeps the nodes for which a CEL expression is true.
+func (s *service) filter(ctx context.Context, text string, nodes []*store.Entry) ([]*store.Entry, error) {
+	program, err := compileFilter(text)
+	if err != nil {
+		return nil, err
+	}
+	var cost uint64
+	kept := nodes[:0]
+	for _, e := range nodes {
+		result, details, err := program.Eval(variables{s, e})
+		if details != nil && details.ActualCost() != nil {
+			cost += *details.ActualCost()
+		}
+		_, tooCostly := errors.AsType[interpreter.EvalCancelledError](err)
+		switch {
+		case ctx.Err() != nil:
+			return nil, context.Cause(ctx)
+		case tooCostly || cost > maxCostPerList:
+			return nil, fault.Field("filter", "the filter passes the CEL cost limit of %d for a node or %d for a list; simplify it, or narrow the list with a selector",
+				maxCostPerNode, maxCostPerList)
+		case err != nil && !strings.HasPrefix(err.Error(), "no such key"):
+			return nil, fault.Field("filter", "the filter fails on %s: %v", e.Name, err)
+		case result == types.True:
+			kept = append(kept, e)
+		}
+	}
+	return kept, nil
+}
+
+// variables makes each value only if the expression reads it.
+type variables struct {
+	service *service
+	*store.Entry
+}
+
+func (variables) Parent() interpreter.Activation { return nil }
+
+func (v variables) ResolveName(name string) (any, bool) {
+	var list []string
+	switch name {
+	case "node":
+		return v.service.withHealth(v.Proto(), v.Id), true
+	case "id":
+		return v.Id, true
+	case "name":
+		return v.Name, true
+	case "state":
+		return node.StateName(v.State), true
+	case "health":
+		health, _ := v.service.health.Of(v.Id)
+		return strings.TrimPrefix(health.String(), "HEALTH_"), true
+	case "labels":
+		return node.PairMap(v.Labels), true
+	case "capacity":
+		return node.PairMap(v.Capacity), true
+	case "roles":
+		for _, r := range v.Roles {
+			list = append(list, node.RoleName(r))
+		}
+		return list, true
+	case "holds":
+		for _, h := range v.Holds {
+			list = append(list, h.Key)
+		}
+		return list, true
+	}
+	return nil, false
+}

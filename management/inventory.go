@@ -1,0 +1,118 @@
+package management
+
+import (
+	"context"
+	"errors"
+
+	"github.com/nodecurator/nodecurator/internal/auth"
+	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/node"
+	"github.com/nodecurator/nodecurator/internal/store"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+const maxMachinesPerCall = 1000
+
+func checkListing(source string, machines int) error {
+	if machines > maxMachinesPerCall {
+		return fault.New(fault.Limit, "these are %d machines; send at most %d in a call", machines, maxMachinesPerCall)
+	}
+	return node.ValidateSource(source)
+}
+
+func (s *service) ImportMachines(ctx context.Context, req *curatorv1.ImportMachinesRequest) (*curatorv1.ImportMachinesResponse, error) {
+	machines, err := parseMachines(req)
+	if err != nil {
+		return nil, err
+	}
+	results := make([]*curatorv1.ImportMachinesResponse_Result, len(machines))
+	changes := make([]store.Change, len(machines))
+	for i, m := range machines {
+		changes[i] = func(tx *store.Tx) (err error) {
+			tx.DryRun(req.GetDryRun())
+			results[i], err = importMachine(tx, req.GetSource(), m)
+			return err
+		}
+	}
+	var failure error
+	for i, err := range s.store.WriteEach(ctx, auth.From(ctx).Actor(), changes) {
+		if reason := fault.ReasonOf(err); reason == fault.Taken || reason == fault.Limit {
+			results[i] = &curatorv1.ImportMachinesResponse_Result{
+				Name: machines[i].Name, Outcome: curatorv1.ImportMachinesResponse_OUTCOME_SKIPPED, Note: err.Error(),
+			}
+		} else if err != nil {
+			failure = worse(failure, err)
+		}
+	}
+	return &curatorv1.ImportMachinesResponse{Results: results}, failure
+}
+
+func parseMachines(req *curatorv1.ImportMachinesRequest) ([]node.Machine, error) {
+	if err := checkListing(req.GetSource(), len(req.GetMachines())); err != nil {
+		return nil, err
+	}
+	machines := make([]node.Machine, len(req.GetMachines()))
+	seen := make(map[string]bool, len(machines))
+	for i, in := range req.GetMachines() {
+		m, err := node.ParseMachine(in)
+		if e, ok := errors.AsType[*fault.Error](err); ok {
+			return nil, fault.New(e.Reason, "machine %d (%.70q): %s", i+1, m.Name, e.Message)
+		}
+		if seen[m.Name] {
+			return nil, fault.Field("machines", "the machine %s is listed twice; keep one", m.Name)
+		}
+		machines[i], seen[m.Name] = m, true
+	}
+	return machines, nil
+}
+
+func importMachine(tx *store.Tx, source string, m node.Machine) (*curatorv1.ImportMachinesResponse_Result, error) {
+	before, n := tx.EditNamed(m.Name)
+	kept, err := n.Import(source, m)
+	result := &curatorv1.ImportMachinesResponse_Result{Name: m.Name, Kept: kept, Outcome: curatorv1.ImportMachinesResponse_OUTCOME_CREATED}
+	if before != nil {
+		result.Changes, result.Outcome = node.Diff(before, n).Proto(), curatorv1.ImportMachinesResponse_OUTCOME_UPDATED
+		if len(result.Changes) == 0 {
+			result.Outcome = curatorv1.ImportMachinesResponse_OUTCOME_UNCHANGED
+		}
+	}
+	return result, err
+}
+
+func (s *service) PruneMachines(ctx context.Context, req *curatorv1.PruneMachinesRequest) (*curatorv1.PruneMachinesResponse, error) {
+	if err := checkListing(req.GetSource(), len(req.GetIds())); err != nil {
+		return nil, err
+	}
+	type pruned struct{ deleted, marked string }
+	results := make([]pruned, len(req.GetIds()))
+	changes := make([]store.Change, len(results))
+	for i, ref := range req.GetIds() {
+		changes[i] = func(tx *store.Tx) error {
+			results[i] = pruned{}
+			before := tx.Node(ref)
+			if before == nil {
+				return nil
+			}
+			if n := tx.Edit(before); n.Prune(req.GetSource()) {
+				tx.Delete(n)
+				results[i].deleted = n.Name
+			} else if n.Instance.GetMissing() != before.Instance.GetMissing() {
+				results[i].marked = n.Name
+			}
+			return nil
+		}
+	}
+	reply := &curatorv1.PruneMachinesResponse{}
+	var failure error
+	for i, err := range s.store.WriteEach(ctx, auth.From(ctx).Actor(), changes) {
+		switch r := results[i]; {
+		case err != nil:
+			failure = worse(failure, err)
+		case r.deleted != "":
+			reply.Deleted = append(reply.Deleted, r.deleted)
+		case r.marked != "":
+			reply.MarkedMissing = append(reply.MarkedMissing, r.marked)
+		}
+	}
+	return reply, failure
+}

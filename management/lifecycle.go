@@ -1,0 +1,135 @@
+package management
+
+import (
+	"context"
+	"slices"
+
+	"github.com/nodecurator/nodecurator/internal/auth"
+	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/node"
+	"github.com/nodecurator/nodecurator/internal/store"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+// adminIfMember refuses anyone but an admin an action on a node that is, or is to be, a member.
+func adminIfMember(ctx context.Context, n *node.Node, action string) error {
+	if n.HasRole(node.ConsensusMember) {
+		return auth.From(ctx).RequireAdmin(action + " a member")
+	}
+	return nil
+}
+
+func (s *service) ApproveNode(ctx context.Context, req *curatorv1.ApproveNodeRequest) (*curatorv1.ApproveNodeResponse, error) {
+	n, err := s.update(ctx, req, func(_ *store.Tx, n *node.Node) error {
+		if err := adminIfMember(ctx, n, "approve"); err != nil {
+			return err
+		}
+		return n.Approve()
+	})
+	return &curatorv1.ApproveNodeResponse{Node: n}, err
+}
+
+func (s *service) RejectNode(ctx context.Context, req *curatorv1.RejectNodeRequest) (*curatorv1.RejectNodeResponse, error) {
+	n, err := s.update(ctx, req, func(tx *store.Tx, n *node.Node) error {
+		stays, err := n.Reject()
+		if !stays {
+			tx.Delete(n)
+		}
+		return err
+	})
+	return &curatorv1.RejectNodeResponse{Node: n}, err
+}
+
+func (s *service) UpdateNodeRoles(ctx context.Context, req *curatorv1.UpdateNodeRolesRequest) (*curatorv1.UpdateNodeRolesResponse, error) {
+	add, err := node.ParseRoles("add", req.GetAdd())
+	if err != nil {
+		return nil, err
+	}
+	remove, err := node.ParseRoles("remove", req.GetRemove())
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range add {
+		if slices.Contains(remove, r) {
+			return nil, fault.Field("remove", "the role %s is both added and removed; choose one", node.RoleName(r))
+		}
+	}
+	if slices.Contains(add, node.ConsensusMember) {
+		if err := auth.From(ctx).RequireAdmin("add a member"); err != nil {
+			return nil, err
+		}
+	}
+	n, err := s.update(ctx, req, func(_ *store.Tx, n *node.Node) error {
+		for _, r := range remove {
+			n.RemoveRole(r)
+		}
+		for _, r := range add {
+			if err := n.AddRole(r); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return &curatorv1.UpdateNodeRolesResponse{Node: n}, err
+}
+
+func (s *service) HoldNode(ctx context.Context, req *curatorv1.HoldNodeRequest) (*curatorv1.HoldNodeResponse, error) {
+	n, err := s.update(ctx, req, func(_ *store.Tx, n *node.Node) error {
+		return n.Hold(req.GetHold().GetName(), req.GetHold().GetReason())
+	})
+	return &curatorv1.HoldNodeResponse{Node: n}, err
+}
+
+func (s *service) ReleaseNode(ctx context.Context, req *curatorv1.ReleaseNodeRequest) (*curatorv1.ReleaseNodeResponse, error) {
+	n, err := s.update(ctx, req, func(_ *store.Tx, n *node.Node) error { return n.Release(req.GetHold()) })
+	return &curatorv1.ReleaseNodeResponse{Node: n}, err
+}
+
+func (s *service) DecommissionNode(ctx context.Context, req *curatorv1.DecommissionNodeRequest) (*curatorv1.DecommissionNodeResponse, error) {
+	n, err := s.update(ctx, req, func(tx *store.Tx, n *node.Node) error {
+		if tx.DryRun(req.GetDryRun()); req.GetForce() {
+			return n.ForceDecommission(auth.From(ctx).Name(), tx.Now())
+		}
+		return n.RequestDecommission(auth.From(ctx).Name(), tx.Now())
+	})
+	return &curatorv1.DecommissionNodeResponse{Node: n}, err
+}
+
+func (s *service) CancelDecommission(ctx context.Context, req *curatorv1.CancelDecommissionRequest) (*curatorv1.CancelDecommissionResponse, error) {
+	n, err := s.update(ctx, req, func(tx *store.Tx, n *node.Node) error {
+		tx.DryRun(req.GetDryRun())
+		return n.CancelDecommission()
+	})
+	return &curatorv1.CancelDecommissionResponse{Node: n}, err
+}
+
+func (s *service) DeleteNode(ctx context.Context, req *curatorv1.DeleteNodeRequest) (*curatorv1.DeleteNodeResponse, error) {
+	_, err := s.update(ctx, req, func(tx *store.Tx, n *node.Node) error {
+		tx.DryRun(req.GetDryRun())
+		tx.Delete(n)
+		return n.CheckDelete(req.GetForce())
+	})
+	return &curatorv1.DeleteNodeResponse{}, err
+}
+
+func (s *service) ReplaceNode(ctx context.Context, req *curatorv1.ReplaceNodeRequest) (*curatorv1.ReplaceNodeResponse, error) {
+	ticket, word, err := s.newTicket(ctx, req.GetTtl())
+	if err != nil {
+		return nil, err
+	}
+	ticket.MaxUses, ticket.AutoApprove = 1, true
+	n, err := s.update(ctx, req, func(tx *store.Tx, n *node.Node) error {
+		if err := adminIfMember(ctx, n, "replace"); err != nil {
+			return err
+		}
+		ticket.ReplacesNodeId = n.Id
+		tx.PutTicket(ticket)
+		return n.Replace(ticket.Id)
+	})
+	return &curatorv1.ReplaceNodeResponse{Node: n, Ticket: word}, err
+}
+
+func (s *service) RequestKeyRotation(ctx context.Context, req *curatorv1.RequestKeyRotationRequest) (*curatorv1.RequestKeyRotationResponse, error) {
+	n, err := s.update(ctx, req, func(_ *store.Tx, n *node.Node) error { return n.RequestRotation() })
+	return &curatorv1.RequestKeyRotationResponse{Node: n}, err
+}

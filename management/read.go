@@ -1,0 +1,88 @@
+package management
+
+import (
+	"context"
+	"slices"
+
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/nodecurator/nodecurator/internal/node"
+	"github.com/nodecurator/nodecurator/internal/store"
+	"github.com/nodecurator/nodecurator/internal/wire"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+func (s *service) GetNode(_ context.Context, req *curatorv1.GetNodeRequest) (*curatorv1.GetNodeResponse, error) {
+	if err := node.ValidateRef(req.GetId()); err != nil {
+		return nil, err
+	}
+	e := s.store.Node(req.GetId())
+	if e == nil {
+		return nil, s.store.NoSuchNode(req.GetId())
+	}
+	return &curatorv1.GetNodeResponse{Node: s.withHealth(e.Proto(), e.Id)}, nil
+}
+
+func (s *service) withHealth(n *curatorv1.Node, id string) *curatorv1.Node {
+	health, age := s.health.Of(id)
+	if n.Health, n.HeartbeatAge = health, nil; age >= 0 {
+		n.HeartbeatAge = durationpb.New(age)
+	}
+	return n
+}
+
+func (s *service) ListNodes(req *curatorv1.ListNodesRequest, stream grpc.ServerStreamingServer[curatorv1.ListNodesResponse]) error {
+	nodes, err := s.list(stream.Context(), req)
+	if err != nil {
+		return err
+	}
+	var chunk, fields []byte
+	health := &curatorv1.Node{}
+	for i, e := range nodes {
+		if fields, err = (proto.MarshalOptions{}).MarshalAppend(fields[:0], s.withHealth(health, e.Id)); err != nil {
+			return err
+		}
+		if chunk = e.AppendWith(chunk, fields); len(chunk) >= wire.ChunkBytes || i == len(nodes)-1 {
+			if err := stream.SendMsg(&wire.Message{Parts: []wire.Part{wire.Bytes(chunk)}}); err != nil {
+				return err
+			}
+			chunk = nil
+		}
+	}
+	return nil
+}
+
+func (s *service) list(ctx context.Context, req *curatorv1.ListNodesRequest) (nodes []*store.Entry, err error) {
+	selector, err := node.ParseSelector(req.GetSelector())
+	if err != nil {
+		return nil, err
+	}
+	err = s.scan(ctx, func() error {
+		nodes, _ = s.store.Select(selector)
+		if req.GetFilter() != "" {
+			if nodes, err = s.filter(ctx, req.GetFilter(), nodes); err != nil {
+				return err
+			}
+		}
+		store.SortByName(nodes)
+		return nil
+	})
+	return nodes, err
+}
+
+// healthPerMessage keeps a message near 100 KiB.
+const healthPerMessage = 4000
+
+func (s *service) WatchHealth(_ *curatorv1.WatchHealthRequest, stream grpc.ServerStreamingServer[curatorv1.WatchHealthResponse]) error {
+	return s.health.Watch(stream.Context(), func(nodes []*curatorv1.WatchHealthResponse_NodeHealth, backlog bool) error {
+		last := max(len(nodes)-healthPerMessage, 0)
+		for part := range slices.Chunk(nodes[:last], healthPerMessage) {
+			if err := stream.Send(&curatorv1.WatchHealthResponse{Nodes: part}); err != nil {
+				return err
+			}
+		}
+		return stream.Send(&curatorv1.WatchHealthResponse{Nodes: nodes[last:], LastBacklogged: backlog})
+	})
+}

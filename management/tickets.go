@@ -1,0 +1,124 @@
+package management
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/nodecurator/nodecurator/internal/auth"
+	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/identity"
+	"github.com/nodecurator/nodecurator/internal/node"
+	"github.com/nodecurator/nodecurator/internal/store"
+	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+const (
+	defaultTicketTTL = 24 * time.Hour
+	// ticketsPerMessage keeps a message below 1 MiB even if each ticket has all the labels that it can.
+	ticketsPerMessage = 50
+)
+
+// newTicket returns a record that is yet to be stored, and the word for it.
+func (s *service) newTicket(ctx context.Context, ttl *durationpb.Duration) (*storagev1.Ticket, string, error) {
+	life, err := parseTTL(ttl, defaultTicketTTL)
+	if err != nil {
+		return nil, "", err
+	}
+	endpoints := s.store.Endpoints()
+	if len(endpoints) == 0 {
+		return nil, "", fault.New(fault.NotServing, "no member has announced its address yet; try again")
+	}
+	ticket, now := identity.NewTicket(s.store.Cluster().CA.Fingerprint(), endpoints), time.Now()
+	return &storagev1.Ticket{
+		Id: ticket.ID(), SecretHash: ticket.SecretHash(),
+		CreateTime: now.UnixNano(), CreatedBy: auth.From(ctx).Name(), ExpireTime: now.Add(life).UnixNano(),
+	}, ticket.Word(), nil
+}
+
+func (s *service) CreateTicket(ctx context.Context, req *curatorv1.CreateTicketRequest) (*curatorv1.CreateTicketResponse, error) {
+	ticket, word, err := s.newTicket(ctx, req.GetTtl())
+	if err != nil {
+		return nil, err
+	}
+	ticket.AutoApprove, ticket.MaxUses = req.GetAutoApprove(), req.GetMaxUses()
+	if ticket.Roles, err = node.ParseRoles("roles", req.GetRoles()); err != nil {
+		return nil, err
+	}
+	given, err := node.ParseLabels(req.GetLabels())
+	if err != nil {
+		return nil, err
+	}
+	ticket.Labels = node.Pairs(given, node.ByTicket)
+	if forMember(ticket) {
+		if err := auth.From(ctx).RequireAdmin("make a ticket for a member"); err != nil {
+			return nil, err
+		}
+		if ticket.MaxUses > 1 {
+			return nil, fault.Field("max_uses", "a ticket for a member can be used once; make one for each member")
+		}
+		ticket.MaxUses = 1
+	}
+	err = s.store.Write(ctx, auth.From(ctx).Actor(), func(tx *store.Tx) error {
+		tx.PutTicket(ticket)
+		return nil
+	})
+	return &curatorv1.CreateTicketResponse{Info: ticketProto(ticket), Ticket: word}, err
+}
+
+func forMember(t *storagev1.Ticket) bool { return slices.Contains(t.Roles, node.ConsensusMember) }
+
+func (s *service) ListTickets(_ *curatorv1.ListTicketsRequest, stream grpc.ServerStreamingServer[curatorv1.ListTicketsResponse]) error {
+	for part := range slices.Chunk(s.store.Tickets(), ticketsPerMessage) {
+		reply := &curatorv1.ListTicketsResponse{}
+		for _, t := range part {
+			reply.Tickets = append(reply.Tickets, ticketProto(t))
+		}
+		if err := stream.Send(reply); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *service) RevokeTicket(ctx context.Context, req *curatorv1.RevokeTicketRequest) (*curatorv1.RevokeTicketResponse, error) {
+	id := req.GetId()
+	if id == "" {
+		return nil, fault.Field("id", "name a ticket by its id, or give the whole word")
+	}
+	if word, err := identity.ParseTicket(id); err == nil {
+		id = word.ID()
+	}
+	reply := &curatorv1.RevokeTicketResponse{}
+	err := s.store.Write(ctx, auth.From(ctx).Actor(), func(tx *store.Tx) error {
+		ticket := tx.Ticket(id)
+		if ticket == nil {
+			// The id is not quoted, since it may be most of a secret.
+			return fault.New(fault.NotFound, "there is no such ticket; see curatorctl ticket list")
+		}
+		tx.DeleteTicket(id)
+		if reply.Info = ticketProto(ticket); forMember(ticket) {
+			return auth.From(ctx).RequireAdmin("revoke a ticket for a member")
+		}
+		return nil
+	})
+	return reply, err
+}
+
+func ticketProto(t *storagev1.Ticket) *curatorv1.Ticket {
+	out := &curatorv1.Ticket{
+		Id: t.Id, CreateTime: node.Timestamp(t.CreateTime), CreatedBy: t.CreatedBy, ExpireTime: node.Timestamp(t.ExpireTime),
+		AutoApprove: t.AutoApprove, MaxUses: t.MaxUses, Uses: t.Uses, ReplacesNodeId: t.ReplacesNodeId,
+	}
+	for _, l := range t.Labels {
+		out.Labels = append(out.Labels, &curatorv1.Label{Key: l.Key, Value: l.Value})
+	}
+	for _, r := range t.Roles {
+		out.Roles = append(out.Roles, curatorv1.Role(r))
+	}
+	return out
+}

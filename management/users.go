@@ -1,0 +1,81 @@
+package management
+
+import (
+	"bytes"
+	"context"
+	"time"
+
+	"github.com/nodecurator/nodecurator/internal/auth"
+	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/node"
+	"github.com/nodecurator/nodecurator/internal/store"
+	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+const maxUsers = 10_000
+
+func (s *service) AddUser(ctx context.Context, req *curatorv1.AddUserRequest) (*curatorv1.AddUserResponse, error) {
+	ttl, err := parseTTL(req.GetTtl(), 0)
+	if err != nil {
+		return nil, err
+	}
+	user, err := auth.NewUser(req.GetName(), storagev1.UserRole(req.GetRole()), req.GetPublicKey(), ttl)
+	if err != nil {
+		return nil, err
+	}
+	certificate, err := s.store.Cluster().CA.IssueClient(user.Name, req.GetPublicKey())
+	if err != nil {
+		return nil, fault.Field("public_key", "no certificate can be made for this key: %v", err)
+	}
+	reply := &curatorv1.AddUserResponse{User: userProto(user), CertificatePem: string(certificate)}
+	err = s.store.Write(ctx, auth.From(ctx).Actor(), func(tx *store.Tx) error {
+		users := tx.Users()
+		switch have := users[user.Name]; {
+		case have != nil && bytes.Equal(have.Key, user.Key) && have.Role == user.Role:
+			reply.User = userProto(have)
+			return nil
+		case have != nil && !auth.Expired(have, time.Now()):
+			return fault.New(fault.Taken, "there is a user %[1]s already; choose another name, or first run curatorctl user revoke %[1]s", user.Name)
+		case have == nil && len(users) >= maxUsers:
+			return fault.New(fault.Limit, "there are %d users, which is the limit; revoke some first", maxUsers)
+		}
+		return tx.PutUser(user)
+	})
+	return reply, err
+}
+
+func (s *service) ListUsers(context.Context, *curatorv1.ListUsersRequest) (*curatorv1.ListUsersResponse, error) {
+	reply := &curatorv1.ListUsersResponse{}
+	for _, u := range s.store.Users() {
+		reply.Users = append(reply.Users, userProto(u))
+	}
+	return reply, nil
+}
+
+func (s *service) RevokeUser(ctx context.Context, req *curatorv1.RevokeUserRequest) (*curatorv1.RevokeUserResponse, error) {
+	name := req.GetName()
+	if err := auth.ValidateUserName(name); err != nil {
+		return nil, err
+	}
+	return &curatorv1.RevokeUserResponse{}, s.store.Write(ctx, auth.From(ctx).Actor(), func(tx *store.Tx) error {
+		users := tx.Users()
+		if users[name] == nil {
+			return fault.New(fault.NotFound, "there is no user %s; see curatorctl user list", name)
+		}
+		tx.DeleteUser(name)
+		for _, u := range users {
+			if u.Name != name && u.Role == auth.Admin && u.ExpireTime == 0 {
+				return nil
+			}
+		}
+		return fault.New(fault.WrongState, "%s is the last admin whose access does not end; first add another with curatorctl user add NAME --role admin", name)
+	})
+}
+
+func userProto(u *storagev1.User) *curatorv1.User {
+	return &curatorv1.User{
+		Name: u.Name, Role: curatorv1.UserRole(u.Role), KeyFingerprint: u.Key,
+		CreateTime: node.Timestamp(u.CreateTime), ExpireTime: node.Timestamp(u.ExpireTime),
+	}
+}
