@@ -28,7 +28,7 @@ func clusterStatusCommand(e *env) *cobra.Command {
 		Short: "Show the members, and how many more failures the cluster can take",
 		Long: `Show the members, the leader, alarms, and how many more failures the cluster can
 take. LAG is how many revisions a member is behind the leader. Without a quorum it
-fails, and says what it found at each endpoint.`,
+fails, and says which endpoints answer.`,
 		Example: `  curatorctl cluster status
   curatorctl cluster status -o json | jq -r .leader`,
 		Args: arguments(0, 0),
@@ -36,8 +36,8 @@ fails, and says what it found at each endpoint.`,
 	format := outputFlag(cmd, "table", "json", "yaml")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		c, err := e.connectWithin(cmd.Context(), failoverTime)
-		if client.Reason(err) == fault.NotServing && !errors.Is(err, client.ErrRefused) && !errors.Is(err, client.ErrWrongCluster) {
-			return fmt.Errorf("%w\nStart the members that are down. If a majority is lost for good, see \"curatord recover --help\"", err)
+		if client.Reason(err) == fault.NotServing && !errors.Is(err, errInterrupted) {
+			return e.explainOutage(err)
 		}
 		if err != nil {
 			return err
