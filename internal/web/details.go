@@ -1,0 +1,87 @@
+package web
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"time"
+
+	"google.golang.org/grpc/status"
+
+	"github.com/nodecurator/nodecurator/curator/client"
+	"github.com/nodecurator/nodecurator/internal/nodeview"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+const historyEntries = 50
+
+// serveNode answers from memory, so that details can still be read while the cluster is out of reach.
+func (f *fleet) serveNode(w http.ResponseWriter, r *http.Request) {
+	f.mu.Lock()
+	found := f.rows[r.URL.Query().Get("id")]
+	f.mu.Unlock()
+	if found == nil {
+		http.Error(w, "there is no such node", http.StatusNotFound)
+		return
+	}
+	reply(w, nodeview.From(found.node))
+}
+
+// history is what only the cluster can tell of a node.
+type history struct {
+	// LastHeartbeat is zero if this leader has had none.
+	LastHeartbeat time.Time `json:"last_heartbeat,omitzero"`
+	// Entries is newest first. More says that there are older ones.
+	Entries []historyEntry `json:"entries"`
+	More    bool           `json:"more"`
+}
+
+type historyEntry struct {
+	Time    time.Time           `json:"time"`
+	Actor   string              `json:"actor"`
+	Changes []*curatorv1.Change `json:"changes"`
+}
+
+func serveHistory(w http.ResponseWriter, r *http.Request, c *client.Client) {
+	ctx, cancel := context.WithTimeout(r.Context(), callLimit)
+	defer cancel()
+	h, err := readHistory(ctx, c.Management(), r.URL.Query().Get("id"))
+	if err != nil {
+		http.Error(w, status.Convert(err).Message(), http.StatusBadGateway)
+		return
+	}
+	reply(w, h)
+}
+
+func readHistory(ctx context.Context, m curatorv1.ManagementServiceClient, id string) (history, error) {
+	h := history{Entries: []historyEntry{}}
+	got, err := m.GetNode(ctx, &curatorv1.GetNodeRequest{Id: id})
+	if err != nil {
+		return h, err
+	}
+	if age := got.GetNode().GetHeartbeatAge(); age != nil {
+		h.LastHeartbeat = time.Now().Add(-age.AsDuration())
+	}
+	stream, err := m.ListHistory(ctx, &curatorv1.ListHistoryRequest{Id: id, Limit: historyEntries + 1})
+	for err == nil {
+		var part *curatorv1.ListHistoryResponse
+		part, err = stream.Recv()
+		for _, entry := range part.GetEntries() {
+			h.Entries = append(h.Entries, historyEntry{entry.GetTime().AsTime(), entry.GetActor(), entry.GetChanges()})
+		}
+	}
+	if !errors.Is(err, io.EOF) {
+		return h, err
+	}
+	if len(h.Entries) > historyEntries {
+		h.Entries, h.More = h.Entries[:historyEntries], true
+	}
+	return h, nil
+}
+
+func reply[T nodeview.Node | history](w http.ResponseWriter, value T) {
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(value) // It fails only if the page has gone.
+}

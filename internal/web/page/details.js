@@ -1,0 +1,91 @@
+// The panel for one node.
+
+import { $, fill, get, html, when } from "./dom.js";
+import { conditions, mark } from "./tiles.js";
+
+// shown is the id of the panel's node. Its stamp changes whenever what was fetched may be out of date.
+let [shown, stamp] = ["", ""];
+
+// drawDetails takes the node's row, which is undefined if there is no such node.
+export function drawDetails(id, node, live) {
+  if (id !== shown) {
+    shown = id;
+    for (const part of ["summary", "record", "history"]) fill($(part));
+    $("details").scrollTop = 0;
+  }
+  const now = [id, node?.version, node?.health, live].join();
+  if (now === stamp) return;
+  stamp = now;
+  if (!id) return;
+  const title = (name) => html("h2", { class: "name" }, name, html("button", { "data-node": "", "aria-label": "Close the details" }, "×"));
+  if (!node) return fill($("summary"), title($("summary").querySelector("h2")?.firstChild.data ?? id), html("p", { class: "callout" }, "This node no longer exists."));
+
+  const { label, meaning } = conditions[node.condition];
+  fill($("summary"),
+    title(node.name),
+    html("p", { class: "condition" }, mark(node.condition), html("span", {}, html("b", {}, label), `: ${meaning}`)),
+    node.waiting_for && html("p", { class: "callout" }, `Waiting for ${node.waiting_for}`),
+    node.notes && html("p", { class: "notes" }, node.notes.map((note) => html("span", {}, note))));
+  load("node", $("record"), record, "The record");
+  load("history", $("history"), (past) => history(past, node), "History");
+}
+
+// queued has an entry for each path with a request out: the one to make after it, or null.
+const queued = new Map();
+
+// load makes one request at a time for each path, so that a busy node or a silent cluster cannot pile them up.
+async function load(path, parent, draw, what) {
+  const id = shown;
+  if (queued.has(path)) return queued.set(path, () => id === shown && load(path, parent, draw, what));
+  queued.set(path, null);
+  let content;
+  try {
+    content = draw(await (await get(path, { id })).json());
+  } catch (error) {
+    content = html("p", { class: "callout" }, `${what} is not available: ${error.message}`);
+  }
+  if (id === shown) fill(parent, content);
+  const next = queued.get(path);
+  queued.delete(path);
+  next?.();
+}
+
+// section takes rows of a name, a value and perhaps a source. One whose value is empty is left out.
+function section(title, rows) {
+  const kept = rows.filter(([, value]) => value);
+  return kept.length > 0 && html("section", {}, title && html("h2", {}, title), html("dl", {}, kept.map(([name, value, source]) =>
+    [html("dt", {}, name), html("dd", {}, html("span", {}, value), source && html("span", { class: "quiet source" }, source))])));
+}
+
+const sourced = (values, sources) => Object.entries(values).map(([key, value]) => [key, value, sources[key]]);
+const cleanups = { UNCONFIRMED: "unconfirmed; the machine may still hold its data", DONE: "done", NO_HOOK: "no hook was set" };
+
+function record(node) {
+  const { decommission: leave, status, clusternet: mesh } = node;
+  return [
+    section("", [["State", node.state], ["Health", node.health], ["Roles", node.roles.join(", ")], ["ID", node.id],
+      ["Created", node.create_time && when(node.create_time)]]),
+    leave && section("Decommission", [["Requested", leave.request_time && when(leave.request_time)], ["By", leave.requested_by],
+      ["Forced", leave.forced && "yes"], ["Clean-up", cleanups[leave.cleanup]], ["Last error", leave.last_error]]),
+    section("Holds", (node.holds ?? []).map((hold) => [hold.name, hold.reason || "no reason given"])),
+    section("Labels, and who set them", sourced(node.labels, node.label_sources)),
+    section("Capacity", sourced(node.capacity, node.capacity_sources)),
+    section("Inventory", [["Source", node.source], ["External id", node.external_id], ["Type", node.instance_type], ["Address", node.address]]),
+    status && section("Reported by the node", [["Address", status.address], ["Version", status.version], ["Boot id", status.boot_id],
+      ...Object.entries(status.detected_capacity ?? {})]),
+    mesh && section("Mesh", [["Key", mesh.wireguard_pubkey], ["Port", mesh.wireguard_port], ["Prefixes", mesh.prefixes.join(", ")]]),
+  ];
+}
+
+function history({ entries, more, last_heartbeat: heartbeat }, node) {
+  const value = (text) => (text ? html("bdi", {}, text) : html("span", { class: "quiet" }, "none"));
+  const entry = (time, actor, lines) => html("div", { class: "entry" }, html("p", { class: "quiet" }, html("span", {}, when(time)), html("bdi", {}, actor)), lines);
+  return [
+    html("h2", {}, "History"),
+    node.condition === "down" && heartbeat && entry(heartbeat, "", html("p", { class: "bad" }, "last heartbeat")),
+    entries.map(({ time, actor, changes }) => entry(time, actor, changes?.map((change) =>
+      html("p", {}, html("b", {}, [change.kind, change.key].filter(Boolean).join(" ")), " ", value(change.old_value), " → ", value(change.new_value))))),
+    entries.length === 0 && html("p", { class: "quiet" }, "No change is on record."),
+    more && html("p", { class: "quiet" }, `For older changes, run curatorctl history ${node.name}`),
+  ];
+}

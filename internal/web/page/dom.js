@@ -1,0 +1,60 @@
+// Building elements. Strings only ever become text nodes or attribute values, never markup.
+
+export const $ = (id) => document.getElementById(id);
+
+// build leaves out attributes and children that are false or missing, so that callers can write "x && child".
+function build(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value === false || value === undefined) continue;
+    // The content security policy forbids the style attribute, but not the style object.
+    if (name === "style") Object.assign(element.style, value);
+    else element.setAttribute(name, value);
+  }
+  element.append(...children.flat(Infinity).filter(Boolean));
+  return element;
+}
+
+export const html = (tag, attributes = {}, ...children) => build(document.createElement(tag), attributes, children);
+
+export const svg = (tag, attributes = {}, ...children) =>
+  build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+// fill gives parent these children. It keeps those that would not change, and with them the user's selection, and
+// moves the focus to the successor of a button that it replaces.
+export function fill(parent, ...children) {
+  const fresh = [...build(document.createDocumentFragment(), {}, children).childNodes];
+  const focused = parent.contains(document.activeElement) && document.activeElement;
+  fresh.forEach((child, i) => {
+    const old = parent.childNodes[i];
+    if (!old) parent.append(child);
+    else if (!old.isEqualNode(child)) old.replaceWith(child);
+  });
+  while (parent.childNodes.length > fresh.length) parent.lastChild.remove();
+  if (focused && !focused.isConnected) {
+    const action = JSON.stringify(focused.dataset);
+    const successor = [...parent.querySelectorAll("button")].find((b) => JSON.stringify(b.dataset) === action);
+    (successor ?? parent.closest("[tabindex]"))?.focus({ preventScroll: true });
+  }
+}
+
+export const px = (n) => `${n}px`;
+
+const numbers = new Intl.NumberFormat("en");
+export const number = (n) => numbers.format(n);
+export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
+
+// when shows a time in the viewer's zone, with its date unless that is today.
+export function when(text) {
+  const time = new Date(text);
+  const today = time.toDateString() === new Date().toDateString();
+  return time.toLocaleString(undefined, { dateStyle: today ? undefined : "medium", timeStyle: "medium", hourCycle: "h23" });
+}
+
+// get fetches from curatorctl, and throws the text of a refusal.
+export async function get(path, query) {
+  const response = await fetch(`${path}?${new URLSearchParams(query)}`).catch(() => {
+    throw new Error("curatorctl does not answer");
+  });
+  if (!response.ok) throw new Error((await response.text()).trim());
+  return response;
+}

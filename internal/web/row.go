@@ -1,0 +1,95 @@
+package web
+
+import (
+	"cmp"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/nodecurator/nodecurator/internal/nodeview"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+// row is what the map, the table and the lists need of a node. It never changes once made, so two pointers say
+// whether a page is up to date.
+type row struct {
+	ID         string            `json:"id"`
+	Name       string            `json:"name"`
+	Version    uint64            `json:"version"`
+	Condition  string            `json:"condition"`
+	State      string            `json:"state"`
+	Health     string            `json:"health"`
+	Labels     map[string]string `json:"labels"`
+	Roles      []string          `json:"roles,omitempty"`
+	Address    string            `json:"address,omitempty"`
+	Notes      []string          `json:"notes,omitempty"`
+	WaitingFor string            `json:"waiting_for,omitempty"`
+	// Requested is when its decommission was asked for.
+	Requested string `json:"requested,omitempty"`
+
+	// node has its health set.
+	node *curatorv1.Node
+}
+
+func newRow(shared *curatorv1.Node, health curatorv1.Health) *row {
+	n := proto.CloneOf(shared)
+	n.Health = cmp.Or(health, curatorv1.Health_HEALTH_UNKNOWN)
+	v := nodeview.From(n)
+	r := &row{
+		ID: v.ID, Name: v.Name, Version: v.Version, State: v.State, Health: v.Health, Labels: v.Labels, Roles: v.Roles,
+		Condition:  condition(n),
+		Address:    cmp.Or(n.GetStatus().GetExternalAddress(), v.Address),
+		Notes:      notes(n),
+		WaitingFor: nodeview.WaitingFor(n),
+		node:       n,
+	}
+	if v.Decommission != nil {
+		r.Requested = v.Decommission.RequestTime
+	}
+	return r
+}
+
+// condition folds state and health into the one word that picks a tile; page/tiles.js lists them. The two arrive on
+// separate streams, so health counts only in the states that send heartbeats.
+func condition(n *curatorv1.Node) string {
+	down := n.GetHealth() == curatorv1.Health_HEALTH_HEARTBEAT_TIMEOUT
+	switch n.GetState() {
+	case curatorv1.NodeState_NODE_STATE_EXPECTED:
+		return "expected"
+	case curatorv1.NodeState_NODE_STATE_NEW, curatorv1.NodeState_NODE_STATE_STANDBY:
+		return "joining"
+	case curatorv1.NodeState_NODE_STATE_DECOMMISSIONED:
+		return "decommissioned"
+	case curatorv1.NodeState_NODE_STATE_DECOMMISSION_REQUESTED, curatorv1.NodeState_NODE_STATE_DECOMMISSIONING:
+		if !down {
+			return "leaving"
+		}
+	}
+	switch {
+	case down:
+		return "down"
+	case n.GetHealth() == curatorv1.Health_HEALTH_HEALTHY:
+		return "healthy"
+	}
+	return "unknown"
+}
+
+// notes says what is unusual about a node.
+func notes(n *curatorv1.Node) []string {
+	var found []string
+	note := func(applies bool, text string) {
+		if applies {
+			found = append(found, text)
+		}
+	}
+	note(n.GetState() == curatorv1.NodeState_NODE_STATE_NEW, "needs approval")
+	note(n.GetCloned(), "cloned")
+	note(n.GetReplacementPending(), "replacement pending")
+	note(n.GetKeyRotationRequested(), "key rotation requested")
+	note(n.GetInstance().GetMissing(), "missing from its inventory")
+	note(n.GetDecommission().GetLastError() != "", "clean-up failing")
+	note(n.GetDecommission().GetCleanup() == curatorv1.Cleanup_CLEANUP_UNCONFIRMED, "clean-up unconfirmed")
+	for _, hold := range n.GetHolds() {
+		found = append(found, "hold "+hold.GetName())
+	}
+	return found
+}
