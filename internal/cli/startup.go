@@ -62,6 +62,9 @@ missing list means all. --timeout overrides the plan's time limit.
 		if err != nil {
 			return err
 		}
+		if plan.Empty() {
+			e.notef("Warning: the plan is empty, so only quorum and reach are checked.")
+		}
 		opts := readiness.Options{DryRun: *dryRun, Progress: newStartupProgress(e.console).show}
 		if plan.NeedsKubernetes() {
 			if opts.Kubernetes, err = readiness.LoadKubernetes(*kubeconfig, *kubeContext); err != nil {

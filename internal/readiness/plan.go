@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"reflect"
 	"regexp"
 	"strconv"
 	"strings"
@@ -90,6 +91,9 @@ func ReadPlan(r io.Reader, dir string) (*Plan, error) {
 	}
 	return p, nil
 }
+
+// Empty reports whether the plan says nothing, as a file that lost its content would.
+func (p *Plan) Empty() bool { return reflect.DeepEqual(p, &Plan{Timeout: DefaultTimeout}) }
 
 // NeedsKubernetes reports whether a gate of the plan asks Kubernetes.
 func (p *Plan) NeedsKubernetes() bool { return p.Flux != nil || p.Workloads != nil }

@@ -55,7 +55,7 @@ func readDocument(r io.Reader) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, fmt.Errorf("%w; a plan is YAML in UTF-8, indented with spaces", err)
+			return nil, fmt.Errorf("%w; a plan is YAML in UTF-8, indented with spaces: look for tabs, no-break spaces and pasted ``` lines", err)
 		case isNull(document.Content[0]):
 		case !isNull(root):
 			return nil, errorAt(&document, "a second document starts here; remove the --- to make one plan")
