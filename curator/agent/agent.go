@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -47,6 +48,9 @@ type agent struct {
 	wake chan struct{}
 	// outage is why no member answers, as last logged, or nil.
 	outage atomic.Pointer[string]
+
+	// ticketEndpoints are tried beside the saved ones, until a member says where the members are.
+	ticketEndpoints []string
 
 	hooks    hookQueue
 	cleanup  cleanupProgress
@@ -137,7 +141,7 @@ func (a *agent) conclude(ctx context.Context, cause error) error {
 // If wrongCluster is not nil, it is called when only another cluster answers a machine that has yet to enrol.
 func (a *agent) dial(key string, wrongCluster func(error)) (*client.Client, error) {
 	st, log := a.folder.state(), a.log
-	way := identity.NewTicket(identity.Fingerprint(st.CA), st.Endpoints)
+	way := identity.NewTicket(identity.Fingerprint(st.CA), slices.Concat(st.Endpoints, a.ticketEndpoints))
 	unreachable := client.OnUnreachable(func(err error) {
 		if wrongCluster != nil && errors.Is(err, client.ErrWrongCluster) && a.folder.state().NodeID == "" {
 			wrongCluster(err)

@@ -30,8 +30,10 @@ func (a *agent) connect(ctx context.Context) (*client.Client, error) {
 	st := a.folder.state()
 	ticket, err := a.cfg.ticket()
 	if st.NodeID != "" {
-		// The ticket may have been damaged or removed since: it no longer matters.
-		if err == nil && !bytes.Equal(ticket.CA[:], st.CA) {
+		// The ticket may have been damaged or removed since. Its only use now is to show where the cluster has moved.
+		if err == nil && bytes.Equal(ticket.CA[:], st.CA) {
+			a.ticketEndpoints = ticket.Endpoints
+		} else if err == nil {
 			a.log.Warn("ignoring the ticket, which is for another cluster; to move the machine there, empty its state folder", "folder", a.cfg.StateDir)
 		}
 		if a.cfg.Name != "" && a.cfg.Name != st.Name {

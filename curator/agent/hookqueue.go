@@ -81,6 +81,7 @@ func (s *session) startHook(ctx context.Context, n *curatorv1.Node) {
 		}
 		return
 	}
+	q.toldOfCleanup = false // a restore can take a node back
 	changed := s.changedOwed(n) && s.due(&q.changed)
 	meshed := q.meshOwed && mesh.Includes(n.GetState()) && s.due(&q.mesh)
 	switch {
