@@ -79,7 +79,7 @@ func (e *env) change(ctx context.Context, targets []target, width int, do func(c
 			done++
 			e.resultf("%s", lines[i])
 		case skipped:
-			e.notef("Skipped %s", about(targets[i].name, err))
+			e.notef("Skipped: %s", about(targets[i].name, err))
 		case errors.Is(err, errNotTried):
 			untried++
 		default:

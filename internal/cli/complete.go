@@ -21,7 +21,7 @@ func completionCommand(e *env) *cobra.Command {
 	return &cobra.Command{
 		Use:   "completion bash|zsh|fish|powershell",
 		Short: "Print a shell completion script",
-		Long:  "Print a shell completion script. It completes node names, labels, holds, users\nand tickets from the cluster.",
+		Long:  "Print a shell completion script. It completes node names, labels, holds, users\nand tickets from the cluster. Bash needs the bash-completion package.",
 		Example: `  source <(curatorctl completion bash)
   curatorctl completion zsh > "${fpath[1]}/_curatorctl"
   curatorctl completion fish > ~/.config/fish/completions/curatorctl.fish`,

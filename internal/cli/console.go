@@ -101,7 +101,7 @@ func (c *console) draw() {
 		return
 	}
 	elapsed := time.Since(c.since)
-	line := fmt.Sprintf("%c %s %s", `|/-\`[elapsed/frameTime%4], elapsed.Truncate(time.Second), nodeview.Printable(c.progress))
+	line := fmt.Sprintf("%c [%s] %s", `|/-\`[elapsed/frameTime%4], elapsed.Truncate(time.Second), nodeview.Printable(c.progress))
 	// A line that wraps cannot be redrawn.
 	if width, _, err := term.GetSize(int(c.stderr.file.Fd())); err == nil && width > 4 && utf8.RuneCountInString(line) >= width {
 		line = fmt.Sprintf("%.*s...", width-4, line)

@@ -67,6 +67,12 @@ func (e *env) history(ctx context.Context, req *curatorv1.ListHistoryRequest) ([
 
 func changeInWords(c *curatorv1.Change) string {
 	what := strings.TrimSpace(c.GetKind() + " " + c.GetKey())
+	switch {
+	case c.GetKind() == "role" && c.GetNewValue() == "":
+		return what + ": removed"
+	case c.GetKind() == "role":
+		return what + ": added"
+	}
 	return what + ": " + cmp.Or(c.GetOldValue(), "(none)") + " -> " + cmp.Or(c.GetNewValue(), "(none)")
 }
 

@@ -92,7 +92,7 @@ func describe(n *curatorv1.Node, history []*curatorv1.HistoryEntry) *sheet {
 			[]string{"Requested:", when(d.GetRequestTime())},
 			[]string{"By:", d.GetRequestedBy()},
 			[]string{"Waiting for:", nodeview.WaitingFor(n)},
-			[]string{"Clean-up:", cleanupWords[d.GetCleanup()]},
+			[]string{"Outcome:", cleanupWords[d.GetCleanup()]},
 			[]string{"Last error:", d.GetLastError()},
 		)
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -46,6 +47,9 @@ If the run is interrupted, the same command finishes it.`,
 		}
 		if len(args) == 0 && !*replace {
 			return usagef("say what to change: KEY=VALUE sets a label, and KEY- removes one")
+		}
+		if i := slices.IndexFunc(args, func(arg string) bool { return !isEdit(arg) }); i >= 0 {
+			return usagef("%q is neither KEY=VALUE nor KEY-; to change several nodes, use -l", args[i])
 		}
 		patch, err := labels.ParsePatch(args)
 		if err != nil {
@@ -119,7 +123,7 @@ func (e *env) labelMatches(ctx context.Context, nodes *selection, patch labels.P
 	matched := int(last.GetMatched())
 	switch {
 	case err != nil && last != nil && !dryRun:
-		return fmt.Errorf("%s; at least %d of %s are done, and the same command finishes the rest", message(err), last.GetDone(), count(matched, "node"))
+		return fmt.Errorf("%s; at least %d of %s are done, and the same command finishes the rest", message(cmp.Or(context.Cause(ctx), err)), last.GetDone(), count(matched, "node"))
 	case err != nil:
 		return err
 	case matched == 0:

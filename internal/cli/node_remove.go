@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/spf13/cobra"
 
@@ -63,12 +64,21 @@ func (e *env) decommission(ctx context.Context, s *selection, force, dryRun bool
 		resp, err := call(ctx, e, e.client.Management().DecommissionNode, &curatorv1.DecommissionNodeRequest{Id: n.GetId(), Force: force, DryRun: dryRun})
 		return resp.GetNode(), err
 	}
+	var finished atomic.Bool
 	nodes, err := e.vet(ctx, s, func(ctx context.Context, n *curatorv1.Node) error {
+		if s.byLabel() && n.GetState() == stateDecommissioned {
+			finished.Store(true)
+			return skip{fmt.Errorf("%s %s", n.GetName(), stateInWords(n))}
+		}
 		return s.unlessIneligible(n, func() error {
 			_, err := request(ctx, n, true)
 			return err
 		})
 	})
+	if errors.Is(err, errNoneEligible) && finished.Load() {
+		e.notef("Nothing left to do.") // as a second run of the same command finds
+		return nil, nil
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -82,7 +92,7 @@ func (e *env) decommission(ctx context.Context, s *selection, force, dryRun bool
 		}
 		return nil, nil
 	}
-	consequence := "Each agent will run its clean-up hook, which may wipe the machine. Once that starts it cannot be undone."
+	consequence := "Each machine will run its clean-up hook, which may wipe it for good."
 	if force {
 		consequence = "Each is DECOMMISSIONED at once, which cannot be undone. A machine that is still running, or comes back, runs its clean-up hook."
 	}
@@ -131,7 +141,7 @@ func (e *env) cleanedUp(ctx context.Context, id string) bool {
 	entries, _ := e.history(ctx, &curatorv1.ListHistoryRequest{Id: id})
 	return slices.ContainsFunc(entries, func(entry *curatorv1.HistoryEntry) bool {
 		return slices.ContainsFunc(entry.GetChanges(), func(c *curatorv1.Change) bool {
-			return c.GetKind() == "cleanup" && (c.GetNewValue() == "DONE" || c.GetNewValue() == "NO_HOOK")
+			return c.GetKind() == "cleanup" && (c.GetNewValue() == "done" || c.GetNewValue() == "no-hook")
 		})
 	})
 }

@@ -115,4 +115,4 @@ func fromNow(t *timestamppb.Timestamp) string {
 }
 
 // count returns "1 node" or "2 nodes".
-func count(n int, noun string) string { return english.Plural(n, noun, "") }
+func count(n int, noun string) string { return fmt.Sprintf("%d %s", n, english.PluralWord(n, noun, "")) }

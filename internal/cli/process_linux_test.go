@@ -2,6 +2,7 @@ package cli_test
 
 import (
 	"bufio"
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -17,6 +18,7 @@ import (
 	"github.com/nodecurator/nodecurator/curator/agent"
 	"github.com/nodecurator/nodecurator/curator/curatortest"
 	"github.com/nodecurator/nodecurator/internal/testenv"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
 // These tests act on a command while it runs, which a script cannot: they answer it, signal it, and close its pipes.
@@ -90,10 +92,12 @@ func (p *process) startOnTerminal() io.Writer {
 	return outside
 }
 
-func (p *process) interrupt() *process {
-	_ = p.Process.Signal(os.Interrupt)
+func (p *process) signal(s os.Signal) *process {
+	_ = p.Process.Signal(s)
 	return p
 }
+
+func (p *process) interrupt() *process { return p.signal(os.Interrupt) }
 
 func (p *process) exits(status int) *transcript {
 	p.t.Helper()
@@ -161,7 +165,7 @@ func TestRunningCommands(t *testing.T) {
 
 		p = prepare(t, cluster, "node decommission held --wait --yes")
 		p.startOnTerminal()
-		p.output.await(t, `\r\S \d+s `+stuck+` *\r`)
+		p.output.await(t, `\r\S \[\d+s\] `+stuck+` *\r`)
 		p.interrupt().exits(1)
 	})
 
@@ -222,6 +226,33 @@ func TestRunningCommands(t *testing.T) {
 		p.Stdout = full
 		p.start().exits(1).await(t, "no space left")
 	})
+}
+
+// A controller may delete a node as soon as it is DECOMMISSIONED, and a watch need not show the version between.
+func TestWaitSucceedsIfItMissedTheEndOfACleanUp(t *testing.T) {
+	t.Parallel()
+	cluster := curatortest.New(t)
+	var waits []*process
+	for name, hook := range map[string]func(context.Context, *curatorv1.Node) error{
+		"with-hook": func(context.Context, *curatorv1.Node) error { return nil }, "without": nil,
+	} {
+		cluster.StartAgent(agent.Config{Name: name, Decommission: hook})
+		prepare(t, cluster, "node hold "+name+" backup").start().exits(0)
+		wait := prepare(t, cluster, "node decommission --wait --yes "+name).start()
+		wait.output.await(t, "waiting for hold")
+		waits = append(waits, wait.signal(unix.SIGSTOP))
+	}
+	cluster.Members()[0].Stop()
+	cluster.Members()[0].Start()
+	for _, args := range []string{
+		"release with-hook backup", "release without backup",
+		"wait with-hook without --for state=DECOMMISSIONED", "delete with-hook without --yes",
+	} {
+		prepare(t, cluster, "node "+args).start().exits(0)
+	}
+	for _, wait := range waits {
+		wait.signal(unix.SIGCONT).exits(0).await(t, "was DECOMMISSIONED, and then deleted")
+	}
 }
 
 func TestWaitsRideOutARestart(t *testing.T) {

@@ -19,7 +19,7 @@ import (
 
 const (
 	agentUsage  = "curator-agent --state-dir /var/lib/curator-agent --ticket TICKET"
-	memberUsage = "curatord --ticket TICKET --listen ADDRESS:7835 --peer-listen ADDRESS:7834"
+	memberUsage = "curatord --ticket TICKET --listen ADDRESS:7835"
 )
 
 func ticketCommand(e *env) *cobra.Command {

@@ -36,7 +36,7 @@ func (e *env) vet(ctx context.Context, s *selection, check func(context.Context,
 	}, func(i int, err error) {
 		switch _, skipped := errors.AsType[skip](err); {
 		case skipped:
-			e.notef("Skipped %s", about(nodes[i].GetName(), err))
+			e.notef("Skipped: %s", about(nodes[i].GetName(), err))
 		case err != nil && nodes[i] != nil:
 			refusals = append(refusals, errors.New(about(nodes[i].GetName(), err)))
 		case err != nil:
@@ -70,7 +70,7 @@ func (s *selection) unlessIneligible(n *curatorv1.Node, try func() error) error 
 		return try()
 	}
 	if isMember(n) {
-		return skip{errors.New("it is a member of the cluster")}
+		return skip{fmt.Errorf("%s is a member of the cluster", n.GetName())}
 	}
 	err := try()
 	if client.Reason(err) == fault.WrongState {
@@ -81,9 +81,9 @@ func (s *selection) unlessIneligible(n *curatorv1.Node, try func() error) error 
 
 // confirmNodes shows nodes and what will happen to them, and asks.
 func (e *env) confirmNodes(ctx context.Context, nodes []*curatorv1.Node, consequence, verb string) error {
-	t := newTable(e.stderr, "NAME", "ID", "STATE", "HEALTH", "ROLES", "LABELS", "NOTES")
+	t := newTable(e.stderr, "NAME", "ID", "STATE", "HEALTH", "ROLES", "NOTES", "LABELS")
 	for _, n := range nodes {
-		t.row(n.GetName(), n.GetId(), nodeview.StateName(n.GetState()), nodeview.HealthName(n.GetHealth()), rolesCell(n), labelsCell(n), notesCell(n))
+		t.row(n.GetName(), n.GetId(), nodeview.StateName(n.GetState()), nodeview.HealthName(n.GetHealth()), rolesCell(n), notesCell(n), labelsCell(n))
 	}
 	_ = t.flush() // With --yes nobody need be reading, and otherwise the question fails to appear too.
 	e.notef("%s", consequence)
