@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/nodecurator/nodecurator/curator/client"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
@@ -67,7 +68,7 @@ func (e *env) fromCluster(fetch func(ctx context.Context, args []string, typed s
 	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 		defer cancel()
-		if e.dial() != nil {
+		if e.dial(client.OnUnreachable(func(error) { cancel() })) != nil {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
 		found := slices.DeleteFunc(fetch(ctx, args, typed), func(word string) bool {

@@ -62,6 +62,12 @@ func helpCommand() *cobra.Command {
 		Use:     "help [COMMAND]",
 		Short:   "Explain a command",
 		Example: "  curatorctl help node label",
+		ValidArgsFunction: func(cmd *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+			if topic, _, err := cmd.Root().Find(args); err == nil {
+				names = convert(slices.DeleteFunc(slices.Clone(topic.Commands()), func(sub *cobra.Command) bool { return sub.Hidden }), (*cobra.Command).Name)
+			}
+			return names, cobra.ShellCompDirectiveNoFileComp
+		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			topic, rest, err := cmd.Root().Find(args)
 			if err != nil {
