@@ -92,7 +92,7 @@ func (r *inventoryRun) once(ctx context.Context) error {
 	case err != nil && report.Summary.Changes() == 0 && (code == codes.PermissionDenied || code == codes.Unauthenticated):
 		return err
 	case err != nil:
-		return fmt.Errorf("%w\nThe apply stopped after changing at least %s; run it again to finish", err, count(report.Summary.Changes(), "node"))
+		return inventoryError{err, fmt.Sprintf("The apply stopped after changing at least %s; run it again to finish.", count(report.Summary.Changes(), "node"))}
 	case asks && !r.json:
 		r.resultf("%s", report.Outcome())
 		return nil
@@ -105,8 +105,17 @@ func (r *inventoryRun) untouched(err error) error {
 	if !r.apply {
 		return err
 	}
-	return fmt.Errorf("%w\nNothing was changed", err)
+	return inventoryError{err, "Nothing was changed."}
 }
+
+// inventoryError is a failure with what it means for the cluster.
+type inventoryError struct {
+	cause  error
+	effect string
+}
+
+func (e inventoryError) Error() string { return message(e.cause) + "\n" + e.effect }
+func (e inventoryError) Unwrap() error { return e.cause }
 
 func (r *inventoryRun) load(ctx context.Context) (*listing.Listing, error) {
 	if r.file == "" {

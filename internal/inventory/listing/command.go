@@ -9,6 +9,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -76,8 +78,15 @@ var errAnsibleSource = errors.New("this is an Ansible inventory in INI or YAML")
 
 // ansibleSource reads an INI or YAML inventory. Ansible gets the file itself where it can, so that it finds the
 // group_vars and host_vars beside it.
-func ansibleSource(ctx context.Context, text []byte, from origin, opts Options) (*Listing, error) {
-	if from.reopenable {
+func ansibleSource(ctx context.Context, text []byte, written syntax, from origin, opts Options) (*Listing, error) {
+	name := "hosts"
+	if from.path != "" {
+		name = filepath.Base(from.path)
+	}
+	// Ansible reads YAML only from a file with the right extension, in lower case, or with none.
+	if extension := filepath.Ext(name); written == yamlSyntax && !slices.Contains([]string{"", ".yml", ".yaml", ".json"}, extension) {
+		name = strings.TrimSuffix(name, extension) + ".yml"
+	} else if from.reopenable {
 		return throughAnsible(ctx, opts, from.path)
 	}
 	dir, err := os.MkdirTemp("", "curator-inventory-")
@@ -85,9 +94,9 @@ func ansibleSource(ctx context.Context, text []byte, from origin, opts Options) 
 		return nil, err
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
-	name, extra := "hosts", []string(nil)
+	var extra []string
 	if from.path != "" {
-		name, extra = filepath.Base(from.path), []string{"--playbook-dir=" + filepath.Dir(from.path)}
+		extra = []string{"--playbook-dir=" + filepath.Dir(from.path)}
 	}
 	if err := os.WriteFile(filepath.Join(dir, name), text, 0o600); err != nil {
 		return nil, err

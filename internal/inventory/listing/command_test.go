@@ -63,7 +63,7 @@ func TestAnsibleFolderWithABrokenFile(t *testing.T) {
 	wantError(t, err, "ansible-inventory failed")
 }
 
-func TestAnsibleFindsGroupVarsBesideAFileWithABOM(t *testing.T) {
+func TestAnsibleFindsGroupVarsBesideAFileThatItCannotReadItself(t *testing.T) {
 	t.Parallel()
 	testenv.Require(t, "ansible-inventory")
 	dir := t.TempDir()
@@ -71,10 +71,13 @@ func TestAnsibleFindsGroupVarsBesideAFileWithABOM(t *testing.T) {
 		os.Mkdir(filepath.Join(dir, "group_vars"), 0o700),
 		os.WriteFile(filepath.Join(dir, "group_vars", "web.yml"), []byte("rack: r3\n"), 0o600),
 		os.WriteFile(filepath.Join(dir, "hosts"), []byte("\ufeff[web]\r\nweb-1\r\n"), 0o600),
+		os.WriteFile(filepath.Join(dir, "HOSTS.YML"), []byte("web:\n  hosts:\n    web-1:\n"), 0o600),
 	)
 	if err != nil {
 		t.Fatal(err)
 	}
-	l, err := ReadFile(t.Context(), filepath.Join(dir, "hosts"), withLabels("rack"))
-	wantMachines(t, l, err, "web-1 group.web=true rack=r3")
+	for _, name := range []string{"hosts", "HOSTS.YML"} {
+		l, err := ReadFile(t.Context(), filepath.Join(dir, name), withLabels("rack"))
+		wantMachines(t, l, err, "web-1 group.web=true rack=r3")
+	}
 }

@@ -177,7 +177,8 @@ func read(ctx context.Context, r io.Reader, from origin, opts Options) (*Listing
 	}
 	from.reopenable = from.reopenable && bytes.Equal(raw, text)
 	b := newBuilder(opts)
-	switch syntaxOf(text, from.path, opts.Format) {
+	written := syntaxOf(text, from.path, opts.Format)
+	switch written {
 	case tableSyntax:
 		err = readTable(b, text)
 	case jsonSyntax:
@@ -185,10 +186,17 @@ func read(ctx context.Context, r io.Reader, from origin, opts Options) (*Listing
 	case yamlSyntax:
 		err = readYAML(b, text)
 	case iniSyntax:
-		err = errAnsibleSource
+		// Ansible would take each row of a table for a host's name, passwords and all.
+		if t, noTable := findTable(text, opts); noTable != nil || t.width == 1 {
+			err = errAnsibleSource
+		} else if opts.Format == Ansible {
+			err = errors.New("this is a table, not an Ansible inventory; leave out --format")
+		} else {
+			err = readTable(b, text)
+		}
 	}
 	if errors.Is(err, errAnsibleSource) {
-		return ansibleSource(ctx, text, from, opts)
+		return ansibleSource(ctx, text, written, from, opts)
 	}
 	if err != nil {
 		return nil, err

@@ -15,6 +15,8 @@ import (
 // headerSearch is how many rows may stand above the header.
 const headerSearch = 50
 
+const anySeparator = ",;\t"
+
 // table is a table whose header has been read.
 type table struct {
 	*rows
@@ -77,7 +79,8 @@ func findTable(text []byte, opts Options) (*table, error) {
 			c := findColumns(cells, opts)
 			known, filled := len(c.read()), countFilled(cells)
 			// A machine's row can have a cell such as "node" too, and its cells must never be shown as column names.
-			plausible := c.name >= 0 && (known > 1 || filled > widest) && !slices.ContainsFunc(cells, isIP)
+			plausible := c.name >= 0 && (known > 1 || filled > widest) && !slices.ContainsFunc(cells, isIP) &&
+				!strings.ContainsAny(cells[c.name], anySeparator)
 			if plausible && (known > bestKnown || bestFilled == 1 && filled > 1) {
 				best = &table{rows: &rows{separator: separator, number: r.number}, columns: c}
 				bestKnown, bestFilled = known, filled
@@ -149,6 +152,8 @@ func (t *table) checkShape(cells []string) error {
 		return fmt.Errorf("has %d of the header's %d cells; the listing is cut short, a separator is missing, or the row is a note to delete", len(cells), t.width)
 	case len(cells) > len(names) && (countFilled(cells[len(names):]) > 0 || t.cells != 0 && t.cells != len(cells)):
 		return fmt.Errorf("has %d cells, but the header has %d; put quotes around a cell that contains %q", len(cells), len(names), t.separator)
+	case len(names) == 1 && strings.ContainsAny(cells[0], anySeparator):
+		return errors.New("has several cells, but the header has one; name every column")
 	case t.cells > len(names) && len(cells) != t.cells:
 		return fmt.Errorf("has %d cells, but the rows above have %d; put quotes around a cell that contains %q", len(cells), t.cells, t.separator)
 	}

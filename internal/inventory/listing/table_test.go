@@ -15,6 +15,7 @@ func TestTablesAsPeopleSaveThem(t *testing.T) {
 		"old Mac":              "name,ip,rack\ra,10.0.0.1,r1\rb,10.0.0.2,\r",
 		"sep line":             "sep=;\nname;ip;rack\na;10.0.0.1;r1\nb;10.0.0.2;\n",
 		"title like a header":  "Host\nname,ip,rack\na,10.0.0.1,r1\nb,10.0.0.2,\n",
+		"title like a group":   "[Servers]\nname,ip,rack\na,10.0.0.1,r1\nb,10.0.0.2,\n",
 		"title with a quote":   "The 19\" racks\n\"Our \"big\" list\"\nname,ip,rack\na,10.0.0.1,r1\nb,10.0.0.2,\n",
 		"spaces around quotes": "\"name\" , \"ip\" , \"rack\"\n\"a\" , \"10.0.0.1/24\" , \"r1\" \n\"b\u00a0\",\u200b10.0.0.2,\n",
 		"trailing separators":  "name,ip,rack\na,10.0.0.1,r1,\nb,10.0.0.2,,\n",
@@ -59,6 +60,15 @@ func TestRowWithOnlyUnreadCellsIsRemembered(t *testing.T) {
 	if diff := cmp.Diff([]Nameless{{Where: "row 3"}}, l.Nameless); diff != "" {
 		t.Error(diff)
 	}
+}
+
+func TestCellsWithoutAHeaderStayUnread(t *testing.T) {
+	l, err := readText(t, "Name;;\na;;hunter2\n", Options{})
+	wantMachines(t, l, err, "a")
+	_, err = readText(t, "name\na;hunter2\n", Options{})
+	wantError(t, err, "row 2 has several cells")
+	_, err = readText(t, "name,pw\na,hunter2\n", Options{Format: Ansible})
+	wantError(t, err, "this is a table")
 }
 
 func TestUnitInHeader(t *testing.T) {
