@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/google/renameio/v2"
+	"github.com/google/renameio/v2/maybe"
 	"github.com/spf13/cobra"
 
 	"github.com/nodecurator/nodecurator/internal/inventory/export"
@@ -146,7 +146,7 @@ func (x *exporter) publish(doc export.Document) error {
 	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("cannot replace %s: it is not a regular file", x.out)
 	}
-	err := renameio.WriteFile(path, doc.JSON, 0o644)
+	err := maybe.WriteFile(path, doc.JSON, 0o644)
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok { // which names the temporary file
 		return fmt.Errorf("cannot write %s: %w", x.out, pathErr.Err)
 	}
