@@ -63,7 +63,7 @@ missing list means all. --timeout overrides the plan's time limit.
 			return err
 		}
 		if plan.Empty() {
-			e.notef("Warning: the plan is empty, so only quorum and reach are checked.")
+			e.notef("Warning: the plan sets nothing, so only quorum and reach are checked.")
 		}
 		opts := readiness.Options{DryRun: *dryRun, Progress: newStartupProgress(e.console).show}
 		if plan.NeedsKubernetes() {

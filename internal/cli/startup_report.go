@@ -67,10 +67,14 @@ func (p *startupProgress) waiting(g readiness.Gate) {
 		names = append(names, fmt.Sprintf("and %d more", more))
 	}
 	p.progressf("%s: %s; waiting for %s", g.Name, g.Summary, strings.Join(names, ", "))
+	prefix := "  "
+	if p.live {
+		prefix = g.Name + ": " // The line that they would stand under does not stay.
+	}
 	for _, f := range shown {
 		if key := f.Kind + " " + f.Name + " " + quantities.ReplaceAllString(f.Reason, ""); !p.told[g.Name][key] {
 			p.told[g.Name][key] = true
-			p.notef("  %s", f)
+			p.notef("%s%s", prefix, f)
 		}
 	}
 }

@@ -78,8 +78,9 @@ func replicas(all, updated, available int) string {
 	return fmt.Sprintf("observedGeneration: 1, replicas: %d, updatedReplicas: %d, readyReplicas: %[1]d, availableReplicas: %[3]d", all, updated, available)
 }
 
-func daemons(wanted, updated, available int) string {
-	return fmt.Sprintf("observedGeneration: 1, desiredNumberScheduled: %d, updatedNumberScheduled: %d, numberAvailable: %d", wanted, updated, available)
+// daemons is the status of a DaemonSet that wants three pods.
+func daemons(updated, available int) string {
+	return fmt.Sprintf("observedGeneration: 1, desiredNumberScheduled: 3, updatedNumberScheduled: %d, numberAvailable: %d", updated, available)
 }
 
 // The steps build on each other.
@@ -145,10 +146,10 @@ func TestKubernetes(t *testing.T) {
 			{kindStatefulSet, "core/ready", "", replicas(1, 1, 1) + ", currentRevision: a, updateRevision: a"},
 			{kindStatefulSet, "core/canary", "replicas: 3, updateStrategy: {rollingUpdate: {partition: 2}}", replicas(3, 1, 3) + ", currentRevision: a, updateRevision: b"},
 			{kindStatefulSet, "core/manual", "updateStrategy: {type: OnDelete}", replicas(1, 0, 1) + ", currentRevision: a, updateRevision: b"},
-			{kindDaemonSet, "core/ready", "", daemons(3, 3, 3)},
-			{kindDaemonSet, "core/manual", "updateStrategy: {type: OnDelete}", daemons(3, 0, 3)},
-			{kindDaemonSet, "shop/old", "", daemons(3, 2, 3)},
-			{kindDaemonSet, "shop/short", "", daemons(3, 3, 2)},
+			{kindDaemonSet, "core/ready", "", daemons(3, 3)},
+			{kindDaemonSet, "core/manual", "updateStrategy: {type: OnDelete}", daemons(0, 3)},
+			{kindDaemonSet, "shop/old", "", daemons(2, 3)},
+			{kindDaemonSet, "shop/short", "", daemons(3, 2)},
 			{kindDeployment, "shop/old", "replicas: 2", replicas(2, 1, 2)},
 			{kindDeployment, "shop/short", "replicas: 2", replicas(2, 2, 1)},
 			{kindDeployment, "shop/surge", "replicas: 2", replicas(3, 2, 2)},
@@ -161,8 +162,8 @@ func TestKubernetes(t *testing.T) {
 		start(t, opts, "workloads:").sees("workloads waiting\n" + shopDown)
 		start(t, opts, "workloads: {namespaces: [core, default]}").ends(reached + `workloads passed
 			warning: namespace default: has no workloads` + strings.ReplaceAll("\n"+strings.ReplaceAll(shopDown, "\t", ""), "\n", "\nstill down: "))
-		start(t, opts, "workloads: {namespaces: [kube-sytem]}").sees(`workloads waiting
-			namespace kube-sytem: does not exist; did you mean "kube-system"?`)
+		start(t, opts, "workloads: {namespaces: [kubesystem]}").sees(`workloads waiting
+			namespace kubesystem: does not exist; did you mean "kube-system"?`)
 	})
 
 	step("rights in the core's namespaces are enough", func(t *testing.T) {

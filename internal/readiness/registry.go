@@ -33,7 +33,11 @@ type registry struct {
 // curatorTrouble is the result of a gate whose call failed. Only lost access is not worth waiting out.
 func curatorTrouble(err error) result {
 	s := status.Convert(err)
-	r := result{summary: "curator does not answer", blockers: []Finding{{Kind: kindCurator, Reason: s.Message()}}}
+	reason := s.Message()
+	if reason == context.DeadlineExceeded.Error() || reason == context.Canceled.Error() {
+		reason = "no answer had come when the wait ended"
+	}
+	r := result{summary: "curator does not answer", blockers: []Finding{{Kind: kindCurator, Reason: reason}}}
 	if s.Code() == codes.Unauthenticated || s.Code() == codes.PermissionDenied {
 		r.summary, r.final = "curator refuses these credentials", true
 	}

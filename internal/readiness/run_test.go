@@ -95,8 +95,8 @@ func TestAnInterruptionIsNotATimeOut(t *testing.T) {
 
 // fakeHosts are machines on which a login takes a second.
 type fakeHosts struct {
-	// refuses is told the host, how many logins it has had with this one, and the time of the test.
-	refuses func(host string, nth int, now time.Duration) bool
+	// refuses is told the host and the time of the test. Calls do not overlap.
+	refuses func(host string, now time.Duration) bool
 
 	mu           sync.Mutex
 	logins       map[string]int
@@ -122,7 +122,7 @@ func (h *fakeHosts) gate(count int) gate {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		h.active--
-		if h.refuses != nil && h.refuses(host, h.logins[host], time.Since(start)) {
+		if h.refuses != nil && h.refuses(host, time.Since(start)) {
 			return errors.New("refused")
 		}
 		return nil
@@ -146,7 +146,7 @@ func TestLogins(t *testing.T) {
 			}
 		},
 		"one that stops working while a later gate waits blocks": func(t *testing.T) {
-			h := fakeHosts{refuses: func(_ string, _ int, now time.Duration) bool { return now > time.Minute }}
+			h := fakeHosts{refuses: func(_ string, now time.Duration) bool { return now > time.Minute }}
 			if r := awaitGates(t.Context(), h.gate(1), downBetween("flux", 0, 10*time.Minute)); r.BlockedBy != sshGate {
 				t.Error(outline(r))
 			}
@@ -155,7 +155,7 @@ func TestLogins(t *testing.T) {
 			}
 		},
 		"one that stops working while another host is awaited blocks": func(t *testing.T) {
-			h := fakeHosts{refuses: func(host string, _ int, now time.Duration) bool { return (host == "n0") == (now > time.Minute) }}
+			h := fakeHosts{refuses: func(host string, now time.Duration) bool { return (host == "n0") == (now > time.Minute) }}
 			if got := outline(awaitGates(t.Context(), h.gate(2))); got != "\nssh waiting\n  node n0: ssh n0: refused" {
 				t.Error(got)
 			}
@@ -167,7 +167,8 @@ func TestLogins(t *testing.T) {
 			}
 		},
 		"a fleet that drops some in every pass still gets through": func(t *testing.T) {
-			h := fakeHosts{refuses: func(host string, nth int, _ time.Duration) bool { return strings.HasSuffix(host, "0") && nth%2 == 1 }}
+			total := 0
+			h := fakeHosts{refuses: func(string, time.Duration) bool { total++; return total%97 == 0 }}
 			if r := awaitGates(t.Context(), h.gate(500), downBetween("flux", 0, 10*time.Minute)); !r.Ready {
 				t.Error(outline(r))
 			}
