@@ -1,0 +1,141 @@
+package robustness
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"runtime"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc"
+)
+
+// member is one curatord. Only the test's own goroutine starts, stops and cuts it.
+type member struct {
+	*cluster
+	name, endpoint, peerAddress string
+	args                        []string
+	logPath                     string
+	// conn is an admin's plain gRPC connection, which goes to this member whatever its state.
+	conn *grpc.ClientConn
+
+	process *process
+	// disturbed is when the member was last down, frozen or cut off, in Unix nanoseconds. It is in the future while it is.
+	disturbed atomic.Int64
+	logged    logged
+}
+
+type process struct {
+	*os.Process
+	// doomed is set before the test ends the process. Any other exit is a failure.
+	doomed atomic.Bool
+	exited chan struct{}
+	err    error
+}
+
+func (m *member) start(extraArgs ...string) {
+	log, err := os.OpenFile(m.logPath, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	m.must(err)
+	defer func() { m.must(log.Close()) }()
+	cmd := exec.Command(m.binary, append(extraArgs, m.args...)...)
+	cmd.Env, cmd.Stdout, cmd.Stderr = []string{"HOME=" + m.dir}, log, log
+	// The kernel ends the child, even a frozen one, if the test dies without cleaning up. It does so when the
+	// thread that started the child ends, so that thread is kept for as long as the child lives.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	p, started := &process{exited: make(chan struct{})}, make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		defer close(p.exited)
+		err := cmd.Start()
+		if started <- err; err != nil {
+			return
+		}
+		if p.err = cmd.Wait(); !p.doomed.Load() {
+			m.fail(fmt.Errorf("%s exited by itself: %v", m.name, cmd.ProcessState))
+		}
+	}()
+	m.must(<-started)
+	p.Process, m.process = cmd.Process, p
+}
+
+// signalEnd does not wait, so that several members can die at one moment.
+func (m *member) signalEnd(signal syscall.Signal) {
+	if p := m.process; p != nil {
+		p.doomed.Store(true)
+		_ = p.Signal(signal) // it may have exited already
+	}
+}
+
+func (m *member) kill() {
+	if m.signalEnd(syscall.SIGKILL); m.process != nil {
+		<-m.process.exited
+	}
+}
+
+func (m *member) stop() {
+	m.signalEnd(syscall.SIGTERM)
+	select {
+	case <-m.process.exited:
+		if err := m.process.err; err != nil {
+			m.must(fmt.Errorf("%s did not stop cleanly: %w", m.name, err))
+		}
+	case <-time.After(patience):
+		m.signalEnd(syscall.SIGQUIT) // puts its stacks in the log
+		<-m.process.exited
+		m.must(fmt.Errorf("%s did not stop within %v", m.name, patience))
+	}
+}
+
+// freeze returns once every thread has stopped.
+func (m *member) freeze() {
+	m.must(m.process.Signal(syscall.SIGSTOP))
+	var err error = unix.EINTR
+	for err == unix.EINTR { //nolint:errorlint // a bare errno
+		err = unix.Waitid(unix.P_PID, m.process.Pid, new(unix.Siginfo), unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil)
+	}
+	m.must(err)
+}
+
+func (m *member) thaw() { m.must(m.process.Signal(syscall.SIGCONT)) }
+
+// logged is what a member's etcd has said of its upkeep, which the API does not show.
+type logged struct {
+	offset int64
+	// compacted is the revision of the latest compaction.
+	compacted                    int64
+	compactions, snapshotsLoaded int
+}
+
+func (m *member) readLog() logged {
+	file, err := os.Open(m.logPath)
+	m.must(err)
+	defer func() { m.must(file.Close()) }()
+	_, err = file.Seek(m.logged.offset, io.SeekStart)
+	m.must(err)
+	for lines := bufio.NewReader(file); ; {
+		line, err := lines.ReadBytes('\n')
+		if err != nil {
+			return m.logged
+		}
+		m.logged.offset += int64(len(line))
+		var entry struct {
+			Message  string `json:"msg"`
+			Revision int64  `json:"compact-revision"`
+		}
+		_ = json.Unmarshal(line, &entry) // a line that a kill cut short says nothing
+		switch entry.Message {
+		case "etcd: finished scheduled compaction":
+			m.logged.compacted = entry.Revision
+			m.logged.compactions++
+		case "etcd: applied snapshot":
+			m.logged.snapshotsLoaded++
+		}
+	}
+}
