@@ -29,12 +29,8 @@ func (h *Hub) Fleet(ctx context.Context, selector labels.Selector, rawCursor []b
 	if err != nil {
 		return err
 	}
-	w := &fleetWatcher{hub: h, selector: selector, scope: crc32.ChecksumIEEE([]byte(selector.String()))}
-	defer func() {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		delete(h.fleet, w)
-	}()
+	w := h.newFleetWatcher(selector)
+	defer w.close()
 	for events, changed := w.begin(from); ; events, changed = w.next() {
 		if err := sendAll(send, events); err != nil {
 			return err
@@ -45,6 +41,16 @@ func (h *Hub) Fleet(ctx context.Context, selector labels.Selector, rawCursor []b
 			return context.Cause(ctx)
 		}
 	}
+}
+
+func (h *Hub) newFleetWatcher(selector labels.Selector) *fleetWatcher {
+	return &fleetWatcher{hub: h, selector: selector, scope: crc32.ChecksumIEEE([]byte(selector.String()))}
+}
+
+func (w *fleetWatcher) close() {
+	w.hub.mu.Lock()
+	defer w.hub.mu.Unlock()
+	delete(w.hub.fleet, w)
 }
 
 // begin returns the backlog, and a channel that is closed once there is more.
