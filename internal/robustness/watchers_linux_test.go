@@ -85,11 +85,12 @@ func (r *run) followStream(ctx context.Context, w *watcher, h habit, m *member, 
 		}
 		if event.GetStartOver() {
 			r.startsOver.Add(1)
-		} else if first && w.cursor != nil {
+		} else if first && len(w.cursor) > 0 {
 			r.resumes.Add(1)
 		}
-		// A watcher that is cut off while it starts over keeps its old cursor, and so is told to start over again.
-		if len(event.GetCursor()) > 0 {
+		// Without a cursor, the whole state comes unannounced.
+		event.StartOver = event.GetStartOver() || first && len(w.cursor) == 0
+		if event.GetStartOver() || len(event.GetCursor()) > 0 {
 			w.cursor = event.GetCursor()
 		}
 		if err := r.deliver(w, event); err != nil {
