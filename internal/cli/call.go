@@ -17,7 +17,7 @@ import (
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
-// callTimeout is how long the cluster may stay silent, unless --timeout says otherwise.
+// callTimeout is the usual patience.
 const callTimeout = 30 * time.Second
 
 // callContext returns the context for one call.
@@ -29,9 +29,9 @@ func (e *env) callContext(ctx context.Context) (context.Context, context.CancelF
 // whileAnswered returns a context that ends when the timer fires, unless --timeout has taken over.
 func (e *env) whileAnswered(ctx context.Context) (context.Context, *time.Timer, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	silence := time.AfterFunc(callTimeout, func() {
+	silence := time.AfterFunc(e.patience, func() {
 		if !e.timeoutGiven {
-			cancel(timedOut(callTimeout))
+			cancel(timedOut(e.patience))
 		}
 	})
 	return ctx, silence, func() {
@@ -72,7 +72,7 @@ func receive[Req, Resp any](ctx context.Context, e *env, method streamer[Req, Re
 		if err := each(resp); err != nil {
 			return err
 		}
-		silence.Reset(callTimeout)
+		silence.Reset(e.patience)
 	}
 }
 

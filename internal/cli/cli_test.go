@@ -143,7 +143,7 @@ func TestDefaultTimeoutEndsOnlySilence(t *testing.T) {
 			open := func(ctx context.Context, _ *int, _ ...grpc.CallOption) (grpc.ServerStreamingClient[int], error) {
 				return &slowStream{ctx: ctx, pauses: tc.pauses}, nil
 			}
-			err := receive(t.Context(), &env{timeoutGiven: tc.given}, open, nil, func(*int) error {
+			err := receive(t.Context(), &env{patience: callTimeout, timeoutGiven: tc.given}, open, nil, func(*int) error {
 				time.Sleep(time.Minute) // as behind a pager
 				return nil
 			})

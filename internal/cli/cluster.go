@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -16,7 +17,7 @@ import (
 
 // failoverTime is a little more than an election takes. Whoever asks for the status suspects an outage already,
 // and wants to hear of it soon.
-const failoverTime = 7 * time.Second
+const failoverTime = 8 * time.Second
 
 func clusterCommand(e *env) *cobra.Command {
 	return group("cluster", "Check, back up and configure the cluster", clusterStatusCommand(e), clusterBackupCommand(e), clusterConfigCommand(e))
@@ -35,14 +36,11 @@ fails, and says which endpoints answer.`,
 	}
 	format := outputFlag(cmd, "table", "json", "yaml")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		c, err := e.connectWithin(cmd.Context(), failoverTime)
-		if client.Reason(err) == fault.NotServing && !errors.Is(err, errInterrupted) {
+		e.patience = failoverTime
+		info, err := e.clusterInfo(cmd.Context())
+		if (client.Reason(err) == fault.NotServing || errors.Is(err, errTimedOut)) && !errors.Is(err, errInterrupted) {
 			return e.explainOutage(err)
 		}
-		if err != nil {
-			return err
-		}
-		info, err := call(cmd.Context(), e, c.Management().GetClusterInfo, &curatorv1.GetClusterInfoRequest{})
 		if err != nil {
 			return err
 		}
@@ -53,6 +51,14 @@ fails, and says which endpoints answer.`,
 		return err
 	}
 	return cmd
+}
+
+func (e *env) clusterInfo(ctx context.Context) (*curatorv1.GetClusterInfoResponse, error) {
+	c, err := e.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return call(ctx, e, c.Management().GetClusterInfo, &curatorv1.GetClusterInfoRequest{})
 }
 
 func clusterSheet(info *curatorv1.GetClusterInfoResponse) *sheet {

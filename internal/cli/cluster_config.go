@@ -82,13 +82,13 @@ func clusterConfigCommand(e *env) *cobra.Command {
 
 // updateSettings only reads if there is nothing to change, which a viewer may do too.
 func (e *env) updateSettings(ctx context.Context, req *curatorv1.UpdateClusterConfigRequest) (*curatorv1.ClusterConfig, error) {
+	if len(req.GetUpdateMask().GetPaths()) == 0 {
+		info, err := e.clusterInfo(ctx)
+		return info.GetConfig(), err
+	}
 	m, err := e.management(ctx)
 	if err != nil {
 		return nil, err
-	}
-	if len(req.GetUpdateMask().GetPaths()) == 0 {
-		info, err := call(ctx, e, m.GetClusterInfo, &curatorv1.GetClusterInfoRequest{})
-		return info.GetConfig(), err
 	}
 	resp, err := call(ctx, e, m.UpdateClusterConfig, req)
 	return resp.GetConfig(), err

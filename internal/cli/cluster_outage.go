@@ -3,19 +3,24 @@ package cli
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
 
 	"github.com/nodecurator/nodecurator/curator/client"
+	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/identity"
 )
 
 // handshakeTime is how long a member has to show that it is running. It needs no quorum for that.
-const handshakeTime = 2 * time.Second
+const handshakeTime = 3 * time.Second
 
 // explainOutage lists which endpoints have a running member. If none has, cause says it all.
 func (e *env) explainOutage(cause error) error {
+	if errors.Is(cause, client.ErrRefused) || errors.Is(cause, client.ErrWrongCluster) {
+		return cause
+	}
 	cfg, err := e.config()
 	if err != nil {
 		return cause
@@ -54,6 +59,9 @@ func (e *env) explainOutage(cause error) error {
 	}
 	e.notef("Endpoints:")
 	_ = t.flush()
+	if client.Reason(cause) != fault.NotServing {
+		return cause
+	}
 	return fmt.Errorf(`no member has a quorum: %d of %s answered. More than half of the members must be running and able to reach each other; `+
 		`if they are lost for good, see "curatord recover --help"`, running, count(len(endpoints), "endpoint"))
 }

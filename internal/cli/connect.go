@@ -28,13 +28,10 @@ func (e *env) dial(options ...client.Option) error {
 
 // connect returns the client once a member has answered. The environment closes it. The first call must return
 // before another is made.
+//
+// It gives up early only if nothing listens, and not even then if --timeout was given: that lets a script wait
+// for a server that it has just started.
 func (e *env) connect(ctx context.Context) (*client.Client, error) {
-	return e.connectWithin(ctx, callTimeout)
-}
-
-// connectWithin waits for patience while members run but do not serve, as in a failover. A --timeout that was
-// given takes its place, and also that of restartTime: it lets a script wait for a server that it has just started.
-func (e *env) connectWithin(ctx context.Context, patience time.Duration) (*client.Client, error) {
 	if e.caller != nil {
 		return e.client, nil
 	}
@@ -70,14 +67,11 @@ func (e *env) connectWithin(ctx context.Context, patience time.Duration) (*clien
 			}
 			return e.client, nil
 		case err := <-unreachable:
-			limit := patience
-			if errors.Is(err, client.ErrRefused) {
-				limit = restartTime
-			}
-			if errors.Is(err, client.ErrWrongCluster) || (!e.timeoutGiven && time.Since(start) >= limit) {
+			late := time.Since(start) >= restartTime
+			if errors.Is(err, client.ErrWrongCluster) || (errors.Is(err, client.ErrRefused) && late && !e.timeoutGiven) {
 				return nil, err
 			}
-			if e.live || time.Since(start) > restartTime {
+			if e.live || late {
 				e.progressf("Waiting: %s", message(err))
 			}
 		}

@@ -37,6 +37,8 @@ type env struct {
 
 	started      bool
 	timeoutGiven bool
+	// patience is how long the cluster may stay silent, unless --timeout was given.
+	patience time.Duration
 	// limit ends the command at deadline. It is nil without a time limit.
 	limit    *time.Timer
 	deadline time.Time

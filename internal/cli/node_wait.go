@@ -181,7 +181,7 @@ func (e *env) waitFor(ctx context.Context, nodes *selection, want goal) error {
 		return len(short) == 0
 	})
 	e.endProgress()
-	if err != nil && len(short) > 0 {
+	if err != nil && ctx.Err() != nil && len(short) > 0 {
 		return fmt.Errorf("%s while waiting until %s: %s", message(err), want, firstFew(short, 20, "; "))
 	}
 	if err != nil {

@@ -115,4 +115,6 @@ func fromNow(t *timestamppb.Timestamp) string {
 }
 
 // count returns "1 node" or "2 nodes".
-func count(n int, noun string) string { return fmt.Sprintf("%d %s", n, english.PluralWord(n, noun, "")) }
+func count(n int, noun string) string {
+	return fmt.Sprintf("%d %s", n, english.PluralWord(n, noun, ""))
+}

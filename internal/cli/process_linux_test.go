@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"sync"
@@ -214,6 +215,18 @@ func TestRunningCommands(t *testing.T) {
 			p.exits(0).await(t, `\A\z`)
 		}
 		run(t, "node get piped-2").await(t, "kubernetes-worker")
+	})
+
+	t.Run("revoking ends a watch and a wait", func(t *testing.T) {
+		config := filepath.Join(t.TempDir(), "ci.yaml")
+		run(t, "user add ci --role viewer --out "+config)
+		watch := prepare(t, cluster, "node watch absent --config "+config).start()
+		wait := prepare(t, cluster, "node wait absent --for state=UP --config "+config).start()
+		watch.output.await(t, "No node matches yet")
+		wait.output.await(t, "absent does not exist yet")
+		run(t, "user revoke ci")
+		watch.exits(1).await(t, "^Error: .*revoked")
+		wait.exits(1).await(t, "^Error: .*revoked")
 	})
 
 	t.Run("lost output is an error", func(t *testing.T) {

@@ -34,7 +34,7 @@ func Main() int {
 		cancel(errInterrupted)
 	}()
 
-	e := &env{console: newConsole(os.Stdout, os.Stderr), stdin: os.Stdin}
+	e := &env{console: newConsole(os.Stdout, os.Stderr), stdin: os.Stdin, patience: callTimeout}
 	cmd, err := newRoot(e).ExecuteContextC(ctx)
 	e.close()
 	if err == nil {

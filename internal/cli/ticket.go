@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -142,52 +141,29 @@ func viewTicket(t *curatorv1.Ticket) ticketView {
 	return v
 }
 
-func listTickets(ctx context.Context, e *env, m curatorv1.ManagementServiceClient) ([]*curatorv1.Ticket, error) {
+func (e *env) tickets(ctx context.Context, m curatorv1.ManagementServiceClient) ([]*curatorv1.Ticket, error) {
 	return collect(ctx, e, m.ListTickets, &curatorv1.ListTicketsRequest{}, (*curatorv1.ListTicketsResponse).GetTickets)
 }
 
 func ticketListCommand(e *env) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:     "list",
-		Aliases: []string{"ls"},
-		Short:   "List tickets, without their secrets",
-		Example: "  curatorctl ticket list",
-		Args:    arguments(0, 0),
+	return recordList[*curatorv1.Ticket, ticketView]{
+		noun: "ticket", fetch: e.tickets, view: viewTicket, row: ticketRow,
+		header: []string{"ID", "STATUS", "EXPIRES", "USES", "APPROVAL", "CREATED-BY", "ROLES", "LABELS"},
+	}.command(e)
+}
+
+func ticketRow(t *curatorv1.Ticket) []string {
+	v, approval := viewTicket(t), "manual"
+	uses := fmt.Sprint(v.Uses)
+	if v.MaxUses > 0 {
+		uses += fmt.Sprintf("/%d", v.MaxUses)
 	}
-	format := outputFlag(cmd, "table", "json", "yaml")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		m, err := e.management(cmd.Context())
-		if err != nil {
-			return err
-		}
-		tickets, err := listTickets(cmd.Context(), e, m)
-		if err != nil {
-			return err
-		}
-		if isData(*format) {
-			return writeList(e.stdout, *format, tickets, viewTicket)
-		}
-		if len(tickets) == 0 {
-			e.notef("There are no tickets.")
-			return nil
-		}
-		t := newTable(e.stdout, "ID", "STATUS", "EXPIRES", "USES", "APPROVAL", "CREATED-BY", "ROLES", "LABELS")
-		for _, ticket := range tickets {
-			v, approval := viewTicket(ticket), "manual"
-			uses := fmt.Sprint(v.Uses)
-			if v.MaxUses > 0 {
-				uses += fmt.Sprintf("/%d", v.MaxUses)
-			}
-			if v.ReplacesNodeID != "" {
-				approval = "replaces:" + v.ReplacesNodeID
-			} else if v.AutoApprove {
-				approval = "automatic"
-			}
-			t.row(v.ID, v.Status, v.ExpireTime, uses, approval, v.CreatedBy, strings.Join(v.Roles, ","), joinLabels(ticket.GetLabels(), ","))
-		}
-		return t.flush()
+	if v.ReplacesNodeID != "" {
+		approval = "replaces:" + v.ReplacesNodeID
+	} else if v.AutoApprove {
+		approval = "automatic"
 	}
-	return cmd
+	return []string{v.ID, v.Status, v.ExpireTime, uses, approval, v.CreatedBy, strings.Join(v.Roles, ","), joinLabels(t.GetLabels(), ",")}
 }
 
 func ticketRevokeCommand(e *env) *cobra.Command {
@@ -198,7 +174,7 @@ func ticketRevokeCommand(e *env) *cobra.Command {
 		Example: "  curatorctl ticket revoke 3f9a1c07b2e4",
 		Args:    arguments(1, -1),
 		ValidArgsFunction: e.fromCluster(func(ctx context.Context, _ []string, _ string) []string {
-			tickets, _ := listTickets(ctx, e, e.client.Management())
+			tickets, _ := e.tickets(ctx, e.client.Management())
 			return convert(tickets, (*curatorv1.Ticket).GetId)
 		}),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -219,7 +195,7 @@ func ticketRevokeCommand(e *env) *cobra.Command {
 			}
 			return e.change(cmd.Context(), named(args), inParallel, func(ctx context.Context, t target) (string, error) {
 				resp, err := call(ctx, e, m.RevokeTicket, &curatorv1.RevokeTicketRequest{Id: t.id})
-				return "ticket " + cmp.Or(resp.GetInfo().GetId(), t.name) + " revoked", err
+				return "ticket " + resp.GetInfo().GetId() + " revoked", err
 			})
 		},
 	}

@@ -124,34 +124,19 @@ func viewUser(u *curatorv1.User) userView {
 	}
 }
 
+func (e *env) users(ctx context.Context, m curatorv1.ManagementServiceClient) ([]*curatorv1.User, error) {
+	resp, err := call(ctx, e, m.ListUsers, &curatorv1.ListUsersRequest{})
+	return resp.GetUsers(), err
+}
+
 func userListCommand(e *env) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:     "list",
-		Aliases: []string{"ls"},
-		Short:   "List users",
-		Example: "  curatorctl user list",
-		Args:    arguments(0, 0),
-	}
-	format := outputFlag(cmd, "table", "json", "yaml")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		m, err := e.management(cmd.Context())
-		if err != nil {
-			return err
-		}
-		resp, err := call(cmd.Context(), e, m.ListUsers, &curatorv1.ListUsersRequest{})
-		if err != nil {
-			return err
-		}
-		if isData(*format) {
-			return writeList(e.stdout, *format, resp.GetUsers(), viewUser)
-		}
-		t := newTable(e.stdout, "NAME", "ROLE", "CREATED", "EXPIRES")
-		for _, u := range resp.GetUsers() {
-			t.row(u.GetName(), userRoleName(u.GetRole()), timestamp(u.GetCreateTime()), cmp.Or(when(u.GetExpireTime()), "never"))
-		}
-		return t.flush()
-	}
-	return cmd
+	return recordList[*curatorv1.User, userView]{
+		noun: "user", fetch: e.users, view: viewUser,
+		header: []string{"NAME", "ROLE", "CREATED", "EXPIRES"},
+		row: func(u *curatorv1.User) []string {
+			return []string{u.GetName(), userRoleName(u.GetRole()), timestamp(u.GetCreateTime()), cmp.Or(when(u.GetExpireTime()), "never")}
+		},
+	}.command(e)
 }
 
 func userRevokeCommand(e *env) *cobra.Command {
@@ -163,8 +148,8 @@ revive the old config file. One admin whose access does not expire must remain.`
 		Example: "  curatorctl user revoke oncall",
 		Args:    arguments(1, -1),
 		ValidArgsFunction: e.fromCluster(func(ctx context.Context, _ []string, _ string) []string {
-			resp, _ := e.client.Management().ListUsers(ctx, &curatorv1.ListUsersRequest{})
-			return convert(resp.GetUsers(), (*curatorv1.User).GetName)
+			users, _ := e.users(ctx, e.client.Management())
+			return convert(users, (*curatorv1.User).GetName)
 		}),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			m, err := e.management(cmd.Context())
