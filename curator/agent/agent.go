@@ -125,7 +125,7 @@ func (a *agent) conclude(ctx context.Context, cause error) error {
 	case errors.Is(cause, errFinished), st.cleaned() && (unknown || errors.Is(cause, ErrDecommissionedElsewhere)):
 		return a.destroyKeys()
 	case ctx.Err() != nil:
-		return nil
+		return nil //nolint:nilerr // being told to stop is no failure
 	case unknown:
 		return fmt.Errorf("%w: node %s was rejected, deleted or replaced, a copy of it rotated the key, or the cluster was restored "+
 			"from an older backup. The agent starts no clean-up for that. To enrol the machine again, empty %s and start the agent with a new ticket",

@@ -40,10 +40,10 @@ func (m *machine) awaitFailure(text string) *curatorv1.Node {
 	})
 }
 
-// gone reports whether the process whose id a hook wrote to file has ended.
-func (m *machine) gone(file string) bool {
+// gone reports whether the process whose id a hook wrote to the file "pid" has ended.
+func (m *machine) gone() bool {
 	m.t.Helper()
-	pid, err := strconv.Atoi(strings.TrimSpace(m.read(file)))
+	pid, err := strconv.Atoi(strings.TrimSpace(m.read("pid")))
 	m.ok(err)
 	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 	return err != nil || strings.Contains(string(stat), ") Z ")
@@ -142,7 +142,7 @@ func TestDecommission(t *testing.T) {
 		m.awaitText("pid", "\n")
 		m.ok(r.proc.Kill())
 		r.failsSaying("killed")
-		if m.gone("pid") || m.node().GetState() != decommissioning {
+		if m.gone() || m.node().GetState() != decommissioning {
 			t.Fatal("the hook should have outlived the agent")
 		}
 		m.spawn().succeeds()
@@ -160,7 +160,7 @@ func TestDecommission(t *testing.T) {
 		m.awaitText("pid", "\n")
 		m.awaitCalls("Heartbeat", 3) // they go on during the hook
 		r.stop()
-		m.until("the hook's child to end", func() bool { return m.gone("pid") })
+		m.until("the hook's child to end", func() bool { return m.gone() })
 		m.start().succeeds()
 		m.wantWipes(2)
 	})

@@ -120,7 +120,7 @@ func TestChangedHook(t *testing.T) {
 		m.hook("changed", "[ -e pid ] && exit; sleep 120 & echo $! >pid")
 		m.boot()
 		m.awaitText("pid", "\n")
-		m.until("the hook's child to end", func() bool { return m.gone("pid") })
+		m.until("the hook's child to end", func() bool { return m.gone() })
 	})
 
 	c.run("a daemon that it starts neither delays nor dies of later hooks", func(t *testing.T, m *machine) {
@@ -131,7 +131,7 @@ func TestChangedHook(t *testing.T) {
 		m.awaitText("pid", "\n")
 		m.label("step", "2")
 		m.awaitApplied("2")
-		if m.gone("pid") {
+		if m.gone() {
 			t.Error("the daemon was killed")
 		}
 	})

@@ -48,7 +48,7 @@ func (q *hookQueue) start(ctx context.Context) {
 func (q *hookQueue) stop() {
 	q.cancel()
 	if q.running != "" {
-		<-q.ended
+		<-q.ended //nolint:errcheck // the next start runs the hook again if it is still owed
 	}
 }
 
