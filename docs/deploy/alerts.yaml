@@ -1,0 +1,39 @@
+# Prometheus alert rules for curatord. They assume that one job, called "curator", scrapes every member of one cluster.
+groups:
+  - name: curator
+    rules:
+      - alert: CuratorHasNoLeader
+        expr: (max(curator_is_leader) or vector(0)) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No member leads, so nothing can be read or changed.
+      - alert: CuratorMemberDown
+        expr: up{job="curator"} == 0 or curator_has_quorum == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} serves no calls. Bring it back, or remove it and join another."
+      - alert: CuratorNodesTimedOut
+        expr: max(curator_node_health{health="HEARTBEAT_TIMEOUT"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} nodes send no heartbeats."
+      - alert: CuratorCommitsSlow
+        expr: histogram_quantile(0.99, sum by (le) (rate(curator_commit_duration_seconds_bucket[5m]))) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Commits take over half a second. Check the members' disks and network.
+      - alert: CuratorDatabaseLarge
+        expr: curator_database_size_bytes > 1.5 * 2^30
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The database of {{ $labels.instance }} is near the default quota of 2 GiB. Raise --etcd-quota, or keep less history."
+      - alert: CuratorCAExpiring
+        expr: min(curator_ca_expiry_timestamp_seconds) - time() < 180 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: The cluster's CA expires within 180 days, after which other TLS clients than Curator's own refuse it.
