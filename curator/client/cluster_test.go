@@ -148,7 +148,9 @@ func awayAcrossDelete(r rig) {
 		ctx, cancel := context.WithCancel(r.ctx)
 		result := r.run(ctx, cache)
 		cancel()
-		<-result
+		if err := <-result; !errors.Is(err, context.Canceled) {
+			r.Fatalf("Run returned %v", err)
+		}
 	}
 	sync()
 	for _, name := range []string{"deleted", "renewed"} {
