@@ -33,7 +33,7 @@ func IssueAdmin(ctx context.Context, dataDir, name string) (client.Config, error
 	if err != nil {
 		return client.Config{}, err
 	}
-	defer c.Close() //nolint:errcheck // no call is left
+	defer c.Close()
 
 	cluster, err := c.WhoAmI(ctx)
 	if err != nil {

@@ -87,7 +87,7 @@ func (f *folder) enrol(ctx context.Context, cfg *Config, at *listeners) (*consen
 	if err != nil {
 		return nil, err
 	}
-	defer c.Close() //nolint:errcheck // no call is left
+	defer c.Close()
 
 	self, err := f.register(ctx, cfg, at, c)
 	if err != nil {

@@ -20,7 +20,7 @@ func (m *member) serveAsMember(ctx context.Context) error {
 	})
 	defer slow.Stop()
 	if m.store.WaitLoaded(ctx) != nil || m.checkStanding() != nil {
-		return nil //nolint:nilerr // supervise reports why
+		return nil // supervise reports why
 	}
 	var wg sync.WaitGroup
 	defer wg.Wait()

@@ -224,7 +224,7 @@ func (f *folder) checkQuorumLost(ctx context.Context, image *store.Image) error 
 	if err != nil {
 		return err
 	}
-	defer c.Close() //nolint:errcheck // no call is left
+	defer c.Close()
 	limited, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
 	if _, err := c.WhoAmI(limited); err != nil && limited.Err() != nil {

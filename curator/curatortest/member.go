@@ -72,7 +72,7 @@ func (c *Cluster) Leader() (leader *Member) {
 		if err != nil {
 			return err
 		}
-		defer conn.Close() //nolint:errcheck // no call is left
+		defer conn.Close()
 		ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
 		defer cancel()
 		info, err := conn.Management().GetClusterInfo(ctx, &curatorv1.GetClusterInfoRequest{})

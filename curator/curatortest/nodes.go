@@ -33,7 +33,7 @@ func (c *Cluster) AddNode(name string, labels map[string]string) *Node {
 		if err != nil {
 			return err
 		}
-		defer conn.Close() //nolint:errcheck // no call is left
+		defer conn.Close()
 		if _, err := conn.Curator().Register(ctx, req); err != nil {
 			return err
 		}

@@ -28,7 +28,7 @@ func Run(ctx context.Context, dataDir string, agents int, log *slog.Logger, out 
 	if err != nil {
 		return err
 	}
-	defer admin.Close() //nolint:errcheck // no call is left
+	defer admin.Close()
 	known, err := byName(ctx, admin)
 	if err != nil {
 		return err

@@ -257,7 +257,7 @@ func TestListingBySelectorAndFilter(t *testing.T) {
 	ten := "[0,1,2,3,4,5,6,7,8,9]"
 	list("", strings.Repeat(ten+".all(x, ", 6)+"name != id"+strings.Repeat(")", 6)).refused(t, fault.Invalid, "cost limit")
 	list("", "name").refused(t, fault.Invalid, "true or false")
-	list("", "nmae == 1").refused(t, fault.Invalid, "nmae")
+	list("", "rank == 1").refused(t, fault.Invalid, "rank")
 	list("", "int(name) == 1").refused(t, fault.Invalid, "fails on")
 	list("", strings.Repeat(" ", 16<<10)+"true").refused(t, fault.Invalid, "16 KiB")
 	list(strings.Repeat("a,", 8<<10)+"a", "").refused(t, fault.Invalid, "16")

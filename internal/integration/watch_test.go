@@ -87,7 +87,7 @@ func TestAClientThatIsAwayAcrossADeleteAndACompactionEndsRight(t *testing.T) {
 		becomes(t, "the cache is in sync", true, cache.Synced)
 		equal(t, want, names(cache.List()))
 		leave()
-		<-done
+		complains(t, <-done, "canceled")
 	}
 	awayFrom := func(name string) {
 		is(admin.Management().DeleteNode(limit(t), &v1.DeleteNodeRequest{Id: name})).ok(t)

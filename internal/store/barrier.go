@@ -78,7 +78,7 @@ func (s *Store) runBarrier(ctx context.Context) error {
 	b := s.barrier
 	defer b.stop()
 	if s.WaitLoaded(ctx) != nil {
-		return nil //nolint:nilerr // stopping is no failure
+		return nil
 	}
 	watchdog := time.AfterFunc(offlineAfter, func() {
 		if b.setOnline(false) {

@@ -52,15 +52,15 @@ func (s *Store) decide(requests []*request) (b *batch, taken int) {
 		if r.err = r.ctx.Err(); r.err == nil {
 			r.err = tx.run(r.change)
 		}
-		if r.err == nil && !tx.dryRun {
-			if b.fits(tx) {
-				r.wrote = len(tx.writes) > 0 || tx.trim != nil
-				b.add(tx)
-			} else if taken > 0 {
-				break
-			} else {
-				r.err = fault.New(fault.Limit, "this change is too large for one etcd transaction")
-			}
+		switch {
+		case r.err != nil || tx.dryRun:
+		case b.fits(tx):
+			r.wrote = len(tx.writes) > 0 || tx.trim != nil
+			b.add(tx)
+		case taken > 0:
+			return b, taken
+		default:
+			r.err = fault.New(fault.Limit, "this change is too large for one etcd transaction")
 		}
 		taken++
 	}

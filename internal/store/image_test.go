@@ -27,11 +27,11 @@ func TestAnInterruptedSeedStartsNothingAndOnlyItsOwnerFinishesIt(t *testing.T) {
 		}
 		through, i := intercepted(etcd)
 		crash := errors.New("power cut")
-		fail := func(commit func() (*clientv3.TxnResponse, error)) (*clientv3.TxnResponse, error) {
+		var fail interception = func(commit committer) (*clientv3.TxnResponse, error) {
 			_, err := commit()
 			return nil, errors.Join(err, crash)
 		}
-		pass := func(commit func() (*clientv3.TxnResponse, error)) (*clientv3.TxnResponse, error) {
+		var pass interception = func(commit committer) (*clientv3.TxnResponse, error) {
 			i.next.Store(&fail)
 			return commit()
 		}

@@ -40,7 +40,7 @@ type write struct {
 // Now returns the time of the batch.
 func (tx *Tx) Now() time.Time { return tx.batch.now }
 
-// DryRun, if set, has the change checked in full and then dropped.
+// DryRun says whether to drop the change once it has been checked in full.
 func (tx *Tx) DryRun(set bool) { tx.dryRun = set }
 
 // Cluster returns the cluster's record.

@@ -106,8 +106,13 @@ func TestBatchesStayWithinEtcdsLimitsOnCountAndSize(t *testing.T) {
 // interceptor lets a test stand between a store and etcd's transactions that write.
 type interceptor struct {
 	clientv3.KV
-	next atomic.Pointer[func(commit func() (*clientv3.TxnResponse, error)) (*clientv3.TxnResponse, error)]
+	next atomic.Pointer[interception]
 }
+
+type (
+	committer    func() (*clientv3.TxnResponse, error)
+	interception func(committer) (*clientv3.TxnResponse, error)
+)
 
 type interceptedTxn struct {
 	*interceptor
@@ -153,8 +158,8 @@ func TestACommitOfUnknownOutcomeCannotLandOnceAnotherIsDecided(t *testing.T) {
 		st.Run(t, s)
 		for _, landsInTime := range []bool{false, true} {
 			ended, name := st.Lead(t, s, etcd), fmt.Sprint("lands-", landsInTime)
-			var late func() (*clientv3.TxnResponse, error)
-			lose := func(commit func() (*clientv3.TxnResponse, error)) (*clientv3.TxnResponse, error) {
+			var late committer
+			var lose interception = func(commit committer) (*clientv3.TxnResponse, error) {
 				late = commit
 				return nil, context.DeadlineExceeded
 			}
@@ -179,7 +184,9 @@ func TestACommitOfUnknownOutcomeCannotLandOnceAnotherIsDecided(t *testing.T) {
 			}
 			i.next.Store(&lose)
 			refused(t, s.Write(t.Context(), store.TheCluster, st.Put("ends-the-term")), fault.OutcomeUnknown)
-			<-ended
+			if <-ended == nil {
+				t.Fatal("the term ended without a reason")
+			}
 		}
 	})
 }
@@ -198,8 +205,8 @@ func TestADeposedLeaderCommitsAndAnswersNothing(t *testing.T) {
 				_, err := etcd.Client.Put(t.Context(), etcd.Prefix+"leader", `{"id":"test"}`)
 				return errors.Join(err, change(tx))
 			})
-			if <-ended; fault.ReasonOf(err) != fault.NotServing || stored(t, etcd).Node("a") != nil {
-				t.Errorf("%s: got %v", name, err)
+			if end := <-ended; fault.ReasonOf(err) != fault.NotServing || stored(t, etcd).Node("a") != nil {
+				t.Errorf("%s: got %v, and the term ended with %v", name, err, end)
 			}
 		}
 	})
