@@ -75,6 +75,7 @@ func (f *fleet) applyNodes(update client.Update) {
 	f.update(func() {
 		for _, removal := range update.Removed {
 			delete(f.rows, removal.Node.GetId())
+			delete(f.health, removal.Node.GetId())
 		}
 		for _, n := range update.Changed {
 			f.rows[n.GetId()] = newRow(n, f.health[n.GetId()])
@@ -92,7 +93,7 @@ func (f *fleet) applyHealth(changes map[string]curatorv1.Health, whole bool) {
 			f.rows[id] = newRow(r.node, health)
 		}
 		if health == curatorv1.Health_HEALTH_UNKNOWN {
-			delete(f.health, id) // or the ids of deleted nodes would pile up
+			delete(f.health, id) // A deleted node's last report may come after its removal.
 		}
 	}
 	f.update(func() {

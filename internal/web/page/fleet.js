@@ -9,6 +9,9 @@ const labelOf = (node, key) => (Object.hasOwn(node.labels, key) ? node.labels[ke
 
 export const labelPairs = (node) => Object.entries(node.labels).map(([key, value]) => `${key}=${value}`);
 
+// The conditions of a node that should be sending heartbeats.
+const beating = new Set(["down", "unknown", "leaving", "healthy"]);
+
 export class Fleet {
   byID = new Map();
   // sorted has the nodes by name, and keys the label keys in use.
@@ -33,15 +36,17 @@ export class Fleet {
     return true;
   }
 
-  // survey returns the nodes that a view shows, flat and in groups. The counts take no notice of view.only, or a
-  // rack with one node down would look dead as soon as only such nodes are shown.
+  // survey returns the nodes that a view shows, flat and in groups. The counts take no notice of view.only. A
+  // group is dead only if none of its nodes lives, shown or not, or a filter could make a sound rack look dead.
   survey({ find, only }, key) {
     const text = find.trim().toLowerCase();
-    const [nodes, counts, byValue] = [[], {}, new Map()];
+    const [nodes, counts, byValue, living] = [[], {}, new Map(), new Set()];
     let matched = 0;
     for (const node of this.sorted) {
-      if (node.excluded || (text && !node.name.includes(text) && !node.address?.toLowerCase().includes(text))) continue;
       const value = labelOf(node, key);
+      const serving = beating.has(node.condition);
+      if (serving && node.condition !== "down") living.add(value);
+      if (node.excluded || (text && !node.name.includes(text) && !node.address?.toLowerCase().includes(text))) continue;
       if (!byValue.has(value)) {
         const title = value || (key ? `no ${key}` : "All nodes");
         byValue.set(value, { value, title, order: natural(value), nodes: [], total: 0, serving: 0, down: 0 });
@@ -50,13 +55,14 @@ export class Fleet {
       matched++;
       group.total++;
       counts[node.condition] = (counts[node.condition] ?? 0) + 1;
-      if (!["expected", "joining", "decommissioned"].includes(node.condition)) group.serving++;
+      if (serving) group.serving++;
       if (node.condition === "down") group.down++;
       if (only && node.condition !== only) continue;
       nodes.push(node);
       group.nodes.push(node);
     }
     const groups = [...byValue.values()].sort((a, b) => !a.value - !b.value || compare(a.order, b.order));
+    for (const group of groups) group.dead = group.down > 0 && !living.has(group.value);
     return { nodes, groups, counts, matched };
   }
 }

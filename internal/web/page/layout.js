@@ -1,6 +1,6 @@
 // Where the map puts its cards. It depends only on the groups' sizes, so a change of health moves nothing.
 
-const pitches = [32, 28, 24, 21, 18, 15, 13, 11, 9, 8];
+const pitches = [32, 28, 26, 24, 22, 20, 18, 16, 13, 11, 9, 8];
 const narrowestCard = 84;
 
 // layOut returns the arrangement with the largest tiles that needs no scrolling, or else the shortest.
@@ -10,9 +10,11 @@ export function layOut(groups, width, height) {
   let best;
   for (const pitch of pitches) {
     // Roomy cards also have room for their titles and counts.
-    const most = Math.min(sizes.length, Math.floor(width / Math.max(narrowestCard, pitch * 7)));
+    const most = Math.max(1, Math.min(sizes.length, Math.floor(width / Math.max(narrowestCard, pitch * 7))));
+    const hopeless = (sizes.length / most) * pitch > height;
+    if (hopeless && pitch !== pitches.at(-1)) continue;
     best = undefined;
-    for (let across = Math.max(1, most); across >= 1; across--) {
+    for (let across = most; across >= 1; across--) {
       const plan = { pitch, across, width, median };
       plan.height = flow(sizes, plan, () => {});
       if (!best || plan.height < best.height) best = plan;
@@ -26,6 +28,10 @@ export function layOut(groups, width, height) {
     cards.push({ group, first, x, y, width: w, height: h, perLine });
     first += group.nodes.length;
   });
+  for (const row of Map.groupBy(cards, (card) => card.y).values()) {
+    const tallest = Math.max(...row.map((card) => card.height));
+    for (const card of row) card.height = tallest;
+  }
   return { ...best, ...spacing(best.pitch), cards };
 }
 

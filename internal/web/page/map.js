@@ -1,16 +1,29 @@
 // The map: a card for each group and a tile for each node. Only what is near the window is in the document.
 
-import { $, fill, html, number, px } from "./dom.js";
+import { $, html, number, px } from "./dom.js";
 import { layOut } from "./layout.js";
 import { tiles, tileSize } from "./tiles.js";
 
 const margin = 300;
+
+function drawCard({ title, dead, down, total, x, y, width, height, pitch, pad, head, perLine, from, shown }) {
+  const drawing = tiles(shown, perLine, pitch);
+  Object.assign(drawing.style, { left: px(pad), top: px(head + from * pitch) });
+  const tally = dead ? "all down" : down ? `${number(down)} down` : number(total);
+  return html("div", { class: dead ? "card dead" : "card", style: { left: px(x), top: px(y), width: px(width), height: px(height) } },
+    html("div", { class: "title", title, style: { height: px(head), padding: `0 ${px(pad)}` } },
+      html("b", {}, title),
+      html("span", { class: down ? "bad" : "quiet" }, tally)),
+    drawing);
+}
 
 export class FleetMap {
   element = $("map");
   // nodes is in the order of the tiles.
   nodes = [];
   #plan = { cards: [] };
+  // drawn has the element of each card in the document, by all that it shows.
+  #drawn = new Map();
 
   show({ groups }) {
     const shown = groups.filter((group) => group.nodes.length);
@@ -25,30 +38,31 @@ export class FleetMap {
     const top = Math.floor(this.element.scrollTop / margin - 1) * margin;
     const bottom = top + this.element.clientHeight + 3 * margin;
     const near = this.#plan.cards.filter((card) => card.y < bottom && card.y + card.height > top);
-    fill(this.element.querySelector(".cards"), near.map((card) => this.#card(card, top, bottom)));
+    const before = this.#drawn;
+    this.#drawn = new Map(near.map((card) => {
+      const look = this.#look(card, top, bottom);
+      const key = JSON.stringify(look);
+      return [key, before.get(key) ?? this.element.querySelector(".cards").appendChild(drawCard(look))];
+    }));
+    for (const [key, element] of before) if (!this.#drawn.has(key)) element.remove();
 
-    const tile = $("tile");
+    const tile = this.element.querySelector(".cursor");
     tile.hidden = cursor < 0;
     if (cursor < 0) return this.element.removeAttribute("aria-activedescendant");
     const { x, y, size } = this.#box(cursor);
     Object.assign(tile.style, { left: px(x), top: px(y), width: px(size), height: px(size) });
-    tile.ariaLabel = description;
+    // A screen reader speaks when the id changes.
+    Object.assign(tile, { id: `tile-${cursor}`, ariaLabel: description });
     this.element.setAttribute("aria-activedescendant", tile.id);
   }
 
-  #card({ group, x, y, width, height, perLine }, top, bottom) {
+  // look returns all that drawCard needs, with only the lines of tiles between top and bottom.
+  #look({ group, x, y, width, height, perLine }, top, bottom) {
     const { pitch, pad, head } = this.#plan;
     const [from, to] = [top, bottom].map((edge) => Math.max(0, Math.floor((edge - y - head) / pitch)));
-    const drawing = tiles(group.nodes.slice(from * perLine, (to + 1) * perLine), perLine, pitch);
-    Object.assign(drawing.style, { left: px(pad), top: px(head + from * pitch) });
-    const dead = group.down > 0 && group.down === group.serving;
-    const tally = dead ? "all down" : group.down ? `${number(group.down)} down` : number(group.total);
-    const style = { left: px(x), top: px(y), width: px(width), height: px(height) };
-    return html("div", { class: `card${dead ? " dead" : ""}`, style },
-      html("div", { class: "title", title: group.title, style: { height: px(head), padding: `0 ${px(pad)}` } },
-        html("b", {}, group.title),
-        html("span", { class: group.down ? "bad" : "quiet" }, tally)),
-      drawing);
+    const { title, dead, down, total } = group;
+    const shown = group.nodes.slice(from * perLine, (to + 1) * perLine).map((node) => node.condition);
+    return { title, dead, down, total, x, y, width, height, pitch, pad, head, perLine, from, shown };
   }
 
   #cardOf(index) {

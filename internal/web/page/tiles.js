@@ -15,11 +15,11 @@ export const conditions = {
 
 export const tileSize = (pitch) => pitch - (pitch >= 18 ? 3 : pitch >= 11 ? 2 : 1);
 
-// tiles draws nodes in lines of perLine. It takes two paths for each condition, however many nodes there are.
-export function tiles(nodes, perLine, pitch) {
+// tiles draws a list of conditions in lines of perLine. It takes two paths for each kind, however long the list.
+export function tiles(list, perLine, pitch) {
   const size = tileSize(pitch);
   const corners = new Map();
-  nodes.forEach(({ condition }, i) => {
+  list.forEach((condition, i) => {
     if (!corners.has(condition)) corners.set(condition, []);
     corners.get(condition).push(`M${(i % perLine) * pitch} ${Math.floor(i / perLine) * pitch}`);
   });
@@ -31,7 +31,7 @@ export function tiles(nodes, perLine, pitch) {
       glyph && svg("path", { class: "glyph", "stroke-width": Math.max(1.2, size / 9), d: moves.join(glyph) + glyph }));
   });
   const extent = (n) => Math.max(0, n * pitch - (pitch - size));
-  return svg("svg", { class: "tiles", "aria-hidden": true, width: extent(perLine), height: extent(Math.ceil(nodes.length / perLine)) }, layers);
+  return svg("svg", { class: "tiles", "aria-hidden": true, width: extent(perLine), height: extent(Math.ceil(list.length / perLine)) }, layers);
 }
 
 // relativePath returns path commands that draw the strokes in the middle of a tile, starting from its corner.
@@ -47,4 +47,4 @@ function relativePath(strokes, size) {
   return path;
 }
 
-export const mark = (condition) => tiles([{ condition }], 1, 16);
+export const mark = (condition) => tiles([condition], 1, 16);
