@@ -123,11 +123,10 @@ func evaluate[T any](p tab, script string) T {
 	return value
 }
 
-// text returns what can be read in the matching elements, from top to bottom, on one line.
+// text returns what can be read in the matching elements, on one line.
 func (p tab) text(selector string) string {
 	p.Helper()
-	script := `[...document.querySelectorAll(%q)].filter((e) => e.checkVisibility())
-		.map((e) => [e.getBoundingClientRect(), e.innerText]).sort(([a], [b]) => a.y - b.y || a.x - b.x).map(([, text]) => text).join(" ")`
+	script := `[...document.querySelectorAll(%q)].filter((e) => e.checkVisibility()).map((e) => e.innerText).join(" ")`
 	return strings.Join(strings.Fields(evaluate[string](p, fmt.Sprintf(script, selector))), " ")
 }
 

@@ -2,8 +2,12 @@ package web
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
+	"github.com/chromedp/cdproto/cdp"
+	"github.com/chromedp/cdproto/performance"
+	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 )
 
@@ -53,31 +57,45 @@ func TestTenThousandNodes(t *testing.T) {
 	p.reads(".card", "r7 41")
 }
 
-// BenchmarkPage measures the page's script and layout at 10,000 nodes, for an update in which 40 nodes go down or come
-// back, and for scrolling by half a window. Painting is not included.
+// BenchmarkPage measures the CPU time of the page's main thread at 10,000 nodes, for an update in which 40 nodes go
+// down or come back, and for scrolling by half a window. Other threads turn the result into pixels.
 func BenchmarkPage(b *testing.B) {
 	browser := newTab(b)
 	_, url := largeFleet(b)
 	steps := [][2]string{
 		{"update", `app.receive({ nodes: nodes.slice(0, 40).map((n) => ({ ...n, condition: i % 2 ? "down" : "healthy" })) })`},
-		{"scroll", `element.scrollTop = (i * element.clientHeight / 2) % element.scrollHeight; app.drawStage()`},
+		{"scroll", `element.scrollTop = (i * element.clientHeight / 2) % element.scrollHeight`},
 	}
 	for _, view := range largeViews {
 		for _, step := range steps {
 			b.Run(view.fragment+"/"+step[0], func(b *testing.B) {
 				p := browser.open(b, url+"#"+view.fragment)
-				var total float64
+				if _, err := chromedp.Call(p.ctx, performance.Enable, performance.EnableParams{TimeDomain: "threadTicks"}); err != nil {
+					b.Fatal(err)
+				}
+				before := p.busySeconds()
 				for i := 0; b.Loop(); i++ {
-					total += evaluate[float64](p, fmt.Sprintf(`import("./app.js").then(async (app) => {
-						await new Promise(requestAnimationFrame);
-						const [i, { element, nodes }, start] = [%d, app.stage(), performance.now()];
+					evaluate[bool](p, fmt.Sprintf(`import("./app.js").then(async (app) => {
+						const [i, { element, nodes }] = [%d, app.stage()];
 						%s;
-						document.body.offsetHeight;
-						return performance.now() - start;
+						await new Promise((drawn) => requestAnimationFrame(() => setTimeout(drawn)));
+						return true;
 					})`, i, step[1]))
 				}
-				b.ReportMetric(total*1e6/float64(b.N), "ns/op")
+				b.ReportMetric((p.busySeconds()-before)*1000/float64(b.N), "cpu-ms/op")
+				b.ReportMetric(0, "ns/op") // That would be mostly waiting for frames.
+				if _, err := chromedp.Call(p.ctx, performance.Disable, cdp.Empty{}); err != nil {
+					b.Fatal(err)
+				}
 			})
 		}
 	}
+}
+
+func (p tab) busySeconds() float64 {
+	got, err := chromedp.Call(p.ctx, performance.GetMetrics, cdp.Empty{})
+	if err != nil {
+		p.Fatal(err)
+	}
+	return got.Metrics[slices.IndexFunc(got.Metrics, func(m *performance.Metric) bool { return m.Name == "TaskDuration" })].Value
 }

@@ -43,7 +43,7 @@ func TestScreenshot(t *testing.T) {
 	if !*screenshot {
 		return
 	}
-	p.do(chromedp.EmulateViewport(1280, 640, chromedp.EmulateScale(1.5)))
+	p.do(chromedp.EmulateViewport(1240, 560, chromedp.EmulateScale(1.5)))
 	p.holds(`{ const map = document.getElementById("map"); map.scrollHeight === map.clientHeight }`)
 	p.save(filepath.Join("..", "..", "docs", "images", "fleet.png"))
 }

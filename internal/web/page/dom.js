@@ -37,6 +37,25 @@ export function fill(parent, ...children) {
   }
 }
 
+// recycler returns a function that gives parent a child for each of some looks, in order. A look is plain data with all
+// that draw needs, so one that was there last time need not be drawn again.
+export function recycler(parent, draw) {
+  let drawn = new Map();
+  return (looks) => {
+    const before = drawn;
+    drawn = new Map(looks.map((look) => {
+      const key = JSON.stringify(look);
+      return [key, before.get(key) ?? draw(look)];
+    }));
+    for (const [key, child] of before) if (!drawn.has(key)) child.remove();
+    let next = parent.firstChild;
+    for (const child of drawn.values()) {
+      if (child === next) next = child.nextSibling;
+      else parent.insertBefore(child, next);
+    }
+  };
+}
+
 export const px = (n) => `${n}px`;
 
 const numbers = new Intl.NumberFormat("en");

@@ -1,6 +1,6 @@
 // The map: a card for each group and a tile for each node. Only what is near the window is in the document.
 
-import { $, html, number, px } from "./dom.js";
+import { $, html, number, px, recycler } from "./dom.js";
 import { layOut } from "./layout.js";
 import { tiles, tileSize } from "./tiles.js";
 
@@ -22,8 +22,7 @@ export class FleetMap {
   // nodes is in the order of the tiles.
   nodes = [];
   #plan = { cards: [] };
-  // drawn has the element of each card in the document, by all that it shows.
-  #drawn = new Map();
+  #place = recycler(this.element.querySelector(".cards"), drawCard);
 
   show({ groups }) {
     const shown = groups.filter((group) => group.nodes.length);
@@ -38,13 +37,7 @@ export class FleetMap {
     const top = Math.floor(this.element.scrollTop / margin - 1) * margin;
     const bottom = top + this.element.clientHeight + 3 * margin;
     const near = this.#plan.cards.filter((card) => card.y < bottom && card.y + card.height > top);
-    const before = this.#drawn;
-    this.#drawn = new Map(near.map((card) => {
-      const look = this.#look(card, top, bottom);
-      const key = JSON.stringify(look);
-      return [key, before.get(key) ?? this.element.querySelector(".cards").appendChild(drawCard(look))];
-    }));
-    for (const [key, element] of before) if (!this.#drawn.has(key)) element.remove();
+    this.#place(near.map((card) => this.#look(card, top, bottom)));
 
     const tile = this.element.querySelector(".cursor");
     tile.hidden = cursor < 0;

@@ -46,9 +46,12 @@ const item = (action, condition, title, aside, ...lines) =>
 export function drawTrouble({ groups, counts }, key, filtered) {
   const share = (group) => group.down / group.serving;
   const worst = groups.filter((group) => group.down).sort((a, b) => share(b) - share(a) || b.down - a.down);
+  // After a failover, the dead are unknown for a while, and that is no all-clear.
+  const none = counts.unknown ? `None so far, but the leader has yet to hear from ${count(counts.unknown, "node")}.`
+    : `No ${filtered ? "matching " : ""}node is down.`;
   fill($("trouble"),
     heading(key ? `Down, by ${key}` : "Down", counts.down && count(counts.down, "node")),
-    list(worst, 6, filtered ? "No matching node is down." : "No node is down.", "choose Down above the map", (group) =>
+    list(worst, 6, none, "choose Down above the map", (group) =>
       item({ "data-group": group.value }, "down", group.title, `${number(group.down)} of ${number(group.serving)}`,
         html("div", { class: "share" }, html("div", { style: { width: `${100 * share(group)}%` } })))));
 }

@@ -1,6 +1,6 @@
 // The table. Only the rows near the window are in the document.
 
-import { $, fill, html, px } from "./dom.js";
+import { $, fill, html, px, recycler } from "./dom.js";
 import { compare, labelPairs, natural } from "./fleet.js";
 import { conditions, mark } from "./tiles.js";
 
@@ -19,11 +19,19 @@ const columns = {
   labels: { title: "Labels", text: (n) => labelPairs(n).join(" ") },
 };
 
+function drawRow({ node, index, selected }) {
+  const style = { top: px(index * rowHeight), height: px(rowHeight) };
+  return html("div", { id: `row-${index}`, class: "row", role: "row", "aria-rowindex": index + 2, "aria-selected": selected && "true", style },
+    Object.entries(columns).map(([id, column]) =>
+      html("div", { role: "gridcell", class: id }, id === "condition" && mark(node.condition), column.text(node))));
+}
+
 export class FleetTable {
   element = $("table");
   // nodes is in the order of the rows.
   nodes = [];
   #sheet = this.element.querySelector(".sheet");
+  #place = recycler(this.#sheet, drawRow);
 
   // show sorts by the column that view.sort names, backwards if a "-" comes first.
   show({ nodes }, { sort }) {
@@ -43,16 +51,9 @@ export class FleetTable {
   draw(cursor) {
     const from = Math.max(0, Math.floor(this.element.scrollTop / rowHeight / spareRows - 1) * spareRows);
     const near = this.nodes.slice(from, from + this.#page() + 3 * spareRows);
-    fill(this.#sheet, near.map((node, i) => this.#row(node, from + i, from + i === cursor)));
+    this.#place(near.map((node, i) => ({ node, index: from + i, selected: from + i === cursor })));
     if (cursor < from || cursor >= from + near.length) this.element.removeAttribute("aria-activedescendant");
     else this.element.setAttribute("aria-activedescendant", `row-${cursor}`);
-  }
-
-  #row(node, index, selected) {
-    const style = { top: px(index * rowHeight), height: px(rowHeight) };
-    return html("div", { id: `row-${index}`, class: "row", role: "row", "aria-rowindex": index + 2, "aria-selected": selected && "true", style },
-      Object.entries(columns).map(([id, column]) =>
-        html("div", { role: "gridcell", class: id }, id === "condition" && mark(node.condition), column.text(node))));
   }
 
   #page() {
