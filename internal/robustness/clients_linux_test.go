@@ -79,7 +79,10 @@ func (r *run) startCallers(round int, subjects []*subject) (stop func()) {
 			verbs = pinnedVerbs
 		}
 		working.Go(func() {
-			for n := 0; sleep(ctx, time.Duration(random.IntN(40))*time.Millisecond); n++ {
+			for n := 0; ctx.Err() == nil; n++ {
+				if pause := time.Duration(random.IntN(40)) * time.Millisecond; !r.rushing.Load() {
+					sleep(ctx, pause)
+				}
 				s, req := pick(random, subjects), request{verb: pick(random, verbs)}
 				if req.verb == label || req.verb == register {
 					req.value, req.group = fmt.Sprintf("%d.%s.%d", round, c.name, n), pick(random, groups)

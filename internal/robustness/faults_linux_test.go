@@ -8,7 +8,6 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
-	"sync"
 	"syscall"
 	"time"
 
@@ -80,6 +79,9 @@ const (
 	blackout shape = "blackout"
 	// A cascade is an outage, and then a kill of the other members just as its victims come back.
 	cascade shape = "cascade"
+	// An ambush is an outage of the leader while the clients rest, so that the first thing that it decides is a call
+	// that it must not answer. A frozen one wakes up cut off, and so goes on believing that it leads.
+	ambush shape = "ambush"
 )
 
 // plan is one fault. It names its victims by their place after the leader, so that a seed means the same in each run.
@@ -97,7 +99,7 @@ func (p plan) String() string {
 	return fmt.Sprintf("%s of %v (0 leads), lingering %v", p.kind(), p.victims, p.linger)
 }
 
-// schedule starts with one fault of each kind, which is all of it if count is 0, and goes on at random.
+// schedule starts with a few faults that use every blow, which is all of it if count is 0, and goes on at random.
 func schedule(random *rand.Rand, count, members int) (plans []plan) {
 	upTo := func(limit time.Duration) time.Duration {
 		return time.Duration(random.Int64N(int64(limit))).Round(time.Millisecond)
@@ -108,16 +110,24 @@ func schedule(random *rand.Rand, count, members int) (plans []plan) {
 		}
 		plans = append(plans, plan{s, b, victims, 300*time.Millisecond + upTo(300*time.Millisecond), linger})
 	}
-	for _, b := range blows() {
-		add(outage, b, 0, 0)
-	}
+	silent := blows()[2:]
+	add(outage, stopped, 0, 0)
+	add(outage, killed, 0, 0)
+	add(outage, silent[len(silent)-1], 0, 0)
 	add(blackout, killed, 0)
-	add(absence, pick(random, blows()[2:]), 0, 1+random.IntN(members-1))
+	for _, b := range silent {
+		add(ambush, b, 0, 0)
+	}
+	add(absence, frozen, 0, 0)
 	if count == 0 {
 		return plans
 	}
 	for len(plans) < count {
-		s := pick(random, []shape{outage, outage, outage, outage, blip, blip, blip, blackout, blackout, cascade, cascade, absence})
+		s := pick(random, []shape{outage, outage, outage, outage, blip, blip, blip, blackout, blackout, cascade, cascade, absence, absence, ambush})
+		if s == ambush {
+			add(s, pick(random, silent), 0, 0)
+			continue
+		}
 		victims := random.Perm(members)[:1+random.IntN(members/2)]
 		if random.IntN(3) == 0 && !slices.Contains(victims, 0) {
 			victims[0] = 0
@@ -139,11 +149,24 @@ func (r *run) inflict(p plan, leader *member) {
 	}
 	rest := r.except(victims...)
 	before := r.insist(pinnedTo(leader), r.witness, request{verb: read}).record
+	// A fault should find writes at every stage of a commit.
+	r.rushing.Store(true)
+	sleep(r.ctx, 100*time.Millisecond)
 	undo := r.strike(p.blow, victims...)
+	r.rushing.Store(false)
+	wakesCutOff := p.shape == ambush && p.blow == frozen && !*external
+	if wakesCutOff {
+		thaw, heal := undo, r.strike(partitioned, leader)
+		undo = func() {
+			thaw()
+			sleep(r.ctx, 300*time.Millisecond)
+			heal()
+		}
+	}
 	switch {
 	case p.shape == blip || p.shape == blackout:
 	case slices.Contains(victims, leader) && (p.blow == frozen || p.blow == partitioned):
-		defer r.depose(leader, rest[0], before)()
+		r.depose(leader, rest[0], before, !wakesCutOff)
 	default:
 		r.insist(pinnedTo(rest[0]), r.witness, request{verb: label})
 	}
@@ -156,38 +179,36 @@ func (r *run) inflict(p plan, leader *member) {
 		sleep(r.ctx, p.lead)
 		r.strike(killed, rest...)()
 	}
+	r.questions.Wait()
 }
 
 func pinnedTo(m *member) caller { return caller{name: "judge-" + m.name, pinned: m} }
 
 // depose queues calls on a leader that is out of touch, and has the others elect a successor and change the witness.
-// By the old leader's records each queued write is fine, and by the cluster's each is stale. The returned function
-// judges the answers, once the old leader is back.
-func (r *run) depose(leader, other *member, before record) (judge func()) {
-	var calls sync.WaitGroup
+// By the old leader's records each conditional write is fine, and by the cluster's each is stale. Without changes it
+// queues only calls that store nothing, which a commit that hangs would otherwise hold up.
+func (r *run) depose(leader, other *member, before record, changes bool) {
+	r.deposals++
 	queue := func(req request, wrong func(record) bool) {
-		calls.Go(func() {
+		r.questions.Go(func() {
 			if o := r.call(pinnedTo(leader), r.witness, req, patience); o.record != (record{}) && wrong(o.record) {
 				r.fail(fmt.Errorf("%w: %v", errDeposedLeader, o))
 			}
 		})
 	}
 	always := func(record) bool { return true }
-	for range 4 {
+	for i := 0; changes && i < 4; i++ {
 		queue(request{verb: label, value: r.uniqueValue(), group: groups[1], expect: before.version}, always)
 	}
 	after := r.insist(pinnedTo(other), r.witness, request{verb: label}).record
 	// A release of no hold changes nothing, and so has nothing to commit that could fail.
 	queue(request{verb: release, expect: before.version}, always)
 	queue(request{verb: read}, func(got record) bool { return got.version < after.version })
-	// This one may be passed on to the successor, but must then come after that one's write.
-	queue(request{verb: label, value: r.uniqueValue(), group: groups[1]}, func(got record) bool { return got.version <= after.version })
-	r.tasks.Go(calls.Wait)
-	sleep(r.ctx, 50*time.Millisecond) // the calls count even if they arrive later, but prove less
-	return func() {
-		calls.Wait()
-		r.deposals++
+	if changes {
+		// This one may be passed on to the successor, but must then come after that one's write.
+		queue(request{verb: label, value: r.uniqueValue(), group: groups[1]}, func(got record) bool { return got.version <= after.version })
 	}
+	sleep(r.ctx, 50*time.Millisecond) // the calls count even if they arrive later, but prove less
 }
 
 // awaitCompaction returns once etcd has dropped the revision that a member is at now.

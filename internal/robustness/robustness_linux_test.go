@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -19,7 +20,7 @@ import (
 )
 
 var (
-	faultCount = flag.Int("faults", 0, "how many faults to inflict; 0 means one of each kind")
+	faultCount = flag.Int("faults", 0, "how many faults to inflict; 0 is the short run")
 	seedFlag   = flag.Uint64("seed", 0, "fixes the faults and the clients' choices; 0 picks one")
 )
 
@@ -37,6 +38,10 @@ type run struct {
 	witness *subject
 	// settling is set while the clients rest, and lets slow watchers catch up.
 	settling atomic.Bool
+	// rushing makes the clients call without a pause.
+	rushing atomic.Bool
+	// questions are the calls that wait on a deposed leader.
+	questions sync.WaitGroup
 
 	values, deposals                                      int
 	events, tombstones, resumes, startsOver, trueTimeouts atomic.Int64
@@ -99,7 +104,9 @@ func (r *run) round(n int, p plan) {
 	watchers := slices.Concat(r.watchers, r.startWatchers(ctx, scope{name: subjects[0].name}))
 
 	stopCallers := r.startCallers(n, subjects)
-	sleep(r.ctx, p.lead)
+	if sleep(r.ctx, p.lead); p.shape == ambush {
+		stopCallers()
+	}
 	r.t.Logf("%s, %.1f s: fault %d, while %s leads: %v", time.Now().Format("15:04:05.000"), r.history.now().Seconds(), n, leader.name, p)
 	r.inflict(p, leader)
 	for _, m := range r.members {
