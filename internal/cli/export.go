@@ -121,7 +121,7 @@ func (x *exporter) follow(ctx context.Context) error {
 			x.notef("Warning: lost the cluster, so %s stays as it is for now: %s", x.out, message(err))
 		},
 	}.Run(ctx, c)
-	if written && ctx.Err() != nil {
+	if written && errors.Is(err, context.Canceled) {
 		return nil
 	}
 	return withCause(ctx, err)

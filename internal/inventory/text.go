@@ -74,12 +74,12 @@ func (e Entry) headline() string {
 		text.WriteString("+ " + e.Name)
 		kind := "instance"
 		for _, c := range e.Changes {
-			switch {
-			case c.Kind == "instance":
+			switch c.Kind {
+			case "instance":
 				text.WriteString("  " + c.subject() + ": " + c.New)
-			case c.Kind == kind:
+			case kind:
 				text.WriteString("," + c.Key + "=" + c.New)
-			case c.Kind == "label":
+			case "label":
 				text.WriteString("  labels: " + c.Key + "=" + c.New)
 			default:
 				text.WriteString("  " + c.Kind + ": " + c.Key + "=" + c.New)

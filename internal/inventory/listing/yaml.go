@@ -57,7 +57,8 @@ func yamlPieces(text []byte) iter.Seq2[int, []byte] {
 	return func(yield func(int, []byte) bool) {
 		lines := 0
 		start := bytes.TrimPrefix(bytes.TrimSpace(text), []byte("---"))
-		divisible := bytes.HasPrefix(firstStatement(start), []byte("- ")) && !(bytes.Contains(text, []byte("&")) && yamlAnchor.Match(text))
+		anchored := bytes.Contains(text, []byte("&")) && yamlAnchor.Match(text)
+		divisible := bytes.HasPrefix(firstStatement(start), []byte("- ")) && !anchored
 		for divisible && len(text) > yamlPieceBytes {
 			i := bytes.Index(text[yamlPieceBytes:], []byte("\n- "))
 			if i < 0 {
