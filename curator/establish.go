@@ -90,6 +90,9 @@ func askExternal(ctx context.Context, cfg *Config, check func(context.Context, *
 func (f *folder) found(ctx context.Context, cfg *Config, at *listeners) (*consensus.Etcd, error) {
 	occupied := fmt.Errorf("%w; join it with --ticket, or choose another --etcd-prefix", store.ErrOccupied)
 	if f.state.Phase == phaseEmpty {
+		if _, err := os.Lstat(f.path(adminFile)); err == nil {
+			return nil, fmt.Errorf("founding a cluster would overwrite %s; move that away, or use an empty folder", f.path(adminFile))
+		}
 		if err := askExternal(ctx, cfg, store.Vacant); errors.Is(err, store.ErrOccupied) {
 			return nil, occupied
 		} else if err != nil {
@@ -158,8 +161,10 @@ func (l *listeners) member() *storagev1.Node_Member {
 // seed writes an image to the member's etcd, in which it is the only member.
 func (f *folder) seed(ctx context.Context, cfg *Config, at *listeners, image *store.Image, event string) (*consensus.Etcd, error) {
 	// No call has been served from what an earlier try left, and its addresses may be out of date.
-	if err := os.RemoveAll(f.path(etcdFolder)); err != nil {
-		return nil, err
+	if !f.state.External {
+		if err := os.RemoveAll(f.path(etcdFolder)); err != nil {
+			return nil, err
+		}
 	}
 	etcd, err := f.openEtcd(cfg, at, nil)
 	if err != nil {

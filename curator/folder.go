@@ -110,8 +110,9 @@ func readFolder(dir string) (*folder, error) {
 	f := &folder{dir: dir}
 	text, err := os.ReadFile(f.path(stateFile))
 	if errors.Is(err, fs.ErrNotExist) {
-		if consensus.HasData(f.path(etcdFolder)) {
-			return nil, fmt.Errorf("%s has etcd's data but no %s; put that file back, or use an empty folder", dir, stateFile)
+		// A first start takes that folder for its own, and may empty it.
+		if found, _ := os.ReadDir(f.path(etcdFolder)); len(found) > 0 {
+			return nil, fmt.Errorf("%s is not empty, and there is no %s beside it; put that file back, or use an empty folder", f.path(etcdFolder), stateFile)
 		}
 		return f, nil
 	} else if err != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -54,14 +55,43 @@ func (f *folder) join(ctx context.Context, cfg *Config, at *listeners) (etcd *co
 	if err != nil {
 		return nil, err
 	}
+	if err = f.awaitVote(ctx, cfg, at, etcd); errors.Is(err, consensus.ErrRemoved) {
+		err = errors.Join(ErrRemoved, f.enter(phaseRemoved))
+	}
+	return etcd, err
+}
+
+// awaitVote keeps announcing the member meanwhile. Its addresses may have been corrected since it was added to etcd,
+// and a learner that nobody can reach would never hear of its removal either.
+func (f *folder) awaitVote(ctx context.Context, cfg *Config, at *listeners, etcd *consensus.Etcd) error {
+	c, err := client.DialTicket(f.state.Ticket, f.key.PEM())
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	var announcer sync.WaitGroup
+	defer announcer.Wait()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	announcer.Go(func() {
+		for again := true; again; again = sleep(ctx, time.Second) {
+			_, err := peerv1.NewPeerServiceClient(c).Announce(ctx, at.announcement())
+			switch client.Reason(err) {
+			case fault.Denied, fault.UnknownIdentity:
+				cancel(consensus.ErrRemoved)
+			case fault.Taken, fault.Invalid:
+				cancel(err)
+			}
+		}
+	})
 	slow := time.AfterFunc(10*time.Second, func() {
 		cfg.log().Warn("still catching up with the cluster; the members must be able to reach each other's peer address", "peer", at.peerAddress)
 	})
 	defer slow.Stop()
-	if err = etcd.WaitVoter(ctx); errors.Is(err, consensus.ErrRemoved) {
-		err = errors.Join(ErrRemoved, f.enter(phaseRemoved))
+	if err := etcd.WaitVoter(ctx); err != nil {
+		return cmp.Or(context.Cause(ctx), err)
 	}
-	return etcd, err
+	return nil
 }
 
 func holdsCluster(ca identity.Fingerprint) func(context.Context, *consensus.Etcd) error {

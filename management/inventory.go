@@ -3,6 +3,7 @@ package management
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/nodecurator/nodecurator/internal/auth"
 	"github.com/nodecurator/nodecurator/internal/fault"
@@ -34,17 +35,16 @@ func (s *service) ImportMachines(ctx context.Context, req *curatorv1.ImportMachi
 			return err
 		}
 	}
-	var failure error
-	for i, err := range s.store.WriteEach(ctx, auth.From(ctx).Actor(), changes) {
+	errs := s.store.WriteEach(ctx, auth.From(ctx).Actor(), changes)
+	for i, err := range errs {
 		if reason := fault.ReasonOf(err); reason == fault.Taken || reason == fault.Limit {
 			results[i] = &curatorv1.ImportMachinesResponse_Result{
 				Name: machines[i].Name, Outcome: curatorv1.ImportMachinesResponse_OUTCOME_SKIPPED, Note: err.Error(),
 			}
-		} else if err != nil {
-			failure = worse(failure, err)
+			errs[i] = nil
 		}
 	}
-	return &curatorv1.ImportMachinesResponse{Results: results}, failure
+	return &curatorv1.ImportMachinesResponse{Results: results}, failureOf(errs)
 }
 
 func parseMachines(req *curatorv1.ImportMachinesRequest) ([]node.Machine, error) {
@@ -83,36 +83,25 @@ func (s *service) PruneMachines(ctx context.Context, req *curatorv1.PruneMachine
 	if err := checkListing(req.GetSource(), len(req.GetIds())); err != nil {
 		return nil, err
 	}
-	type pruned struct{ deleted, marked string }
-	results := make([]pruned, len(req.GetIds()))
-	changes := make([]store.Change, len(results))
+	deleted, marked := make([]string, len(req.GetIds())), make([]string, len(req.GetIds()))
+	changes := make([]store.Change, len(req.GetIds()))
 	for i, ref := range req.GetIds() {
 		changes[i] = func(tx *store.Tx) error {
-			results[i] = pruned{}
+			deleted[i], marked[i] = "", ""
 			before := tx.Node(ref)
 			if before == nil {
 				return nil
 			}
 			if n := tx.Edit(before); n.Prune(req.GetSource()) {
 				tx.Delete(n)
-				results[i].deleted = n.Name
+				deleted[i] = n.Name
 			} else if n.Instance.GetMissing() != before.Instance.GetMissing() {
-				results[i].marked = n.Name
+				marked[i] = n.Name
 			}
 			return nil
 		}
 	}
-	reply := &curatorv1.PruneMachinesResponse{}
-	var failure error
-	for i, err := range s.store.WriteEach(ctx, auth.From(ctx).Actor(), changes) {
-		switch r := results[i]; {
-		case err != nil:
-			failure = worse(failure, err)
-		case r.deleted != "":
-			reply.Deleted = append(reply.Deleted, r.deleted)
-		case r.marked != "":
-			reply.MarkedMissing = append(reply.MarkedMissing, r.marked)
-		}
-	}
-	return reply, failure
+	err := failureOf(s.store.WriteEach(ctx, auth.From(ctx).Actor(), changes))
+	blank := func(name string) bool { return name == "" }
+	return &curatorv1.PruneMachinesResponse{Deleted: slices.DeleteFunc(deleted, blank), MarkedMissing: slices.DeleteFunc(marked, blank)}, err
 }

@@ -109,23 +109,14 @@ func (s *service) relabel(ctx context.Context, nodes []*store.Entry, selector la
 		}
 	}
 	progress := &curatorv1.SetLabelsBySelectorResponse{}
-	var failure error
-	for i, err := range s.store.WriteEach(ctx, auth.From(ctx).Actor(), changes) {
+	errs := s.store.WriteEach(ctx, auth.From(ctx).Actor(), changes)
+	for i, err := range errs {
 		if err != nil {
-			failure = worse(failure, err)
 			continue
 		}
 		if progress.Done++; changed[i] {
 			progress.Changed = append(progress.Changed, nodes[i].Name)
 		}
 	}
-	return progress, failure
-}
-
-// worse picks the error to report for several writes. An unknown outcome must not hide behind a plain refusal.
-func worse(first, next error) error {
-	if first == nil || fault.ReasonOf(next) == fault.OutcomeUnknown {
-		return next
-	}
-	return first
+	return progress, failureOf(errs)
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -68,7 +69,7 @@ func (s *service) update(ctx context.Context, t target, change func(*store.Tx, *
 		return nil, err
 	}
 	var result *node.Node
-	mayLeave := false
+	var mayLeave, dryRun bool
 	write := func() error {
 		return s.store.Write(ctx, caller.Actor(), func(tx *store.Tx) error {
 			before := tx.Node(ref)
@@ -86,7 +87,7 @@ func (s *service) update(ctx context.Context, t target, change func(*store.Tx, *
 				result = nil
 			}
 			if before.HasRole(node.ConsensusMember) && (result == nil || !result.HasRole(node.ConsensusMember)) && !mayLeave {
-				ref = before.Id
+				ref, dryRun = before.Id, tx.IsDryRun()
 				return errMemberLeaves
 			}
 			return nil
@@ -96,7 +97,7 @@ func (s *service) update(ctx context.Context, t target, change func(*store.Tx, *
 	if errors.Is(err, errMemberLeaves) {
 		if err = caller.RequireAdmin("remove a member"); err == nil {
 			mayLeave = true
-			err = s.members.Remove(ctx, ref, write)
+			err = s.members.Remove(ctx, ref, dryRun, write)
 		}
 	}
 	switch {
@@ -106,6 +107,20 @@ func (s *service) update(ctx context.Context, t target, change func(*store.Tx, *
 		return nil, err
 	}
 	return result.Proto(), nil
+}
+
+// failureOf returns the error, if any, of a call that made several writes. Once one of them may have landed, it must
+// not say that nothing was changed.
+func failureOf(errs []error) error {
+	i := slices.IndexFunc(errs, func(err error) bool { return err != nil })
+	if i < 0 {
+		return nil
+	}
+	mayHaveLanded := func(err error) bool { return err == nil || fault.ReasonOf(err) == fault.OutcomeUnknown }
+	if reason := fault.ReasonOf(errs[i]); reason != fault.Limit && reason != fault.None && slices.ContainsFunc(errs, mayHaveLanded) {
+		return fault.New(fault.OutcomeUnknown, "%v; part of the change may be made, and the same call again finishes it", errs[i])
+	}
+	return errs[i]
 }
 
 // maxTTL keeps every expiry within what a stored time can hold.

@@ -1,8 +1,11 @@
 package integration
 
 import (
+	"context"
 	"errors"
 	"net"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -77,9 +80,12 @@ func TestMembersJoinAtOnceRestartWithoutTicketsAndLeave(t *testing.T) {
 	for len(servers) > 1 {
 		leader := is(admin.Management().GetClusterInfo(limit(t), &v1.GetClusterInfoRequest{})).ok(t).Leader
 		equal(t, v1.NodeState_NODE_STATE_DECOMMISSIONED, removeMember(t, admin, leader).ok(t).Node.State)
-		stopsAsRemoved(t, servers[leader])
+		if len(servers) == 3 {
+			stopsAsRemoved(t, servers[leader])
+			complains(t, is(curator.Start(limit(t), configs[leader])).err, "has been removed")
+		}
+		_ = servers[leader].Stop() // switching it off at once must not cost the last one its quorum
 		delete(servers, leader)
-		complains(t, is(curator.Start(limit(t), configs[leader])).err, "has been removed")
 	}
 	for last := range servers {
 		allHealthy(t, admin, last)
@@ -126,10 +132,46 @@ func TestAnAbandonedJoinBlocksNobodyAndAMemberCanMove(t *testing.T) {
 	removeMember(t, admin, "quitter").ok(t)
 
 	must(t, a.Stop())
+	heir := newConfig(t, "heir")
+	heir.PeerListen = first.PeerListen
 	first.Listen, first.PeerListen = testenv.FreeAddr(t), testenv.FreeAddr(t)
 	_, moved := found(t, first)
-	allHealthy(t, dial(t, moved), "a", "b", "c")
-	equal(t, true, slices.Contains(is(dial(t, moved).WhoAmI(ctx)).ok(t).Endpoints, first.Listen))
+	admin = dial(t, moved)
+	allHealthy(t, admin, "a", "b", "c")
+	equal(t, true, slices.Contains(is(admin.WhoAmI(ctx)).ok(t).Endpoints, first.Listen))
+
+	// The address that it left is free for others, who are not taken for it.
+	inheritor := join(t, admin, heir)
+	removeMember(t, admin, "heir").ok(t)
+	stopsAsRemoved(t, inheritor)
+}
+
+func TestAJoinWithAMistypedAddressGoesOnOnceThatIsCorrected(t *testing.T) {
+	t.Parallel()
+	_, adminConfig := found(t, newConfig(t, "a"))
+	admin, config := dial(t, adminConfig), newConfig(t, "b")
+	config.Ticket, config.PeerAdvertise = ticket(t, admin, memberRole), testenv.FreeAddr(t)
+	ctx, giveUp := context.WithCancel(limit(t))
+	done := make(chan result[*curator.Server])
+	go func() { done <- is(curator.Start(ctx, config)) }()
+	becomes(t, "its etcd has started", true, func() bool { return consensus.HasData(config.DataDir + "/etcd") })
+	giveUp()
+	complains(t, (<-done).err, "canceled")
+
+	config.PeerAdvertise = config.PeerListen
+	start(t, config)
+	allHealthy(t, admin, "a", "b")
+}
+
+func TestAFirstStartDestroysNothingThatItFinds(t *testing.T) {
+	t.Parallel()
+	for _, theirs := range []string{"etcd/default/member/snap/db", "admin.yaml"} {
+		config := newConfig(t, "m")
+		path := filepath.Join(config.DataDir, theirs)
+		must(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte("precious"), 0o600)))
+		complains(t, is(curator.Start(limit(t), config)).err, "empty folder")
+		equal(t, "precious", string(is(os.ReadFile(path)).ok(t)))
+	}
 }
 
 func TestAMemberThatIsCutOffEndsItsStreamsAndCatchesUp(t *testing.T) {

@@ -109,10 +109,16 @@ func TestABackupMovesAClusterToAnExternalEtcdAndBack(t *testing.T) {
 		former := config.Name
 		config.Name, config.DataDir, config.Etcd = fmt.Sprint("m", i+1), t.TempDir(), etcd
 		is(curator.Restore(ctx, config, bytes.NewReader(file))).ok(t)
+		// As if it had been cut off just before its last step, and run again.
+		saved := is(os.ReadFile(config.DataDir + "/member.json")).ok(t)
+		must(t, os.WriteFile(config.DataDir+"/member.json", bytes.Replace(saved, []byte(`"member"`), []byte(`"restoring"`), 1), 0o600))
+		complains(t, is(curator.Start(ctx, config)).err, "run curatord restore again")
+		is(curator.Restore(ctx, config, bytes.NewReader(file))).ok(t)
 		if etcd.Prefix != "" {
 			complains(t, is(curator.Restore(ctx, curator.Config{DataDir: t.TempDir(), Etcd: etcd}, bytes.NewReader(file))).err, "already holds a cluster")
 		}
 		server = start(t, config)
+		must(t, server.WaitReady(ctx))
 		equal(t, true, want == fmt.Sprint(fleet()))
 		equal(t, "DECOMMISSIONED", state(t, admin, former))
 		equal(t, 1, len(is(collect(admin.Management().ListHistory(ctx, &v1.ListHistoryRequest{Id: "n-7"}))).ok(t)))

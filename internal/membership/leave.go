@@ -8,24 +8,36 @@ import (
 
 	"github.com/nodecurator/nodecurator/internal/consensus"
 	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/store"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
 // A removal waits longer than a status does for a slow member, since silence gets it refused.
 const removalProbeTimeout = 3 * time.Second
 
-// Remove calls write, which takes the role or the record from the node with that id, if the cluster can do without it.
-func (m *Manager) Remove(ctx context.Context, id string, write func() error) error {
+// Remove calls write, which takes the role or the record from the node with that id, if the cluster can do without
+// it. Once it has succeeded, no quorum counts on that member any more, and it can be switched off.
+func (m *Manager) Remove(ctx context.Context, id string, dryRun bool, write func() error) error {
 	return m.step(ctx, func(ctx context.Context, peers []consensus.Peer) error {
 		if err := checkRemoval(m.probeAll(ctx, peers, removalProbeTimeout), id, m.etcd.Embedded()); err != nil {
 			return err
 		}
+		if dryRun || !m.etcd.Embedded() {
+			return write()
+		}
+		if id == m.self {
+			// A leader cannot see its own removal through, so the call goes on to its successor.
+			if err := m.etcd.StepDown(ctx); err != nil {
+				return fault.New(fault.NotServing, "the member to remove leads, and cannot hand over (%v); try again", err)
+			}
+			return store.ErrNotLeader
+		}
 		if err := write(); err != nil {
 			return err
 		}
-		// The record decides. If this fails, or it is the leader that leaves, a later pass finishes the job.
 		if _, err := m.reconcile(ctx); err != nil {
-			m.log.Debug("etcd has not followed a removal yet", "error", err)
+			return fault.New(fault.OutcomeUnknown, "the member has lost its role, but may still be in etcd (%v); "+
+				"if it runs, leave it running until it exits by itself", err)
 		}
 		return nil
 	})

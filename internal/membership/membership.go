@@ -77,7 +77,7 @@ func (m *Manager) reconcile(ctx context.Context) ([]consensus.Peer, error) {
 	}
 	var settled []consensus.Peer
 	for _, p := range peers {
-		e := recordOf(p, members)
+		e := recordOf(p, peers, members)
 		if e == nil {
 			if err := m.etcd.Remove(ctx, p.Address); err != nil {
 				return nil, err
@@ -101,17 +101,36 @@ func (m *Manager) reconcile(ctx context.Context) ([]consensus.Peer, error) {
 		}
 		settled = append(settled, p)
 	}
-	return settled, nil
+	return settled, m.forgetMoves(ctx, members)
 }
 
-func recordOf(p consensus.Peer, members []*store.Entry) *store.Entry {
+// forgetMoves frees the addresses that etcd no longer has for other members.
+func (m *Manager) forgetMoves(ctx context.Context, members []*store.Entry) error {
+	for _, e := range members {
+		if e.Member.GetMovedFrom() == "" {
+			continue
+		}
+		err := m.store.Write(ctx, store.TheCluster, func(tx *store.Tx) error {
+			if n := tx.Node(e.Id); n != nil && n.Member.GetPeerAddress() == e.Member.PeerAddress {
+				tx.Edit(n).Member.MovedFrom = ""
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func recordOf(p consensus.Peer, peers []consensus.Peer, members []*store.Entry) *store.Entry {
 	for _, e := range members {
 		if e.Member.GetPeerAddress() == p.Address {
 			return e
 		}
 	}
 	for _, e := range members {
-		if e.Member.GetMovedFrom() == p.Address {
+		if _, moved := peerOf(e, peers); !moved && e.Member.GetMovedFrom() == p.Address {
 			return e
 		}
 	}

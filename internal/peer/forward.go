@@ -49,14 +49,14 @@ func (l *Links) Forward(ctx context.Context, call Call, deliver func(*wire.Messa
 			}
 		case errors.Is(err, io.EOF):
 			return nil
-		case ctx.Err() != nil:
+		case ctx.Err() != nil && (call.ReadOnly || fault.ReasonOf(context.Cause(ctx)) != fault.NotServing):
 			return context.Cause(ctx)
 		case fault.ReasonOf(err) != fault.None || code != codes.Unavailable && code != codes.Canceled:
 			return err
 		case call.ReadOnly:
 			return store.ErrNotLeader
 		default:
-			return fault.New(fault.OutcomeUnknown, "the outcome is unknown: the leader was lost while it had this write; check before you repeat it")
+			return fault.New(fault.OutcomeUnknown, "the outcome is unknown: the leader was lost, or this member stopped, while the leader had this write; check before you repeat it")
 		}
 	}
 }

@@ -17,6 +17,8 @@ type Entry struct {
 	*node.Node
 	// Revision is that of the commit that wrote this version.
 	Revision int64
+	// Serial stands for the node's id in less memory, within this mirror.
+	Serial uint32
 
 	once    sync.Once
 	encoded wire.Part

@@ -28,7 +28,7 @@ func (s *Store) follow(ctx context.Context) error {
 			s.log.Debug("cannot load the records yet", "error", err)
 			continue
 		}
-		if err := s.load(kvs, revision); err != nil {
+		if err := s.load(kvs); err != nil {
 			return err
 		}
 		if err := s.watch(ctx, revision); err != nil {
@@ -64,8 +64,10 @@ func (s *Store) name(kv *mvccpb.KeyValue) string {
 	return strings.TrimPrefix(string(kv.Key), s.etcd.Prefix)
 }
 
-func (s *Store) load(kvs []*mvccpb.KeyValue, revision int64) error {
-	whole, u := newDelta(), Update{Revision: revision}
+// load takes the mirror to the revision of the last commit, not to etcd's, which also counts elections: a cursor must
+// not be ahead of the members that followed the same commits.
+func (s *Store) load(kvs []*mvccpb.KeyValue) error {
+	whole, u := newDelta(), Update{}
 	var headRevision int64
 	// The cluster's key sorts first, so a newer format is refused before any record of it is misread.
 	for _, kv := range kvs {
@@ -73,6 +75,7 @@ func (s *Store) load(kvs []*mvccpb.KeyValue, revision int64) error {
 		if err := whole.decode(key, kv.Value, kv.ModRevision); err != nil {
 			return err
 		}
+		u.Revision = max(u.Revision, kv.ModRevision)
 		switch key {
 		case headKey:
 			headRevision = kv.ModRevision

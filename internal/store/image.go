@@ -73,13 +73,20 @@ func ParseImage(records []*Record) (*Image, error) {
 // ErrOccupied says that the prefix holds another cluster, or part of one.
 var ErrOccupied = errors.New("etcd already holds a cluster, or part of one, under this prefix")
 
-// Vacant returns [ErrOccupied] if there is any record under the prefix.
+// Vacant returns [ErrOccupied] if there is any key where a cluster would put its own.
 func Vacant(ctx context.Context, etcd *consensus.Etcd) error {
-	reply, err := etcd.Client.Get(ctx, etcd.Prefix+dataKeys, clientv3.WithPrefix(), clientv3.WithCountOnly())
-	if err == nil && reply.Count > 0 {
+	reply, err := etcd.Client.Txn(ctx).If(vacancy(etcd)...).Then(clientv3.OpGet(etcd.Prefix + clusterKey)).Commit()
+	if err == nil && !reply.Succeeded {
 		return ErrOccupied
 	}
 	return err
+}
+
+func vacancy(etcd *consensus.Etcd) []clientv3.Cmp {
+	return []clientv3.Cmp{
+		clientv3.Compare(clientv3.CreateRevision(etcd.Prefix+dataKeys), "=", 0).WithPrefix(),
+		clientv3.Compare(clientv3.CreateRevision(etcd.Prefix+historyKeys), "=", 0).WithPrefix(),
+	}
 }
 
 // ReadCluster returns the record of the cluster under the prefix, or [ErrNoCluster].
@@ -97,27 +104,30 @@ func ReadCluster(ctx context.Context, etcd *consensus.Etcd) (*Cluster, error) {
 // Seed writes the image under a vacant prefix, with a new epoch, and notes the event in its history.
 //
 // It first claims the prefix for owner, any text that is unique to the caller. The same owner can run it again
-// after a crash, and then starts afresh or finds the work done. The cluster's own record is written last, so
-// nothing can start from part of an image.
+// after a crash, and starts afresh, unless the cluster has made a commit since. The cluster's own record is written
+// last, so nothing can start from part of an image.
 func (im *Image) Seed(ctx context.Context, etcd *consensus.Etcd, owner, event string) error {
-	claimKey, cluster := etcd.Prefix+dataKeys+"seeded-by", etcd.Prefix+clusterKey
-	_, err := etcd.Client.Txn(ctx).
-		If(clientv3.Compare(clientv3.CreateRevision(etcd.Prefix+dataKeys), "=", 0).WithPrefix()).
-		Then(clientv3.OpPut(claimKey, owner)).Commit()
+	claimKey := etcd.Prefix + seedKey
+	claim := clientv3.OpPut(claimKey, owner)
+	again := clientv3.OpTxn([]clientv3.Cmp{
+		clientv3.Compare(clientv3.Value(claimKey), "=", owner),
+		clientv3.Compare(clientv3.Version(etcd.Prefix+headKey), "<", 2),
+	}, []clientv3.Op{claim}, nil)
+	claimed, err := etcd.Client.Txn(ctx).If(vacancy(etcd)...).Then(claim).Else(again).Commit()
 	if err != nil {
 		return err
 	}
-	ours := clientv3.Compare(clientv3.Value(claimKey), "=", owner)
+	if !claimed.Succeeded && !claimed.Responses[0].GetResponseTxn().GetSucceeded() {
+		return ErrOccupied
+	}
+	// This also shuts out what an earlier try still has under way.
+	fence := clientv3.Compare(clientv3.ModRevision(claimKey), "=", claimed.Header.Revision)
 	for _, ops := range im.transactions(etcd, claimKey, event) {
-		reply, err := etcd.Client.Txn(ctx).If(ours, clientv3.Compare(clientv3.CreateRevision(cluster), "=", 0)).
-			Then(ops...).Else(clientv3.OpTxn([]clientv3.Cmp{ours}, nil, nil)).Commit()
+		reply, err := etcd.Client.Txn(ctx).If(fence).Then(ops...).Commit()
 		if err != nil {
 			return fmt.Errorf("writing to etcd: %w", err)
 		}
 		if !reply.Succeeded {
-			if reply.Responses[0].GetResponseTxn().GetSucceeded() {
-				return nil
-			}
 			return ErrOccupied
 		}
 	}

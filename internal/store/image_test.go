@@ -49,9 +49,26 @@ func TestAnInterruptedSeedStartsNothingAndOnlyItsOwnerFinishesIt(t *testing.T) {
 		}
 
 		st.Must(t, image(1200).Seed(t.Context(), etcd, "first", "restored"))
-		st.Must(t, image(1).Seed(t.Context(), etcd, "first", "restored"))
-		if got := len(all(stored(t, etcd))); got != 1200 {
-			t.Errorf("there are %d nodes", got)
+		st.Must(t, image(2).Seed(t.Context(), etcd, "first", "restored"))
+		s := stored(t, etcd)
+		st.Lead(t, s, etcd)
+		st.Write(t, s, st.Put("in-use"))
+		if err := image(1).Seed(t.Context(), etcd, "first", "restored"); !errors.Is(err, store.ErrOccupied) || len(all(stored(t, etcd))) != 3 {
+			t.Errorf("seeding over a cluster in use: %v", err)
+		}
+	})
+}
+
+func TestSeedingLeavesOtherPeoplesKeysAlone(t *testing.T) {
+	t.Parallel()
+	consensustest.Each(t, func(t *testing.T, etcd *consensus.Etcd) {
+		st.Must(t, store.Vacant(t.Context(), etcd))
+		_, err := etcd.Client.Put(t.Context(), etcd.Prefix+"history/of-another-program", "x")
+		st.Must(t, err)
+		for _, err := range []error{store.Vacant(t.Context(), etcd), st.Image(t).Seed(t.Context(), etcd, "first", "founded")} {
+			if !errors.Is(err, store.ErrOccupied) {
+				t.Errorf("got %v", err)
+			}
 		}
 	})
 }

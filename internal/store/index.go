@@ -34,6 +34,7 @@ type nodeIndex struct {
 	// claims never overlap, so their first addresses order them.
 	claims  *btree.BTreeG[claim]
 	inState map[node.State]int
+	serial  uint32
 	// members and endpoints are replaced, never changed, so readers can keep them.
 	members   []*Entry
 	endpoints []string
@@ -75,7 +76,12 @@ func (x *nodeIndex) apply(next map[string]*Entry) []NodeChange {
 			s = &slot{}
 			x.byID[id] = s
 		}
-		s.Entry = e
+		if s.Entry = e; old == nil {
+			x.serial++
+			e.Serial = x.serial
+		} else if e != nil {
+			e.Serial = old.Serial
+		}
 		x.byLabel.update(s, old, e)
 		x.updateMembers(old, e)
 		if old != nil {

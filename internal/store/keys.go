@@ -26,6 +26,8 @@ const (
 	// deletionKey is written whenever a node is deleted. Its revision tells a mirror that has just loaded which
 	// cursors it can serve without knowing any tombstone.
 	deletionKey = dataKeys + "last-deletion"
+	// seedKey names whoever founded or restored the cluster under this prefix.
+	seedKey = dataKeys + "seeded-by"
 )
 
 func historyKey(page uint64) string { return fmt.Sprintf("%s%016x", historyKeys, page) }

@@ -43,6 +43,9 @@ func (tx *Tx) Now() time.Time { return tx.batch.now }
 // DryRun says whether to drop the change once it has been checked in full.
 func (tx *Tx) DryRun(set bool) { tx.dryRun = set }
 
+// IsDryRun reports what [Tx.DryRun] was told.
+func (tx *Tx) IsDryRun() bool { return tx.dryRun }
+
 // Cluster returns the cluster's record.
 func (tx *Tx) Cluster() *Cluster { return cmp.Or(tx.batch.cluster, tx.mirror.cluster) }
 

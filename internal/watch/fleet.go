@@ -4,7 +4,7 @@ import (
 	"context"
 	"hash/crc32"
 
-	"github.com/nodecurator/nodecurator/internal/wire"
+	"github.com/nodecurator/nodecurator/internal/store"
 	"github.com/nodecurator/nodecurator/labels"
 )
 
@@ -13,8 +13,8 @@ type fleetWatcher struct {
 	hub      *Hub
 	selector labels.Selector
 	scope    uint32
-	// matched holds the ids that the reader has. It is nil without a selector, when an item's birth tells that.
-	matched map[string]struct{}
+	// matched holds the serials of the nodes that the reader has. It is nil without a selector, when an item's birth tells that.
+	matched map[uint32]struct{}
 
 	// These are guarded by the hub's lock. All up to position has been handed to the stream, and owed holds the
 	// deletions after it that the log has since forgotten.
@@ -31,8 +31,8 @@ func (h *Hub) Fleet(ctx context.Context, selector labels.Selector, rawCursor []b
 	}
 	w := h.newFleetWatcher(selector)
 	defer w.close()
-	for events, changed := w.begin(from); ; events, changed = w.next() {
-		if err := sendAll(send, events); err != nil {
+	for pending, changed := w.begin(from); ; pending, changed = w.next() {
+		if err := pending(send); err != nil {
 			return err
 		}
 		select {
@@ -54,7 +54,7 @@ func (w *fleetWatcher) close() {
 }
 
 // begin returns the backlog, and a channel that is closed once there is more.
-func (w *fleetWatcher) begin(from *cursor) ([]*wire.Message, <-chan struct{}) {
+func (w *fleetWatcher) begin(from *cursor) (func(Send) error, <-chan struct{}) {
 	h := w.hub
 	h.mu.Lock()
 	h.fleet[w], w.position = struct{}{}, h.revision
@@ -66,7 +66,7 @@ func (w *fleetWatcher) begin(from *cursor) ([]*wire.Message, <-chan struct{}) {
 		s := h.sharedFrom(0, func(items []*item) *round { return snapshot(r, items) })
 		w.position = s.to
 		h.mu.Unlock()
-		return s.events(), changed
+		return s.send, changed
 	}
 	var items []*item
 	if resume {
@@ -84,7 +84,7 @@ func (w *fleetWatcher) begin(from *cursor) ([]*wire.Message, <-chan struct{}) {
 	default:
 		w.selectNow(r)
 	}
-	return r.events(), changed
+	return r.send, changed
 }
 
 func snapshot(r *round, items []*item) *round {
@@ -96,13 +96,19 @@ func snapshot(r *round, items []*item) *round {
 	return r
 }
 
+// match takes the nodes that match now as known to the reader.
+func (w *fleetWatcher) match() ([]*store.Entry, int64) {
+	nodes, revision := w.hub.mirror.Select(w.selector)
+	w.matched = make(map[uint32]struct{}, len(nodes))
+	for _, e := range nodes {
+		w.matched[e.Serial] = struct{}{}
+	}
+	return nodes, revision
+}
+
 // selectNow fills r from the mirror's label index, which may be ahead of where the watcher registered.
 func (w *fleetWatcher) selectNow(r *round) {
-	r.nodes, r.to.revision = w.hub.mirror.Select(w.selector)
-	w.matched = make(map[string]struct{}, len(r.nodes))
-	for _, e := range r.nodes {
-		w.matched[e.Id] = struct{}{}
-	}
+	r.nodes, r.to.revision = w.match()
 	w.hub.mu.Lock()
 	defer w.hub.mu.Unlock()
 	w.position = r.to.revision
@@ -115,14 +121,10 @@ func (w *fleetWatcher) resume(r *round, items []*item) {
 		// What differs between the selection now and at r.to is in the next round, where a node that is
 		// wrongly taken as known costs a needless tombstone. One that is wrongly taken as unknown would be
 		// missed, so those that have changed meanwhile all count as known.
-		now, _ := w.hub.mirror.Select(w.selector)
-		w.matched = make(map[string]struct{}, len(now))
-		for _, e := range now {
-			w.matched[e.Id] = struct{}{}
-		}
+		w.match()
 		w.hub.mu.Lock()
 		for _, it := range append(w.hub.since(w.position), w.owed...) {
-			w.matched[it.id] = struct{}{}
+			w.matched[it.serial] = struct{}{}
 		}
 		w.hub.mu.Unlock()
 	}
@@ -136,7 +138,7 @@ func (w *fleetWatcher) resume(r *round, items []*item) {
 }
 
 // next returns what has changed since the last round, and a channel that is closed once there is more.
-func (w *fleetWatcher) next() ([]*wire.Message, <-chan struct{}) {
+func (w *fleetWatcher) next() (func(Send) error, <-chan struct{}) {
 	h := w.hub
 	h.mu.Lock()
 	from, owed, changed := w.position, w.owed, h.changed
@@ -146,16 +148,16 @@ func (w *fleetWatcher) next() ([]*wire.Message, <-chan struct{}) {
 		s := h.sharedFrom(from, func(items []*item) *round { return allChanges(items, from, to) })
 		w.position = s.to
 		h.mu.Unlock()
-		return s.events(), changed
+		return s.send, changed
 	}
 	items := append(owed, h.since(from)...) //nolint:gocritic // owed is this round's alone
 	w.position = to.revision
 	h.mu.Unlock()
 
 	if w.matched == nil {
-		return allChanges(items, from, to).events(), changed
+		return allChanges(items, from, to).send, changed
 	}
-	return w.selectedChanges(items, to).events(), changed
+	return w.selectedChanges(items, to).send, changed
 }
 
 // sharedFrom returns the round from a position to the end of the log. The hub must be locked.
@@ -185,10 +187,10 @@ func (w *fleetWatcher) selectedChanges(items []*item, to cursor) *round {
 	r := &round{to: to}
 	for _, it := range items {
 		if it.entry != nil && it.entry.Matches(w.selector) {
-			w.matched[it.id] = struct{}{}
+			w.matched[it.serial] = struct{}{}
 			r.nodes = append(r.nodes, it.entry)
-		} else if _, known := w.matched[it.id]; known {
-			delete(w.matched, it.id)
+		} else if _, known := w.matched[it.serial]; known {
+			delete(w.matched, it.serial)
 			r.remove(it.id, it.name, it.entry != nil)
 		}
 	}

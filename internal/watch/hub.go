@@ -46,6 +46,7 @@ type item struct {
 	// entry is nil for a deletion.
 	entry    *store.Entry
 	id, name string
+	serial   uint32
 	revision int64
 	// born is the revision at which this member first saw the node.
 	born int64
@@ -87,7 +88,7 @@ func (h *Hub) update(u store.Update) {
 
 func (h *Hub) append(c store.NodeChange, revision int64) *item {
 	if c.Old == nil {
-		it := &item{entry: c.New, id: c.New.Id, name: c.New.Name, revision: c.New.Revision, born: c.New.Revision}
+		it := &item{entry: c.New, id: c.New.Id, name: c.New.Name, serial: c.New.Serial, revision: c.New.Revision, born: c.New.Revision}
 		h.live[it.id] = h.log.PushBack(it)
 		return it
 	}

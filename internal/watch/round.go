@@ -24,45 +24,38 @@ func (r *round) remove(id, name string, leftSelector bool) {
 	r.removed = append(r.removed, &curatorv1.WatchEvent_NodeTombstone{NodeId: id, Name: name, LeftSelector: leftSelector})
 }
 
-// events cuts the round into messages, which point at the nodes' shared encodings. Removals come first, since a
-// name may have passed to a new node. Only the last has a cursor: until then the reader is between two positions.
-func (r *round) events() []*wire.Message {
+// send cuts the round into messages, which point at the nodes' shared encodings. Removals come first, since a name
+// may have passed to a new node. Only the last has a cursor: until then the reader is between two positions.
+func (r *round) send(send Send) (err error) {
 	if len(r.removed)+len(r.nodes) == 0 && !r.first {
 		return nil
 	}
-	current, size := &wire.Message{}, 0
-	events := []*wire.Message{current}
+	event, size := &wire.Message{}, 0
 	add := func(p wire.Part) {
 		if size >= wire.ChunkBytes {
-			current, size = &wire.Message{}, 0
-			events = append(events, current)
+			err = send(event)
+			event, size = &wire.Message{}, 0
 		}
-		current.Parts, size = append(current.Parts, p), size+p.Len()
+		event.Parts, size = append(event.Parts, p), size+p.Len()
 	}
 	if r.startOver {
 		add(wire.Bytes(wire.Marshal(&curatorv1.WatchEvent{StartOver: true})))
 	}
-	for i := range r.removed {
+	for i := 0; i < len(r.removed) && err == nil; i++ {
 		add(wire.Bytes(wire.Marshal(&curatorv1.WatchEvent{NodeTombstones: r.removed[i : i+1]})))
 	}
-	for _, e := range r.nodes {
-		add(e.Encoded())
+	for i := 0; i < len(r.nodes) && err == nil; i++ {
+		add(r.nodes[i].Encoded())
+	}
+	if err != nil {
+		return err
 	}
 	last := &curatorv1.WatchEvent{Cursor: r.to.encode()}
 	if r.first {
 		last.Progress = curatorv1.WatchEvent_PROGRESS_LAST_BACKLOGGED
 	}
-	current.Parts = append(current.Parts, wire.Bytes(wire.Marshal(last)))
-	return events
-}
-
-func sendAll(send Send, events []*wire.Message) error {
-	for _, event := range events {
-		if err := send(event); err != nil {
-			return err
-		}
-	}
-	return nil
+	event.Parts = append(event.Parts, wire.Bytes(wire.Marshal(last)))
+	return send(event)
 }
 
 // sharedRound is built by the first watcher that needs it, outside the hub's lock.
@@ -72,5 +65,20 @@ type sharedRound struct {
 }
 
 func share(to int64, build func() *round) *sharedRound {
-	return &sharedRound{to: to, events: sync.OnceValue(func() []*wire.Message { return build().events() })}
+	return &sharedRound{to: to, events: sync.OnceValue(func() (events []*wire.Message) {
+		_ = build().send(func(event *wire.Message) error { // which never fails
+			events = append(events, event)
+			return nil
+		})
+		return events
+	})}
+}
+
+func (s *sharedRound) send(send Send) error {
+	for _, event := range s.events() {
+		if err := send(event); err != nil {
+			return err
+		}
+	}
+	return nil
 }

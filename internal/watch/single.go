@@ -21,7 +21,7 @@ func (h *Hub) Node(ctx context.Context, ref string, rawCursor []byte, send Send)
 	sent, revision := h.mirror.NodeAt(ref)
 	r := h.backlog(ref, sent, from, cursor{revision: revision, scope: scope})
 	for {
-		if err := sendAll(send, r.events()); err != nil {
+		if err := r.send(send); err != nil {
 			return err
 		}
 		select {

@@ -12,6 +12,7 @@ import (
 	"go.uber.org/goleak"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/nodecurator/nodecurator/internal/consensus"
 	"github.com/nodecurator/nodecurator/internal/consensus/consensustest"
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/store"
@@ -25,7 +26,8 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 type member struct {
 	*store.Store
-	hub *Hub
+	hub  *Hub
+	etcd *consensus.Etcd
 }
 
 // newMembers returns a leader, and a way to start more members. Their hubs forget deletions almost at once.
@@ -35,7 +37,7 @@ func newMembers(t testing.TB) (leader member, another func() member) {
 		hub := New(s.Mirror)
 		hub.maxTombstones = 3
 		st.Run(t, s)
-		return member{s, hub}
+		return member{s, hub, etcd}
 	}
 	leader = start(st.Found(t, etcd))
 	st.Lead(t, leader.Store, etcd)
@@ -79,13 +81,14 @@ func (r *reader) connect(m member) {
 		w.close()
 	}
 	r.watcher = m.hub.newFleetWatcher(r.selector)
-	events, _ := r.watcher.begin(r.cursor)
-	r.apply(events)
+	r.apply(messages(r.watcher.begin(r.cursor)))
 }
 
-func (r *reader) read() {
-	events, _ := r.watcher.next()
-	r.apply(events)
+func (r *reader) read() { r.apply(messages(r.watcher.next())) }
+
+func messages(pending func(Send) error, _ <-chan struct{}) (all []*wire.Message) {
+	_ = pending(func(m *wire.Message) error { all = append(all, m); return nil })
+	return all
 }
 
 func (r *reader) apply(messages []*wire.Message) {
@@ -201,9 +204,13 @@ func TestACursorResumesWithOnlyWhatChangedOrSaysThatItCannot(t *testing.T) {
 	st.Write(t, leader.Store, st.Delete("same"))
 	r.read()
 	r.connect(leader)
+	_, err := leader.etcd.Client.Put(t.Context(), "not-a-record", "")
+	st.Must(t, err)
 	restarted := another()
-	r.connect(restarted)
-	r.expect()
+	for _, m := range []member{restarted, follower} {
+		r.connect(m)
+		r.expect()
+	}
 
 	current := *r.cursor
 	for _, bad := range []cursor{
@@ -244,8 +251,7 @@ func TestReadersInStepShareOneEncoding(t *testing.T) {
 	a.connect(leader)
 	b.connect(leader)
 	st.Write(t, leader.Store, st.Put("n"))
-	first, _ := a.watcher.next()
-	second, _ := b.watcher.next()
+	first, second := messages(a.watcher.next()), messages(b.watcher.next())
 	if len(first) != 1 || len(second) != 1 || first[0] != second[0] {
 		t.Errorf("got %v and %v", first, second)
 	}
