@@ -149,6 +149,10 @@ func (r *run) inflict(p plan, leader *member) {
 	}
 	rest := r.except(victims...)
 	before := r.insist(pinnedTo(leader), r.witness, request{verb: read}).record
+	awaitStreamEnd := func() {}
+	if p.shape == absence && p.blow == partitioned {
+		awaitStreamEnd = r.expectStreamEnd(victims[0])
+	}
 	// A fault should find writes at every stage of a commit.
 	r.rushing.Store(true)
 	sleep(r.ctx, 100*time.Millisecond)
@@ -172,6 +176,7 @@ func (r *run) inflict(p plan, leader *member) {
 	}
 	if p.shape == absence {
 		r.awaitCompaction(rest[0])
+		awaitStreamEnd()
 	}
 	sleep(r.ctx, p.linger)
 	undo()

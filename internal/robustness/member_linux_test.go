@@ -97,7 +97,7 @@ func (m *member) stop() {
 func (m *member) freeze() {
 	m.must(m.process.Signal(syscall.SIGSTOP))
 	var err error = unix.EINTR
-	for err == unix.EINTR { //nolint:errorlint // a bare errno
+	for err == unix.EINTR {
 		err = unix.Waitid(unix.P_PID, m.process.Pid, new(unix.Siginfo), unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil)
 	}
 	m.must(err)
@@ -105,12 +105,14 @@ func (m *member) freeze() {
 
 func (m *member) thaw() { m.must(m.process.Signal(syscall.SIGCONT)) }
 
-// logged is what a member's etcd has said of its upkeep, which the API does not show.
+// logged is what a member has said of etcd's upkeep, which the API does not show.
 type logged struct {
 	offset int64
 	// compacted is the revision of the latest compaction.
 	compacted                    int64
 	compactions, snapshotsLoaded int
+	// reloads counts the times that its copy of the fleet could not follow etcd, and was read again.
+	reloads int
 }
 
 func (m *member) readLog() logged {
@@ -136,6 +138,8 @@ func (m *member) readLog() logged {
 			m.logged.compactions++
 		case "etcd: applied snapshot":
 			m.logged.snapshotsLoaded++
+		case "the watch on etcd broke":
+			m.logged.reloads++
 		}
 	}
 }

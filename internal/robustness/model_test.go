@@ -173,5 +173,5 @@ func (o operation) String() string {
 		result = o.record.String()
 	}
 	return fmt.Sprintf("%.4f to %.4f s, %s: %s(value=%s group=%s expect=%d) -> %s",
-		o.called.Seconds(), o.returned.Seconds(), o.via, o.verb, o.value, o.request.group, o.expect, result)
+		o.called.Seconds(), o.returned.Seconds(), o.via, o.verb, o.value, o.group, o.expect, result)
 }

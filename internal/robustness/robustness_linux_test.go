@@ -64,6 +64,7 @@ func TestFaults(t *testing.T) {
 	r.awaitHeartbeats()
 	r.settle(r.watchers, r.subjects)
 	r.report(kinds)
+	r.must(nil)
 }
 
 // random returns a source that depends only on the seed and on what it is for.
@@ -202,8 +203,9 @@ func (r *run) report(kinds map[string]int) {
 	r.t.Logf("watchers: %d events, %d tombstones, %d resumes, %d starts over", r.events.Load(), r.tombstones.Load(), r.resumes.Load(), r.startsOver.Load())
 	r.t.Logf("%d deposed leaders questioned; %d reports of a silenced member as timed out", r.deposals, r.trueTimeouts.Load())
 	for _, m := range r.members {
-		logged := m.readLog()
-		r.t.Logf("%s: %d compactions, %d snapshots loaded", m.name, logged.compactions, logged.snapshotsLoaded)
+		if logged := m.readLog(); !*external {
+			r.t.Logf("%s: %d compactions, %d snapshots loaded, %d reloads", m.name, logged.compactions, logged.snapshotsLoaded, logged.reloads)
+		}
 	}
 	if succeeded[label] == 0 || succeeded[read] == 0 || r.tombstones.Load() == 0 || r.resumes.Load() == 0 {
 		r.t.Error("the clients or the watchers did too little for the run to prove anything")

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -136,6 +137,24 @@ func (r *run) deliver(w *watcher, event *curatorv1.WatchEvent) error {
 		r.history.addWatched(n.GetName(), recordOf(n))
 	}
 	return w.apply(event)
+}
+
+// expectStreamEnd opens a stream on a member that is about to lose its quorum, when silence would look like a fleet
+// at rest. The returned function waits for the member to end it.
+func (r *run) expectStreamEnd(m *member) (await func()) {
+	var stream grpc.ServerStreamingClient[curatorv1.WatchEvent]
+	r.until("a stream from "+m.name, func(context.Context) (err error) {
+		if stream, err = curatorv1.NewCuratorServiceClient(m.conn).Watch(r.ctx, scope{name: "nobody"}.request(nil)); err == nil {
+			_, err = stream.Recv()
+		}
+		return err
+	})
+	return func() {
+		defer time.AfterFunc(patience, func() { r.fail(fmt.Errorf("%s has no quorum, but keeps a stream open", m.name)) }).Stop()
+		if _, err := stream.Recv(); status.Code(err) != codes.Unavailable {
+			r.must(fmt.Errorf("a stream from %s, which has no quorum, gave %v and not UNAVAILABLE", m.name, status.Code(err)))
+		}
+	}
 }
 
 // mirror returns the fleet as this member has it, and the cursor for that. A member serves Watch from its own copy.
