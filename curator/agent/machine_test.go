@@ -1,7 +1,6 @@
 package agent_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -66,7 +65,7 @@ type machine struct {
 	name    string
 	dir     string
 	cfg     agent.Config
-	log     logBuffer
+	log     testenv.Buffer
 
 	calls  sync.Map // method to *atomic.Int64, counted when the call has returned
 	meddle atomic.Pointer[func(method string, send func() error) error]
@@ -359,21 +358,4 @@ func (m *machine) suffer(h mishap, method string, nth int64, trigger func()) *ru
 	m.write("state/state.json", <-struck, 0o600)
 	m.meddle.Store(nil)
 	return m.start()
-}
-
-type logBuffer struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (b *logBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *logBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.String()
 }

@@ -6,8 +6,6 @@ import (
 	"net/netip"
 	"slices"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/nodecurator/nodecurator/internal/fault"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
@@ -71,8 +69,8 @@ func (n *Node) SetClusternet(c *storagev1.Node_Clusternet, networks []netip.Pref
 		return err
 	}
 	old := n.Clusternet
-	if n.Clusternet = proto.CloneOf(c); c != nil && old != nil {
-		n.Clusternet.ProtoReflect().SetUnknown(old.ProtoReflect().GetUnknown())
+	if n.Clusternet = clone(c); c != nil {
+		keepUnknown(n.Clusternet, old)
 	}
 	if p, ok := n.PrefixOutside(networks); ok {
 		return fault.Field("clusternet.prefixes", "prefix %s lies outside the cluster's networks %v; "+

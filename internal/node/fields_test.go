@@ -158,6 +158,25 @@ func TestAnInventoryChangesOnlyWhatItOwns(t *testing.T) {
 	}
 }
 
+func TestACloneHasEveryField(t *testing.T) {
+	n := &Node{storagev1.Node{
+		Id: "i", Name: "n", Version: 1, State: Up, CreateTime: 1, Key: []byte{1}, Roles: []Role{1}, TicketRoles: []Role{1},
+		Labels: Pairs(list("l", "1"), ByNode), Capacity: Pairs(list("c", "1"), ByNode), Holds: Pairs(list("h", "1"), noSource),
+		Status: &storagev1.Node_Status{Time: 1}, Clusternet: &storagev1.Node_Clusternet{WireguardPort: 1},
+		Instance: &storagev1.Node_Instance{Missing: true}, Decommission: &storagev1.Node_Decommission{Forced: true},
+		Member: &storagev1.Node_Member{Endpoint: "e"}, KeyRotationRequested: true, ReplacementTicket: "t", Cloned: true,
+	}}
+	fields := n.ProtoReflect().Descriptor().Fields()
+	for i := range fields.Len() {
+		if !n.ProtoReflect().Has(fields.Get(i)) {
+			t.Errorf("set %s here, and copy it in Clone", fields.Get(i).Name())
+		}
+	}
+	if diff := cmp.Diff(&n.Node, &n.Clone().Node, protocmp.Transform()); diff != "" {
+		t.Error(diff)
+	}
+}
+
 // The conversions between the two are casts.
 func TestStoredEnumsMatchTheAPIs(t *testing.T) {
 	for _, pair := range [][2]map[int32]string{

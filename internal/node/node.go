@@ -5,6 +5,7 @@ package node
 import (
 	"crypto/rand"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -34,11 +35,36 @@ func NewID() string { return idPrefix + strings.ToLower(rand.Text()[:16]) }
 // IsID tells a node's id from its name.
 func IsID(ref string) bool { return strings.HasPrefix(ref, idPrefix) }
 
-// Clone returns a copy that shares nothing that can change.
+// Clone returns a copy to change. It shares the pairs and the key, which are replaced but never changed.
 func (n *Node) Clone() *Node {
-	c := &Node{}
-	proto.Merge(&c.Node, &n.Node)
+	c := &Node{storagev1.Node{
+		Id: n.Id, Name: n.Name, Version: n.Version, State: n.State, CreateTime: n.CreateTime, Key: n.Key,
+		Roles: slices.Clone(n.Roles), TicketRoles: slices.Clone(n.TicketRoles),
+		Labels: slices.Clone(n.Labels), Capacity: slices.Clone(n.Capacity), Holds: slices.Clone(n.Holds),
+		Status: clone(n.Status), Clusternet: clone(n.Clusternet), Instance: clone(n.Instance),
+		Decommission: clone(n.Decommission), Member: clone(n.Member),
+		KeyRotationRequested: n.KeyRotationRequested, ReplacementTicket: n.ReplacementTicket, Cloned: n.Cloned,
+	}}
+	keepUnknown(c, n)
 	return c
+}
+
+// clone spares proto.Clone's reflection for the parts that a node lacks.
+func clone[M interface {
+	comparable
+	proto.Message
+}](m M) (none M) {
+	if m == none {
+		return none
+	}
+	return proto.CloneOf(m)
+}
+
+// keepUnknown gives a message that replaces another the fields that a newer curatord wrote there.
+func keepUnknown(next, old proto.Message) {
+	if unknown := old.ProtoReflect().GetUnknown(); len(unknown) > 0 {
+		next.ProtoReflect().SetUnknown(unknown)
+	}
 }
 
 // Equal reports whether n and other would be stored alike.

@@ -8,7 +8,8 @@ import (
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 )
 
-// Pair is a label, a capacity or a hold. Every list of them is sorted by key.
+// Pair is a label, a capacity or a hold. Every list of them is sorted by key. A pair never changes, so that
+// nodes, and the versions of one, can share it.
 type Pair = storagev1.Pair
 
 // Source is who set a pair.
@@ -30,10 +31,15 @@ func find(pairs []*Pair, key string) (int, bool) {
 
 func put(pairs []*Pair, key, value string, source Source) []*Pair {
 	i, found := find(pairs, key)
-	if !found {
-		return slices.Insert(pairs, i, &Pair{Key: key, Value: value, Source: source})
+	if found && pairs[i].Value == value && pairs[i].Source == source {
+		return pairs
 	}
-	pairs[i].Value, pairs[i].Source = value, source
+	p := &Pair{Key: key, Value: value, Source: source}
+	if !found {
+		return slices.Insert(pairs, i, p)
+	}
+	keepUnknown(p, pairs[i])
+	pairs[i] = p
 	return pairs
 }
 
@@ -48,6 +54,8 @@ func drop(pairs []*Pair, key string) []*Pair {
 func DiffPairs(before, after []*Pair, f func(before, after *Pair)) {
 	for len(before) > 0 || len(after) > 0 {
 		switch {
+		case len(before) > 0 && len(after) > 0 && before[0] == after[0]:
+			before, after = before[1:], after[1:]
 		case len(after) == 0 || len(before) > 0 && before[0].Key < after[0].Key:
 			f(before[0], nil)
 			before = before[1:]

@@ -47,7 +47,7 @@ func (n *Node) SetStatus(status *storagev1.Node_Status, run uint64, now time.Tim
 	next := proto.CloneOf(status)
 	if old := n.Status; old != nil {
 		next.Time, next.RunId = old.Time, old.RunId
-		next.ProtoReflect().SetUnknown(old.ProtoReflect().GetUnknown())
+		keepUnknown(next, old)
 		if proto.Equal(next, old) || n.Cloned && run != old.RunId {
 			return nil
 		}

@@ -10,8 +10,10 @@ type labelIndex map[string]map[string]posting
 
 // posting is a set of nodes. Many labels, such as serial numbers, are on one node only, and so need no map.
 type posting struct {
-	one  *slot
-	many map[*slot]struct{}
+	// label is the one copy that they all point at, unless their source differs.
+	label *node.Pair
+	one   *slot
+	many  map[*slot]struct{}
 }
 
 func (p posting) size() int {
@@ -37,7 +39,18 @@ func (x labelIndex) update(s *slot, old, next *Entry) {
 			x.add(is, s)
 		}
 	})
+	// Most labels are on many nodes. One copy of each is a fraction of the memory, and of the collector's work.
+	for i, l := range after {
+		if i < len(before) && before[i] == l {
+			continue
+		}
+		if shared := x[l.Key][l.Value].label; shared != l && shared.Source == l.Source && plain(shared) && plain(l) {
+			after[i] = shared
+		}
+	}
 }
+
+func plain(l *node.Pair) bool { return len(l.ProtoReflect().GetUnknown()) == 0 }
 
 func (x labelIndex) add(l *node.Pair, s *slot) {
 	values := x[l.Key]
@@ -49,9 +62,9 @@ func (x labelIndex) add(l *node.Pair, s *slot) {
 	case p.many != nil:
 		p.many[s] = struct{}{}
 	case p.one != nil:
-		values[l.Value] = posting{many: map[*slot]struct{}{p.one: {}, s: {}}}
+		values[l.Value] = posting{label: p.label, many: map[*slot]struct{}{p.one: {}, s: {}}}
 	default:
-		values[l.Value] = posting{one: s}
+		values[l.Value] = posting{label: l, one: s}
 	}
 }
 

@@ -148,6 +148,7 @@ func TestUnknownFieldsAndRecordsSurviveARewrite(t *testing.T) {
 		future := protowire.AppendString(protowire.AppendTag(nil, 999, protowire.BytesType), "from the future")
 		n := s.Node("a").Clone()
 		n.ProtoReflect().SetUnknown(future)
+		n.Labels[0] = proto.CloneOf(n.Labels[0])
 		n.Labels[0].ProtoReflect().SetUnknown(future)
 		key := etcd.Prefix + "data/nodes/" + n.Id
 		reply, err := etcd.Client.Txn(t.Context()).Then(clientv3.OpPut(key, string(wire.Marshal(&n.Node))), clientv3.OpPut(etcd.Prefix+"data/gadgets/1", "x")).Commit()
