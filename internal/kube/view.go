@@ -80,15 +80,7 @@ func (c *Controller) cached(name string) (*corev1.Node, *curatorv1.Node, error) 
 	object, _, err := c.nodes.GetStore().GetByKey(name)
 	kn, _ := object.(*corev1.Node)
 	rec, _ := c.records.Get(name)
-	return kn, named(rec, name), err
-}
-
-// named drops a record that was found by its id, since a Node can be called anything.
-func named(rec *curatorv1.Node, name string) *curatorv1.Node {
-	if rec.GetName() != name {
-		return nil
-	}
-	return rec
+	return kn, rec, err
 }
 
 // read returns the Node and the record called name as they are now, or nil. The record is read first, so that its
@@ -112,7 +104,7 @@ func (c *Controller) readRecord(ctx context.Context, name string) (*curatorv1.No
 	if err != nil && client.Reason(err) != curatorv1.ErrorReason_ERROR_REASON_NOT_FOUND {
 		return nil, fmt.Errorf("read the record: %w", err)
 	}
-	return named(resp.GetNode(), name), nil
+	return resp.GetNode(), nil
 }
 
 // census maps the name of each Node to whether the caches say to prune it.
@@ -122,7 +114,6 @@ func (c *Controller) census() map[string]bool {
 	for _, object := range objects {
 		kn := object.(*corev1.Node)
 		rec, _ := c.records.Get(kn.Name)
-		rec = named(rec, kn.Name)
 		nodes[kn.Name] = gone(rec) && c.policy.Decide(kn, rec).Action == Prune
 	}
 	return nodes
