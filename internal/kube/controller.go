@@ -125,10 +125,10 @@ func (c *Controller) Run(ctx context.Context) error {
 		}
 		return c.Lease.whileHeld(ctx, c.Kube, c.Logger, c.work)
 	})
-	if ctx.Err() != nil {
-		return nil
+	if ctx.Err() == nil {
+		return err
 	}
-	return err
+	return nil
 }
 
 // withCaches runs f while the caches are kept current, and cancels it if that becomes impossible.

@@ -99,7 +99,7 @@ func followsARecord(w *world) {
 	w.release("web", DefaultHoldName)
 	w.until("the hold is back, as no decommission is under way", func() bool { return w.hold("web") != nil })
 
-	w.deleteNode("web")
+	w.check(w.nodes.Delete(w.ctx, "web", metav1.DeleteOptions{}))
 	w.until("the hold is released", func() bool { return w.hold("web") == nil })
 	w.addNode(fresh())
 	w.until("a re-created Node gets everything back", agrees)

@@ -171,7 +171,7 @@ func respectsAnOperatorsRelease(w *world) {
 	w.endPods("a")
 	w.blocked("1 pod left")
 	w.expect("a restart does not put it back", w.hold("web") == nil)
-	w.deleteNode("web")
+	w.check(w.nodes.Delete(w.ctx, "web", metav1.DeleteOptions{}))
 	w.addNode(bareNode("web"))
 	w.blocked("1 pod left")
 	w.expect("a re-created Node does not put it back", w.hold("web") == nil)
@@ -244,7 +244,7 @@ func keepsTheHoldForTheNextRequest(w *world) {
 	w.machine("web")
 	w.check(w.once())
 	w.decommission("web")
-	w.deleteNode("web")
+	w.check(w.nodes.Delete(w.ctx, "web", metav1.DeleteOptions{}))
 	// All this happens just after the controller has found that no Node exists.
 	w.between(http.MethodGet, "/nodes/web", func() {
 		w.cancel("web")

@@ -82,7 +82,7 @@ func sparesANodesSuccessor(w *world) {
 	w.check(w.once())
 	w.deleteRecords("web")
 	w.between(http.MethodGet, "/nodes/web", func() {
-		w.deleteNode("web")
+		w.check(w.nodes.Delete(w.ctx, "web", metav1.DeleteOptions{}))
 		w.addNode(bareNode("web"))
 	})
 	w.check(w.once())

@@ -258,8 +258,6 @@ func (w *world) patchNode(name, patch string, subresource ...string) {
 	must(w.nodes.Patch(w.ctx, name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}, subresource...))
 }
 
-func (w *world) deleteNode(name string) { w.check(w.nodes.Delete(w.ctx, name, metav1.DeleteOptions{})) }
-
 // events returns the messages of a Node's Events with this reason.
 func (w *world) events(name, reason string) (messages []string) {
 	selector := "involvedObject.name=" + name + ",reason=" + reason
