@@ -58,12 +58,45 @@ A wrong result is an error; a missed target is not.`,
 	set.IntVar(&o.Syncers, "syncers", 100, "watchers that sync at once")
 	set.IntVar(&o.Burst, "burst", 400, "changes in a burst")
 	set.IntVar(&o.Samples, "samples", 20, "writes that a run of latency times; a run of list times five times as many lists")
-	cmd.AddCommand(&cobra.Command{
+	cmd.AddCommand(scaleCommand(), &cobra.Command{
 		Use: bench.ChildCommand, Hidden: true, Args: cobra.ExactArgs(3),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return bench.Child(cmd.Context(), args[0], args[1], args[2])
 		},
 	})
+	return cmd
+}
+
+func scaleCommand() *cobra.Command {
+	var o bench.ScaleOptions
+	cmd := &cobra.Command{
+		Use:   "scale",
+		Short: "Measure one curatord with large fleets, live agents, stalled watchers, overload and steady writes",
+		Example: `  curator-bench scale --only fleets,agents,stalled,overload
+  curator-bench scale --only soak`,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := cmp.Or(oneOf("--only", o.Only, bench.Scenarios()), complete(cmd, &o.Options)); err != nil {
+				return err
+			}
+			for _, sizes := range []*[]int{&o.Fleets, &o.WideFleets} {
+				*sizes = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(*sizes))), func(n int) bool { return n == 0 })
+				if len(*sizes) > 0 && (*sizes)[0] < o.Writers {
+					return daemon.Usagef("a fleet of %d is smaller than --writers %d; each writer needs a node of its own", (*sizes)[0], o.Writers)
+				}
+			}
+			return bench.Scale(cmd.Context(), o)
+		},
+	}
+	set := cmd.Flags()
+	addShared(set, &o.Options)
+	set.StringSliceVar(&o.Only, "only", bench.Scenarios(), "the `scenarios` to run")
+	set.IntSliceVar(&o.Fleets, "fleets", []int{1000, 10_000, 100_000}, "the `sizes` of fleets with 10 labels a node, or 0 for none; the largest is judged against the next")
+	set.IntSliceVar(&o.WideFleets, "wide-fleets", []int{1000, 10_000}, "the `sizes` of fleets with 128 labels of full length a node, or 0 for none")
+	set.IntVar(&o.Agents, "agents", 10_000, "live agents")
+	set.DurationVar(&o.Heartbeat, "heartbeat", 5*time.Second, "their heartbeat interval; the time-out is three times that")
+	set.IntVar(&o.Stalled, "stalled", 100, "watchers that never read")
+	set.IntVar(&o.StalledWrites, "stalled-writes", 100_000, "writes to make meanwhile")
+	set.DurationVar(&o.Soak, "soak", 10*time.Minute, "the length of the soak")
 	return cmd
 }
 

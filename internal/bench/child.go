@@ -13,8 +13,9 @@ import (
 const ChildCommand = "child"
 
 const (
-	childEtcd = "etcd"
-	childGRPC = "grpc"
+	childEtcd   = "etcd"
+	childGRPC   = "grpc"
+	childAgents = "agents"
 )
 
 // Child is the work of one of the benchmark's own processes.
@@ -22,6 +23,8 @@ func Child(ctx context.Context, kind, dir, argument string) error {
 	switch kind {
 	case childEtcd:
 		return floor.ServeEtcd(ctx, filepath.Join(dir, "etcd"), argument)
+	case childAgents:
+		return hostAgents(ctx, dir, argument)
 	case childGRPC:
 		path := filepath.Join(dir, floorKeyFile)
 		cert, err := tls.LoadX509KeyPair(path, path)

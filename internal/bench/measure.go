@@ -48,15 +48,15 @@ func (s *site) measure(name string, u unit, run func(size) (sample, error)) (*re
 		for i := range s.Runs {
 			runtime.GC()
 			var got sample
-			server, client, err := s.cpuOf(func() (err error) {
+			cpu, err := cpuOf(func() (err error) {
 				got, err = run(full)
 				return err
-			})
+			}, s.pids(), []int{os.Getpid()})
 			if err != nil {
 				return err
 			}
 			r.values, ops = append(r.values, got.value), ops+got.ops
-			r.serverCPU, r.clientCPU = r.serverCPU+server.Seconds(), r.clientCPU+client.Seconds()
+			r.serverCPU, r.clientCPU = r.serverCPU+cpu[0], r.clientCPU+cpu[1]
 			s.logf("%s: %s, run %d: %s", s.name, name, i+1, u(got.value))
 		}
 		var err error
@@ -70,24 +70,26 @@ func (s *site) measure(name string, u unit, run func(size) (sample, error)) (*re
 	return r, nil
 }
 
-// cpuOf returns the CPU time that the server and this process use while work runs.
-func (s *site) cpuOf(work func() error) (server, client time.Duration, err error) {
-	add := func(sign time.Duration) error {
-		theirs, err := s.usage()
-		if err != nil {
-			return err
+// cpuOf returns the CPU seconds that each group of processes uses while work runs.
+func cpuOf(work func() error, groups ...[]int) ([]float64, error) {
+	cpu := make([]float64, len(groups))
+	add := func(sign float64) error {
+		for i, pids := range groups {
+			used, err := proc.Read(pids...)
+			if err != nil {
+				return err
+			}
+			cpu[i] += sign * used.CPU.Seconds()
 		}
-		ours, err := proc.Read(os.Getpid())
-		server, client = server+sign*theirs.CPU, client+sign*ours.CPU
-		return err
+		return nil
 	}
-	if err = add(-1); err == nil {
-		err = work()
+	if err := add(-1); err != nil {
+		return nil, err
 	}
-	if err == nil {
-		err = add(1)
+	if err := work(); err != nil {
+		return nil, err
 	}
-	return server, client, err
+	return cpu, add(1)
 }
 
 // measureRate has n clients repeat an operation, and then checks the fleet.
