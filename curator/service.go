@@ -27,10 +27,14 @@ func (s *nodeService) Watch(req *curatorv1.WatchRequest, stream grpc.ServerStrea
 	send := func(event *wire.Message) error { return stream.SendMsg(event) }
 	switch kind := req.GetKind().(type) {
 	case *curatorv1.WatchRequest_NodeInCluster_:
-		if err := node.ValidateRef(kind.NodeInCluster.GetNodeId()); err != nil {
+		ref, validate := kind.NodeInCluster.GetNodeId(), node.ValidateName // or it would wait for a node that cannot exist
+		if node.IsID(ref) {
+			validate = node.ValidateRef
+		}
+		if err := validate(ref); err != nil {
 			return err
 		}
-		return s.hub.Node(stream.Context(), kind.NodeInCluster.GetNodeId(), req.GetCursor(), send)
+		return s.hub.Node(stream.Context(), ref, req.GetCursor(), send)
 	case *curatorv1.WatchRequest_NodesInCluster_:
 		selector, err := node.ParseSelector(kind.NodesInCluster.GetSelector())
 		if err != nil {

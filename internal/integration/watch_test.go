@@ -109,6 +109,7 @@ func TestANodeThatIsNotInServiceWatchesOnlyItself(t *testing.T) {
 	c, ctx := curatortest.New(t), limit(t)
 	early := is(c.Admin().Curator().Watch(ctx, watchNode("new"))).ok(t)
 	equal(t, 0, len(backlog(t, early).Nodes))
+	is(collect(c.Admin().Curator().Watch(ctx, watchNode("Never_Valid")))).refused(t, fault.Invalid, "lower-case")
 
 	m := newMachine(t, c, "new")
 	n := m.register(c.Ticket(&v1.CreateTicketRequest{}), "k", "v").ok(t).Node

@@ -59,7 +59,7 @@ func (w *fleetWatcher) begin(from *cursor) (func(Send) error, <-chan struct{}) {
 	h.mu.Lock()
 	h.fleet[w], w.position = struct{}{}, h.revision
 	r := &round{first: true, to: cursor{h.epoch, h.revision, w.scope}}
-	resume, changed := h.canResume(from, w.scope), h.changed
+	resume, changed := h.canResume(from, w.scope), h.changed.next()
 	r.startOver = from != nil && !resume
 
 	if w.selector.Empty() && from == nil {
@@ -141,7 +141,7 @@ func (w *fleetWatcher) resume(r *round, items []*item) {
 func (w *fleetWatcher) next() (func(Send) error, <-chan struct{}) {
 	h := w.hub
 	h.mu.Lock()
-	from, owed, changed := w.position, w.owed, h.changed
+	from, owed, changed := w.position, w.owed, h.changed.next()
 	to := cursor{h.epoch, h.revision, w.scope}
 	w.owed = nil
 	if w.matched == nil && owed == nil {

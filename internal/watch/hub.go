@@ -32,8 +32,8 @@ type Hub struct {
 	live       map[string]*list.Element
 	tombstones []*list.Element
 
-	// changed is closed, and replaced, when the log grows. The fleet's watchers wait on it.
-	changed chan struct{}
+	// changed wakes the fleet's watchers when the log has grown.
+	changed bell
 	fleet   map[*fleetWatcher]struct{}
 	// single holds the wake-up channels of the watchers of one node, by the id or name that they gave.
 	single map[string]map[chan struct{}]struct{}
@@ -58,7 +58,6 @@ func New(mirror *store.Mirror) *Hub {
 		mirror:        mirror,
 		maxTombstones: defaultTombstones,
 		live:          map[string]*list.Element{},
-		changed:       make(chan struct{}),
 		fleet:         map[*fleetWatcher]struct{}{},
 		single:        map[string]map[chan struct{}]struct{}{},
 		shared:        map[int64]*sharedRound{},
@@ -82,8 +81,7 @@ func (h *Hub) update(u store.Update) {
 	h.pruneTombstones()
 	h.lastChange = u.Revision
 	clear(h.shared)
-	close(h.changed)
-	h.changed = make(chan struct{})
+	h.changed.ring(len(u.Nodes), len(h.fleet))
 }
 
 func (h *Hub) append(c store.NodeChange, revision int64) *item {
