@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -103,13 +104,26 @@ func TestHistoryChecker(t *testing.T) {
 }
 
 func TestRunningOutOfTimeIsAFailure(t *testing.T) {
-	// Every subset of these writes must be tried before the read can be called impossible.
+	// Every subset of these reads must be tried before the last can be called impossible.
+	h := inTurn(append(slices.Repeat([]operation{got(look, at(2, ""))}, 60), got(look, at(3, "")))...)
+	for i := range h.operations {
+		h.operations[i].returned = time.Hour
+	}
+	if err := h.check(10 * time.Millisecond); !errors.Is(err, errUndecided) {
+		t.Errorf("got %v, want %v", err, errUndecided)
+	}
+}
+
+// A member that wakes up commits many writes in one batch, so nobody sees the versions in between.
+func TestManyUnknownWritesAreDecided(t *testing.T) {
 	var calls []operation
 	for i := range 60 {
 		calls = append(calls, failed(write(fmt.Sprint(i)), unknown))
 	}
-	if err := inTurn(append(calls, got(look, at(100, "0")))...).check(10 * time.Millisecond); !errors.Is(err, errUndecided) {
-		t.Errorf("got %v, want %v", err, errUndecided)
+	for version, want := range map[uint64]error{32: nil, 62: nil, 63: errNotLinearizable} {
+		if err := inTurn(append(calls, got(look, at(version, "0")))...).check(time.Minute); !errors.Is(err, want) {
+			t.Errorf("version %d: got %v, want %v", version, err, want)
+		}
 	}
 }
 

@@ -59,6 +59,10 @@ var (
 	deadlines = []time.Duration{20 * time.Millisecond, 300 * time.Millisecond, time.Second, time.Second, 3 * time.Second, 10 * time.Second}
 )
 
+// maxUnsure is how many writes with an unknown outcome a caller makes before it only reads until it gets an answer.
+// Each one widens the checker's search.
+const maxUnsure = 3
+
 func weighted(weights map[verb]int) (verbs []verb) {
 	for v, weight := range weights {
 		verbs = append(verbs, slices.Repeat([]verb{v}, weight)...)
@@ -79,7 +83,7 @@ func (r *run) startCallers(round int, subjects []*subject) (stop func()) {
 			verbs = pinnedVerbs
 		}
 		working.Go(func() {
-			for n := 0; ctx.Err() == nil; n++ {
+			for n, unsure := 0, 0; ctx.Err() == nil; n++ {
 				if pause := time.Duration(random.IntN(40)) * time.Millisecond; !r.rushing.Load() {
 					sleep(ctx, pause)
 				}
@@ -90,7 +94,16 @@ func (r *run) startCallers(round int, subjects []*subject) (stop func()) {
 				if random.IntN(3) == 0 && req.verb != read && slices.Contains(operatorVerbs, req.verb) {
 					req.expect = s.version.Load()
 				}
-				r.call(c, s, req, pick(random, deadlines))
+				if unsure == maxUnsure {
+					req = request{verb: read}
+				}
+				switch r.call(c, s, req, pick(random, deadlines)).outcome {
+				case answered:
+					unsure = 0
+				case unknown:
+					unsure++
+				case void:
+				}
 			}
 		})
 	}

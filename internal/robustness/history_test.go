@@ -78,7 +78,7 @@ func (h *history) of(name string) (copied nodeHistory) {
 // check judges a history in which every call has returned.
 func (n nodeHistory) check(limit time.Duration) error {
 	records, forked := n.records()
-	switch porcupine.CheckOperationsTimeout(model(records), n.forPorcupine(), limit) {
+	switch porcupine.CheckOperationsTimeout(model(records, n.twins(records)), n.forPorcupine(), limit) {
 	case porcupine.Unknown:
 		return fmt.Errorf("%w after %v, with %d operations", errUndecided, limit, len(n.operations))
 	case porcupine.Illegal:
@@ -107,11 +107,17 @@ func (n nodeHistory) records() (records map[moment]record, forked error) {
 	return records, forked
 }
 
-func (n nodeHistory) findVoidWrite(records map[moment]record) error {
+// byValue returns, for each unique value that was seen, a record that has it.
+func byValue(records map[moment]record) map[string]record {
 	stored := map[string]record{}
 	for _, r := range records {
 		stored[r.value], stored[r.life] = r, r
 	}
+	return stored
+}
+
+func (n nodeHistory) findVoidWrite(records map[moment]record) error {
+	stored := byValue(records)
 	for _, o := range n.operations {
 		if r, landed := stored[o.value]; landed && o.value != "" && (o.outcome == void || o.outcome == answered && o.record == record{}) {
 			return fmt.Errorf("%w: %v, and yet %v was seen", errVoidWriteLanded, o, r)
@@ -157,12 +163,40 @@ func (n nodeHistory) forPorcupine() []porcupine.Operation {
 	return list
 }
 
-// model would have to try every subset of the unknown writes at every step, but for two rules that rule out no legal
-// history. A write that changes nothing might as well come after the end of time. And a version is never used twice,
-// so a write cannot have made a record other than the one that was seen with that version.
-func model(records map[moment]record) porcupine.Model {
+// twin is an unknown write's place among those that nobody could tell apart: with one verb, no condition, and no
+// value that was ever seen.
+type twin struct {
+	family int
+	rank   int32
+}
+
+// maxFamilies is at least the number of verbs.
+const maxFamilies = 16
+
+func (n nodeHistory) twins(records map[moment]record) map[operation]twin {
+	stored, twins, next := byValue(records), map[operation]twin{}, map[verb]twin{}
+	for _, o := range n.operations {
+		if _, seen := stored[o.value]; o.outcome != unknown || o.expect != 0 || o.value != "" && seen {
+			continue
+		}
+		t, ok := next[o.verb]
+		if !ok {
+			t.family = len(next)
+		}
+		twins[o], next[o.verb] = t, twin{t.family, t.rank + 1}
+	}
+	return twins
+}
+
+// model would have to try every subset of the unknown writes at every step, but for three rules that exclude no legal
+// history. A write that changes nothing might as well come after the end of time. Twins might as well happen in the
+// order of their calls. And a version is never used twice, so a write cannot have made a record other than the one
+// that was seen with that version.
+func model(records map[moment]record, twins map[operation]twin) porcupine.Model {
 	type state struct {
 		record
+		// used counts the twins of each family that have happened.
+		used  [maxFamilies]int32
 		ended bool
 	}
 	seed := maphash.MakeSeed()
@@ -177,10 +211,16 @@ func model(records map[moment]record) porcupine.Model {
 			}
 			next, want := s.apply(o.request)
 			if o.outcome == answered {
-				return o.reply == want, state{record: next}
+				return o.reply == want, state{record: next, used: s.used}
+			}
+			if t, ok := twins[o]; ok {
+				if s.used[t.family] != t.rank {
+					return false, s
+				}
+				s.used[t.family]++
 			}
 			seen, wasSeen := records[next.moment]
-			return next != s.record && (!wasSeen || seen == next), state{record: next}
+			return next != s.record && (!wasSeen || seen == next), state{record: next, used: s.used}
 		},
 	}
 }

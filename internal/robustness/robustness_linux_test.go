@@ -43,6 +43,7 @@ type run struct {
 	// questions are the calls that wait on a deposed leader.
 	questions sync.WaitGroup
 
+	longestCheck                                          time.Duration
 	values, deposals                                      int
 	events, tombstones, resumes, startsOver, trueTimeouts atomic.Int64
 }
@@ -168,8 +169,9 @@ func (r *run) compareAll(ctx context.Context, watchers []*watcher, fleet []*cura
 }
 
 func (r *run) checkHistory(name string) {
-	h := r.history.of(name)
+	h, started := r.history.of(name), time.Now()
 	err := h.check(patience)
+	r.longestCheck = max(r.longestCheck, time.Since(started))
 	if err != nil {
 		var text []byte
 		for _, o := range h.operations {
@@ -200,6 +202,7 @@ func (r *run) report(kinds map[string]int) {
 	}
 	r.t.Logf("faults in %v: %s", r.history.now().Round(time.Second), strings.Join(faults, ", "))
 	r.t.Logf("calls: %v, with at most %d unknown on one name; succeeded: %v", outcomes, mostUnknown, succeeded)
+	r.t.Logf("the longest check of one name took %v", r.longestCheck.Round(time.Millisecond))
 	r.t.Logf("watchers: %d events, %d tombstones, %d resumes, %d starts over", r.events.Load(), r.tombstones.Load(), r.resumes.Load(), r.startsOver.Load())
 	r.t.Logf("%d deposed leaders questioned; %d reports of a silenced member as timed out", r.deposals, r.trueTimeouts.Load())
 	for _, m := range r.members {
