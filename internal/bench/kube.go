@@ -95,7 +95,7 @@ func (c *kubeConn) record(n *corev1.Node) record {
 
 func (c *kubeConn) set(ctx context.Context, name, value string) (record, error) {
 	patch := `{"metadata":{"labels":{"` + c.fleet.key + `":"` + value + `"}}}`
-	n, err := c.nodes.Patch(ctx, name, types.StrategicMergePatchType, []byte(patch), metav1.PatchOptions{})
+	n, err := c.nodes.Patch(ctx, name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
 	if err != nil {
 		return record{}, err
 	}

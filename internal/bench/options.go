@@ -41,7 +41,7 @@ func (o *Options) logf(format string, args ...any) {
 }
 
 // ballast is never touched, so it takes no memory. It keeps collections rare while the heap is small.
-var ballast []byte
+var ballast []byte //nolint:unused // it only has to exist
 
 // spareCollector makes this process collect garbage seldom, since it takes its CPU time from the servers.
 func spareCollector() {

@@ -84,7 +84,7 @@ func (c *comparison) notes(p *page) {
 	p.WriteString("\n- Each client has its own TLS connection and decodes all that it receives. A burst changes each node once, so no version can be left out.\n")
 	if slices.Contains(c.Systems, SystemKube) {
 		release, _ := exec.Command(c.KubeAPIServer, "--version").Output() // one that cannot run has failed already
-		fmt.Fprintf(p, "- kube-apiserver (%s) has no limits on requests, and its etcd is without TLS. Its clients use protobuf, a token and strategic merge patches, and sync by a list and a watch.\n",
+		fmt.Fprintf(p, "- kube-apiserver (%s) has no limits on requests, and its etcd is without TLS. Its clients use protobuf, a token and JSON merge patches, and sync by a list and a watch.\n",
 			strings.TrimSpace(string(release)))
 	}
 	if slices.Contains(c.Systems, SystemFloor) {
