@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 
+	"github.com/nodecurator/nodecurator/internal/wire"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
@@ -22,7 +23,7 @@ type link interface {
 // dialBare has the transport settings of Curator's client, but repeats no call.
 func dialBare(address string, settings *tls.Config) (*grpc.ClientConn, error) {
 	return grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(credentials.NewTLS(settings)),
-		grpc.WithNoProxy(), grpc.WithDisableRetry(), grpc.WithReadBufferSize(0),
+		grpc.WithNoProxy(), grpc.WithDisableRetry(), grpc.WithReadBufferSize(0), grpc.WithDefaultCallOptions(wire.CallOption()),
 		grpc.WithStaticStreamWindowSize(2<<20), grpc.WithStaticConnWindowSize(4<<20))
 }
 

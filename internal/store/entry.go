@@ -9,9 +9,6 @@ import (
 	"github.com/nodecurator/nodecurator/internal/wire"
 )
 
-// nodesField is the number of the list of nodes, in WatchEvent and in ListNodesResponse alike.
-const nodesField = 1
-
 // Entry is one version of a node. It never changes, so it can be kept and shared without a lock.
 type Entry struct {
 	*node.Node
@@ -27,12 +24,12 @@ type Entry struct {
 // Encoded returns the node as one element of a reply's list of nodes. It is encoded when first asked for, and
 // then shared by every reader.
 func (e *Entry) Encoded() wire.Part {
-	e.once.Do(func() { e.encoded = wire.Bytes(wire.AppendField(nil, nodesField, wire.Marshal(e.Proto()))) })
+	e.once.Do(func() { e.encoded = wire.Bytes(wire.AppendField(nil, wire.NodesField, wire.Marshal(e.Proto()))) })
 	return e.encoded
 }
 
 // AppendWith appends to b what Encoded returns, with more encoded fields inside the node.
 func (e *Entry) AppendWith(b, fields []byte) []byte {
-	body, _ := protowire.ConsumeBytes(e.Encoded().ReadOnlyData()[protowire.SizeTag(nodesField):])
-	return wire.AppendField(b, nodesField, body, fields)
+	body, _ := protowire.ConsumeBytes(e.Encoded().ReadOnlyData()[protowire.SizeTag(wire.NodesField):])
+	return wire.AppendField(b, wire.NodesField, body, fields)
 }

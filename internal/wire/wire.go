@@ -1,5 +1,5 @@
-// Package wire lets many gRPC messages share bytes that were encoded once. It is the only user of gRPC's
-// experimental buffer and codec interfaces.
+// Package wire lets many gRPC messages share bytes that were encoded once, and decodes lists of nodes cheaply. It is
+// the only user of gRPC's experimental buffer and codec interfaces.
 package wire
 
 import (
@@ -11,6 +11,8 @@ import (
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
+
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
 // ChunkBytes is where a stream of records starts its next message. It is far below the 1 MiB that the API allows,
@@ -51,7 +53,7 @@ func AppendField(b []byte, number protowire.Number, pieces ...[]byte) []byte {
 // ServerOption lets a server send a *[Message] wherever it could send a protobuf message.
 func ServerOption() grpc.ServerOption { return grpc.ForceServerCodecV2(shared) }
 
-// CallOption lets a call receive into a *[Message], to pass a reply on without decoding it.
+// CallOption makes a call decode nodes cheaply, and lets it receive into a *[Message], to pass a reply on undecoded.
 func CallOption() grpc.CallOption { return grpc.ForceCodecV2(shared) }
 
 var shared = codec{encoding.GetCodecV2(grpcproto.Name)}
@@ -66,9 +68,20 @@ func (c codec) Marshal(v any) (mem.BufferSlice, error) {
 }
 
 func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
-	if m, ok := v.(*Message); ok {
+	switch m := v.(type) {
+	case *Message:
 		m.Parts = []Part{Bytes(data.Materialize())}
 		return nil
+	case *curatorv1.WatchEvent:
+		return unmarshalList(data, m, &m.Nodes)
+	case *curatorv1.ListNodesResponse:
+		return unmarshalList(data, m, &m.Nodes)
 	}
 	return c.CodecV2.Unmarshal(data, v)
+}
+
+func unmarshalList(data mem.BufferSlice, m proto.Message, nodes *[]*curatorv1.Node) error {
+	whole := data.MaterializeToBuffer(mem.DefaultBufferPool())
+	defer whole.Free()
+	return unmarshalNodes(whole.ReadOnlyData(), m, nodes)
 }
