@@ -92,7 +92,7 @@ func (s *service) PruneMachines(ctx context.Context, req *curatorv1.PruneMachine
 			if before == nil {
 				return nil
 			}
-			if n := tx.Edit(before); n.Prune(req.GetSource()) {
+			if n := tx.Edit(before); n.Prune(req.GetSource()) && !req.GetOnlyMark() {
 				tx.Delete(n)
 				deleted[i] = n.Name
 			} else if n.Instance.GetMissing() != before.Instance.GetMissing() {

@@ -156,6 +156,9 @@ func TestAnInventoryChangesOnlyWhatItOwns(t *testing.T) {
 	if n.Prune("cloud") || n.Instance.Missing || !n.Prune("sheet") || inState(t, Pending).Prune("sheet") {
 		t.Error("only its own source may prune a node, and only an EXPECTED one is deleted")
 	}
+	if must(t, n.Hold("kubernetes", "")); n.Prune("sheet") {
+		t.Error("a held node is deleted")
+	}
 }
 
 func TestACloneHasEveryField(t *testing.T) {

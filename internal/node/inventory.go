@@ -93,11 +93,11 @@ func imported(pairs []*Pair, wanted []labels.Label, kind string, kept []*Kept) (
 }
 
 // Prune notes that an inventory no longer lists the node. It reports whether the record should be deleted, which
-// is so only if no machine has ever enrolled under it.
+// is so only if no machine has enrolled under it, and nobody holds it, as curator-kube does one that runs pods.
 func (n *Node) Prune(source string) (remove bool) {
 	if n.Instance.GetSource() != source {
 		return false
 	}
 	n.Instance.Missing = true
-	return n.State == Expected
+	return n.State == Expected && len(n.Holds) == 0
 }

@@ -825,7 +825,8 @@ func (*UpdateClusternetResponse) Descriptor() ([]byte, []int) {
 
 type HeartbeatRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A random number that the agent picks each time it starts. Two that take turns reveal a clone. 0 opts out.
+	// Differs each time the agent starts: its upper 32 bits are a hash of the machine's boot id, and the lower are
+	// random. Two that take turns reveal a clone. 0 opts out.
 	RunId         uint64 `protobuf:"fixed64,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1004,7 +1005,9 @@ func (*RotateKeyResponse) Descriptor() ([]byte, []int) {
 }
 
 type BeginDecommissionRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in HeartbeatRequest.
+	RunId         uint64 `protobuf:"fixed64,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1037,6 +1040,13 @@ func (x *BeginDecommissionRequest) ProtoReflect() protoreflect.Message {
 // Deprecated: Use BeginDecommissionRequest.ProtoReflect.Descriptor instead.
 func (*BeginDecommissionRequest) Descriptor() ([]byte, []int) {
 	return file_curator_v1_curator_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *BeginDecommissionRequest) GetRunId() uint64 {
+	if x != nil {
+		return x.RunId
+	}
+	return 0
 }
 
 type BeginDecommissionResponse struct {
@@ -1494,8 +1504,9 @@ const file_curator_v1_curator_proto_rawDesc = "" +
 	"\x10RotateKeyRequest\x12\x1d\n" +
 	"\n" +
 	"public_key\x18\x01 \x01(\fR\tpublicKey\"\x13\n" +
-	"\x11RotateKeyResponse\"\x1a\n" +
-	"\x18BeginDecommissionRequest\"A\n" +
+	"\x11RotateKeyResponse\"1\n" +
+	"\x18BeginDecommissionRequest\x12\x15\n" +
+	"\x06run_id\x18\x01 \x01(\x06R\x05runId\"A\n" +
 	"\x19BeginDecommissionResponse\x12$\n" +
 	"\x04node\x18\x01 \x01(\v2\x10.curator.v1.NodeR\x04node\"i\n" +
 	"\x14ReportCleanupRequest\x12/\n" +

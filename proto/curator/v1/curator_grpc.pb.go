@@ -69,7 +69,8 @@ type CuratorServiceClient interface {
 	RotateKey(ctx context.Context, in *RotateKeyRequest, opts ...grpc.CallOption) (*RotateKeyResponse, error)
 	// Asks for leave to clean up. Success is the only licence to do so: the node is then DECOMMISSIONING, or was
 	// forced out and has yet to confirm. It fails with HELD while a hold is left, and with WRONG_STATE if the
-	// request was cancelled, a clone is flagged or the clean-up is confirmed already.
+	// request was cancelled, the clean-up is confirmed already, a clone is flagged, or a run from another boot was
+	// heard within the last heartbeat time-out. Ask again before each run of the clean-up.
 	BeginDecommission(ctx context.Context, in *BeginDecommissionRequest, opts ...grpc.CallOption) (*BeginDecommissionResponse, error)
 	// Reports one run of the clean-up. A success makes the node DECOMMISSIONED; a failure shows on the node.
 	ReportCleanup(ctx context.Context, in *ReportCleanupRequest, opts ...grpc.CallOption) (*ReportCleanupResponse, error)
@@ -239,7 +240,8 @@ type CuratorServiceServer interface {
 	RotateKey(context.Context, *RotateKeyRequest) (*RotateKeyResponse, error)
 	// Asks for leave to clean up. Success is the only licence to do so: the node is then DECOMMISSIONING, or was
 	// forced out and has yet to confirm. It fails with HELD while a hold is left, and with WRONG_STATE if the
-	// request was cancelled, a clone is flagged or the clean-up is confirmed already.
+	// request was cancelled, the clean-up is confirmed already, a clone is flagged, or a run from another boot was
+	// heard within the last heartbeat time-out. Ask again before each run of the clean-up.
 	BeginDecommission(context.Context, *BeginDecommissionRequest) (*BeginDecommissionResponse, error)
 	// Reports one run of the clean-up. A success makes the node DECOMMISSIONED; a failure shows on the node.
 	ReportCleanup(context.Context, *ReportCleanupRequest) (*ReportCleanupResponse, error)

@@ -176,7 +176,8 @@ type ListNodesRequest struct {
 	// A CEL expression of at most 16 KiB that must be true. Its variables are the strings id, name, state ("UP") and
 	// health ("HEALTHY"), the lists of names roles ("kubernetes-worker") and holds, the string maps labels and
 	// capacity, and node, which is the whole Node message. A node that lacks a key that the expression reads does
-	// not match. Empty matches every node.
+	// not match. Of the macros there are has, all, exists and exists_one; lists, maps and regular expressions that
+	// are written out must be constant. Empty matches every node.
 	Filter        string `protobuf:"bytes,2,opt,name=filter,proto3" json:"filter,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1944,7 +1945,9 @@ type PruneMachinesRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Source string                 `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
 	// At most 1,000.
-	Ids           []string `protobuf:"bytes,2,rep,name=ids,proto3" json:"ids,omitempty"`
+	Ids []string `protobuf:"bytes,2,rep,name=ids,proto3" json:"ids,omitempty"`
+	// Delete none of them, whatever has become of them since the caller looked.
+	OnlyMark      bool `protobuf:"varint,3,opt,name=only_mark,json=onlyMark,proto3" json:"only_mark,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1991,6 +1994,13 @@ func (x *PruneMachinesRequest) GetIds() []string {
 		return x.Ids
 	}
 	return nil
+}
+
+func (x *PruneMachinesRequest) GetOnlyMark() bool {
+	if x != nil {
+		return x.OnlyMark
+	}
+	return false
 }
 
 type PruneMachinesResponse struct {
@@ -3513,10 +3523,11 @@ const file_curator_v1_management_proto_rawDesc = "" +
 	"\x11OUTCOME_UNCHANGED\x10\x01\x12\x13\n" +
 	"\x0fOUTCOME_CREATED\x10\x02\x12\x13\n" +
 	"\x0fOUTCOME_UPDATED\x10\x03\x12\x13\n" +
-	"\x0fOUTCOME_SKIPPED\x10\x04\"@\n" +
+	"\x0fOUTCOME_SKIPPED\x10\x04\"]\n" +
 	"\x14PruneMachinesRequest\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\tR\x06source\x12\x10\n" +
-	"\x03ids\x18\x02 \x03(\tR\x03ids\"X\n" +
+	"\x03ids\x18\x02 \x03(\tR\x03ids\x12\x1b\n" +
+	"\tonly_mark\x18\x03 \x01(\bR\bonlyMark\"X\n" +
 	"\x15PruneMachinesResponse\x12\x18\n" +
 	"\adeleted\x18\x01 \x03(\tR\adeleted\x12%\n" +
 	"\x0emarked_missing\x18\x02 \x03(\tR\rmarkedMissing\"\xd3\x01\n" +

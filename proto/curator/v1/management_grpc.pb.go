@@ -102,8 +102,8 @@ type ManagementServiceClient interface {
 	// Brings the records of some machines into line with an inventory. All are validated before any is written, and
 	// each is written atomically. Send a large inventory in several calls.
 	ImportMachines(ctx context.Context, in *ImportMachinesRequest, opts ...grpc.CallOption) (*ImportMachinesResponse, error)
-	// Says that an inventory no longer lists some of its nodes. An EXPECTED one is deleted, and an enrolled one is
-	// only marked as missing. Nodes that are gone, or that the source does not own, are left alone.
+	// Says that an inventory no longer lists some of its nodes. An EXPECTED one without holds is deleted, and any
+	// other is only marked as missing. Nodes that are gone, or that the source does not own, are left alone.
 	PruneMachines(ctx context.Context, in *PruneMachinesRequest, opts ...grpc.CallOption) (*PruneMachinesResponse, error)
 	// Makes a ticket. One for a consensus member needs an admin, and can be used once.
 	CreateTicket(ctx context.Context, in *CreateTicketRequest, opts ...grpc.CallOption) (*CreateTicketResponse, error)
@@ -522,8 +522,8 @@ type ManagementServiceServer interface {
 	// Brings the records of some machines into line with an inventory. All are validated before any is written, and
 	// each is written atomically. Send a large inventory in several calls.
 	ImportMachines(context.Context, *ImportMachinesRequest) (*ImportMachinesResponse, error)
-	// Says that an inventory no longer lists some of its nodes. An EXPECTED one is deleted, and an enrolled one is
-	// only marked as missing. Nodes that are gone, or that the source does not own, are left alone.
+	// Says that an inventory no longer lists some of its nodes. An EXPECTED one without holds is deleted, and any
+	// other is only marked as missing. Nodes that are gone, or that the source does not own, are left alone.
 	PruneMachines(context.Context, *PruneMachinesRequest) (*PruneMachinesResponse, error)
 	// Makes a ticket. One for a consensus member needs an admin, and can be used once.
 	CreateTicket(context.Context, *CreateTicketRequest) (*CreateTicketResponse, error)

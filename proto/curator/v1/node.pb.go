@@ -344,7 +344,7 @@ type Node struct {
 	Capacity []*Capacity `protobuf:"bytes,12,rep,name=capacity,proto3" json:"capacity,omitempty"`
 	// Unset if no inventory lists the machine.
 	Instance *Instance `protobuf:"bytes,13,opt,name=instance,proto3" json:"instance,omitempty"`
-	// Sorted by name. At most 16.
+	// Sorted by name. At most 16, and those that the cluster places itself: "restored" and "cloned".
 	Holds []*Hold `protobuf:"bytes,14,rep,name=holds,proto3" json:"holds,omitempty"`
 	// Set from DECOMMISSION_REQUESTED on.
 	Decommission *Decommission          `protobuf:"bytes,15,opt,name=decommission,proto3" json:"decommission,omitempty"`
