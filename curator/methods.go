@@ -20,6 +20,7 @@ type method struct {
 	permission curatorv1.Permission
 	request    protoreflect.MessageType
 	readOnly   bool
+	streams    bool
 	// local methods are served by the member that is called, and all others by the leader.
 	local bool
 	quota *auth.Quota
@@ -40,7 +41,7 @@ func (g *gate) learnMethods(server *grpc.Server) {
 
 	for service, info := range server.GetServiceInfo() {
 		for _, rpc := range info.Methods {
-			m := &method{path: "/" + service + "/" + rpc.Name, name: rpc.Name, quota: calls}
+			m := &method{path: "/" + service + "/" + rpc.Name, name: rpc.Name, streams: rpc.IsServerStream, quota: calls}
 			m.local = localMethods[m.path]
 			g.methods[m.path] = m
 			if strings.HasPrefix(service, "grpc.health.") || strings.HasPrefix(service, "grpc.reflection.") {

@@ -43,10 +43,5 @@ func (s *peerService) IssueAdmin(ctx context.Context, req *peerv1.IssueAdminRequ
 	if err != nil {
 		return nil, err
 	}
-	return &peerv1.IssueAdminResponse{}, s.store.Write(ctx, auth.From(ctx).Actor(), func(tx *store.Tx) error {
-		if have := tx.Users()[user.Name]; have != nil && string(have.Key) == string(user.Key) {
-			return nil
-		}
-		return tx.PutUser(user)
-	})
+	return &peerv1.IssueAdminResponse{}, s.store.Write(ctx, auth.From(ctx).Actor(), func(tx *store.Tx) error { return tx.PutUser(user) })
 }

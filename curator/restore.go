@@ -24,7 +24,7 @@ type Restored struct {
 	Nodes int
 	// Endpoints are where the former members were. Agents and config files look for the cluster there.
 	Endpoints []string
-	// Held names the nodes whose pending decommission got the hold "restored".
+	// Held names the nodes whose unfinished decommission got the hold "restored".
 	Held []string
 }
 
@@ -101,7 +101,7 @@ func describe(image *store.Image) Restored {
 	for _, n := range image.Nodes {
 		if endpoint := n.Member.GetEndpoint(); n.IsMember() && endpoint != "" {
 			r.Endpoints = append(r.Endpoints, endpoint)
-		} else if n.State == node.Requested {
+		} else if n.Leaving() {
 			r.Held = append(r.Held, n.Name)
 		}
 	}

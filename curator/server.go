@@ -17,7 +17,11 @@ import (
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
-const maxRequestBytes = 1 << 20
+const (
+	maxRequestBytes = 1 << 20
+	// One member's connection to the leader carries the calls of all its clients.
+	maxCallsPerConnection = 25_000
+)
 
 // probedServices are the names under which gRPC's health service says whether the member has a quorum.
 var probedServices = []string{"", curatorv1.CuratorService_ServiceDesc.ServiceName, curatorv1.ManagementService_ServiceDesc.ServiceName}
@@ -28,6 +32,8 @@ func newServer(m *member, config *tls.Config) (*grpc.Server, *grpchealth.Server)
 		grpc.Creds(credentials.NewTLS(config)),
 		grpc.UnaryInterceptor(g.unary),
 		grpc.StreamInterceptor(g.stream),
+		grpc.InTapHandle(newStrangers(g).admit),
+		grpc.MaxConcurrentStreams(maxCallsPerConnection),
 		wire.ServerOption(),
 		grpc.MaxRecvMsgSize(maxRequestBytes),
 		grpc.MaxHeaderListSize(16<<10),

@@ -113,8 +113,14 @@ func (s *nodeService) RotateKey(ctx context.Context, req *curatorv1.RotateKeyReq
 	return &curatorv1.RotateKeyResponse{}, err
 }
 
-func (s *nodeService) BeginDecommission(ctx context.Context, _ *curatorv1.BeginDecommissionRequest) (*curatorv1.BeginDecommissionResponse, error) {
-	n, err := s.updateSelf(ctx, func(_ *store.Tx, n *node.Node) error { return n.BeginDecommission() })
+func (s *nodeService) BeginDecommission(ctx context.Context, req *curatorv1.BeginDecommissionRequest) (*curatorv1.BeginDecommissionResponse, error) {
+	n, err := s.updateSelf(ctx, func(_ *store.Tx, n *node.Node) error {
+		if err := n.BeginDecommission(); err != nil || !s.health.Rivalled(n.Id, req.GetRunId()) {
+			return err
+		}
+		return fault.New(fault.WrongState, "another machine, or this one before it restarted, was heard as %s just now; "+
+			"the clean-up waits until only one is", n.Name)
+	})
 	return &curatorv1.BeginDecommissionResponse{Node: n}, err
 }
 

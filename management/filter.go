@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"sync"
+	"time"
 
 	"cel.dev/cel-go/cel"
 	"cel.dev/cel-go/common/types"
@@ -21,11 +22,14 @@ const (
 	// A comparison costs about 2.
 	maxCostPerNode = 20_000
 	maxCostPerList = 20_000_000
+	// The cost of a regular expression is underrated.
+	maxFilterTime = 20 * time.Second
 )
 
 var filterEnv = sync.OnceValues(func() (*cel.Env, error) {
 	names, pairs := cel.ListType(cel.StringType), cel.MapType(cel.StringType, cel.StringType)
 	return cel.NewEnv(
+		cel.ClearMacros(), cel.Macros(filterMacros...),
 		cel.Types(&curatorv1.Node{}),
 		cel.Variable("node", cel.ObjectType("curator.v1.Node")),
 		cel.Variable("id", cel.StringType), cel.Variable("name", cel.StringType),
@@ -43,7 +47,13 @@ func compileFilter(text string) (cel.Program, error) {
 	if err != nil {
 		return nil, err
 	}
-	ast, issues := env.Compile(text)
+	ast, issues := env.Parse(text)
+	if issues.Err() == nil {
+		if err := checkBounded(ast); err != nil {
+			return nil, err
+		}
+		ast, issues = env.Check(ast)
+	}
 	if issues.Err() != nil {
 		first := issues.Errors()[0]
 		return nil, fault.Field("filter", "filter: %s at position %d; write CEL over id, name, state, health, roles, holds, labels, capacity and node, "+
@@ -66,7 +76,7 @@ func (s *service) filter(ctx context.Context, text string, nodes []*store.Entry)
 		return nil, err
 	}
 	var cost uint64
-	kept := nodes[:0]
+	kept, started := nodes[:0], time.Now()
 	for _, e := range nodes {
 		result, details, err := program.Eval(variables{s, e})
 		if details != nil && details.ActualCost() != nil {
@@ -76,9 +86,9 @@ func (s *service) filter(ctx context.Context, text string, nodes []*store.Entry)
 		switch {
 		case ctx.Err() != nil:
 			return nil, context.Cause(ctx)
-		case tooCostly || cost > maxCostPerList:
-			return nil, fault.Field("filter", "the filter passes the CEL cost limit of %d for a node or %d for a list; simplify it, or narrow the list with a selector",
-				maxCostPerNode, maxCostPerList)
+		case tooCostly || cost > maxCostPerList || time.Since(started) > maxFilterTime:
+			return nil, fault.Field("filter", "the filter passes the CEL cost limit of %d for a node, or of %d and %v for a list; "+
+				"simplify it, or narrow the list with a selector", maxCostPerNode, maxCostPerList, maxFilterTime)
 		case err != nil && !strings.HasPrefix(err.Error(), "no such key"):
 			return nil, fault.Field("filter", "the filter fails on %s: %v", e.Name, err)
 		case result == types.True:

@@ -32,7 +32,8 @@ func (s *service) AddUser(ctx context.Context, req *curatorv1.AddUserRequest) (*
 	err = s.store.Write(ctx, auth.From(ctx).Actor(), func(tx *store.Tx) error {
 		users := tx.Users()
 		switch have := users[user.Name]; {
-		case have != nil && bytes.Equal(have.Key, user.Key) && have.Role == user.Role:
+		case have != nil && bytes.Equal(have.Key, user.Key) && have.Role == user.Role &&
+			max(have.ExpireTime-have.CreateTime, 0) == int64(ttl) && !auth.Expired(have, time.Now()):
 			reply.User = userProto(have)
 			return nil
 		case have != nil && !auth.Expired(have, time.Now()):

@@ -10,8 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
-	"math/rand/v2"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -80,7 +78,7 @@ func Run(ctx context.Context, cfg Config) error {
 		return nil
 	}
 
-	a := &agent{cfg: cfg, log: cfg.Logger, folder: dir, runID: 1 + rand.Uint64N(math.MaxUint64), wake: make(chan struct{}, 1)}
+	a := &agent{cfg: cfg, log: cfg.Logger, folder: dir, runID: newRunID(), wake: make(chan struct{}, 1)}
 	a.hooks.start(ctx)
 	defer a.hooks.stop()
 	return a.conclude(ctx, a.serve(ctx))

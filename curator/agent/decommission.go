@@ -47,7 +47,7 @@ func (s *session) acknowledge(ctx context.Context, n *curatorv1.Node) {
 func (s *session) begin(ctx context.Context) *curatorv1.Node {
 	var resp *curatorv1.BeginDecommissionResponse
 	s.try(ctx, &s.retries.begin, "cannot begin the decommission", func(ctx context.Context) (err error) {
-		resp, err = s.api(s.conn).BeginDecommission(ctx, &curatorv1.BeginDecommissionRequest{})
+		resp, err = s.api(s.conn).BeginDecommission(ctx, &curatorv1.BeginDecommissionRequest{RunId: s.runID})
 		return err
 	})
 	return resp.GetNode()

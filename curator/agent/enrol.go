@@ -153,7 +153,9 @@ func (c *Config) ticket() (*identity.Ticket, error) {
 
 func readTicket(path string) (*identity.Ticket, error) {
 	file, err := os.Open(path)
-	if err != nil {
+	if err != nil && identity.LooksLikeTicket(path) {
+		return nil, errors.New("that is a ticket, not the name of a file; give it with --ticket")
+	} else if err != nil {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()

@@ -154,7 +154,11 @@ func TestEnrolment(t *testing.T) {
 		word := m.cfg.Ticket
 		utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(word + "\r\n")
 		m.ok(err)
-		m.cfg.Ticket, m.cfg.TicketFile = "", m.path("ticket")
+		m.cfg.Ticket, m.cfg.TicketFile = "", word
+		if err := m.start().wait(); err == nil || !strings.Contains(err.Error(), "with --ticket") || strings.Contains(err.Error(), word[20:]) {
+			m.t.Errorf("a ticket in place of its file gave %v", err)
+		}
+		m.cfg.TicketFile = m.path("ticket")
 		for text, complaint := range map[string]string{"": "not a ticket", word[:len(word)-3]: "cut short", strings.Repeat("x", 1<<20): "over 64 KiB"} {
 			m.write("ticket", text, 0o600)
 			m.start().failsSaying(complaint)

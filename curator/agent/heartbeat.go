@@ -2,6 +2,8 @@ package agent
 
 import (
 	"context"
+	"hash/crc32"
+	"math/rand/v2"
 	"time"
 
 	"google.golang.org/grpc"
@@ -72,3 +74,6 @@ func (s *session) heartbeat(ctx context.Context, limit time.Duration) (*curatorv
 	}
 	return resp, err
 }
+
+// newRunID is never 0. Its upper half lets the cluster tell a restart of the agent from another machine.
+func newRunID() uint64 { return uint64(crc32.ChecksumIEEE(bootID()))<<32 | uint64(rand.Uint32()|1) }

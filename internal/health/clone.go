@@ -19,26 +19,37 @@ type cloneWatch struct {
 	// flagged is what the node's record says.
 	flagged bool
 	// runs ends with the run that was heard last, which has been alone since switched.
-	runs     []uint64
+	runs     []run
 	switched time.Time
 	// returns counts the heartbeats of runs that a later one had seemed to replace.
 	returns int
 }
 
-func (c *cloneWatch) note(run uint64, now time.Time, timeout time.Duration) {
-	if run == 0 || len(c.runs) > 0 && c.runs[len(c.runs)-1] == run {
+// run is one life of an agent. The upper half of its id is the same for all runs of one boot.
+type run struct {
+	id    uint64
+	heard time.Time
+}
+
+func (c *cloneWatch) note(id uint64, now time.Time, timeout time.Duration) {
+	if id == 0 {
+		return
+	}
+	i := slices.IndexFunc(c.runs, func(r run) bool { return r.id == id })
+	if i >= 0 && i == len(c.runs)-1 {
+		c.runs[i].heard = now
 		return
 	}
 	if now.Sub(c.switched) > quietTimeouts*timeout {
 		c.returns = 0
 	}
-	if i := slices.Index(c.runs, run); i >= 0 {
+	if i >= 0 {
 		c.returns++
 		c.runs = slices.Delete(c.runs, i, i+1)
 	} else if len(c.runs) == rememberedRuns {
 		c.runs = slices.Delete(c.runs, 0, 1)
 	}
-	c.runs, c.switched = append(c.runs, run), now
+	c.runs, c.switched = append(c.runs, run{id, now}), now
 }
 
 // verdict says whether the node should be flagged. Silence proves nothing, so it leaves the flag as it is.
@@ -50,4 +61,16 @@ func (c *cloneWatch) verdict(healthy bool, now time.Time, timeout time.Duration)
 		return false
 	}
 	return c.flagged || c.returns >= returnsOfAClone
+}
+
+// Rivalled reports whether a node's agent may not be the only one: a run from another boot has been heard within
+// the time-out. That is too little to flag a clone, since the machine may just have restarted, but reason enough to
+// let a clean-up wait.
+func (t *Tracker) Rivalled(id string, runID uint64) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p := t.nodes[id]
+	return p != nil && runID != 0 && slices.ContainsFunc(p.clone.runs, func(r run) bool {
+		return r.id>>32 != runID>>32 && time.Since(r.heard) < t.timeout
+	})
 }

@@ -28,7 +28,7 @@ type leader struct {
 	timeout time.Duration
 }
 
-func run(t *testing.T, test func(*leader)) {
+func asLeader(t *testing.T, test func(*leader)) {
 	synctest.Test(t, func(t *testing.T) {
 		l := &leader{Tracker: newTracker(), t: t, timeout: timeout}
 		l.Reset()
@@ -85,7 +85,7 @@ func TestSilenceCountsOnlyWhileThisLeaderListens(t *testing.T) {
 		"a replacement":    func(l *leader) { l.change(func(n *node.Node) { n.Key = nil }) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			run(t, func(l *leader) {
+			asLeader(t, func(l *leader) {
 				l.expect(Unknown)
 				l.Beat(id, 1, 0)
 				l.pass(timeout - time.Second)
@@ -101,7 +101,7 @@ func TestSilenceCountsOnlyWhileThisLeaderListens(t *testing.T) {
 }
 
 func TestARelayedHeartbeatCountsFromWhenItArrived(t *testing.T) {
-	run(t, func(l *leader) {
+	asLeader(t, func(l *leader) {
 		l.pass(time.Minute)
 		l.Beat(id, 1, timeout-time.Second)
 		l.expect(Healthy)
@@ -111,7 +111,7 @@ func TestARelayedHeartbeatCountsFromWhenItArrived(t *testing.T) {
 }
 
 func TestAShorterTimeoutWaitsForAgentsToLearnOfIt(t *testing.T) {
-	run(t, func(l *leader) {
+	asLeader(t, func(l *leader) {
 		l.pass(time.Minute)
 		l.Beat(id, 1, 0)
 		l.timeout = time.Second
@@ -122,7 +122,7 @@ func TestAShorterTimeoutWaitsForAgentsToLearnOfIt(t *testing.T) {
 }
 
 func TestOnlyRunsThatTakeTurnsAreAClone(t *testing.T) {
-	run(t, func(l *leader) {
+	asLeader(t, func(l *leader) {
 		l.beats(1, 2, 3, 4, 5, 6, 7, 8, 9, 10) // a crash loop
 		l.beats(11, 10, 11, 11)                // one late heartbeat
 		l.expectClone(false)
@@ -142,7 +142,7 @@ func TestOnlyRunsThatTakeTurnsAreAClone(t *testing.T) {
 }
 
 func TestAWatcherGetsTheStateAndThenOnlyNews(t *testing.T) {
-	run(t, func(l *leader) {
+	asLeader(t, func(l *leader) {
 		ctx, cancel := context.WithCancel(context.Background())
 		defer cancel()
 		var got []curatorv1.Health
@@ -157,6 +157,20 @@ func TestAWatcherGetsTheStateAndThenOnlyNews(t *testing.T) {
 		synctest.Wait()
 		if diff := cmp.Diff([]curatorv1.Health{Unknown, Healthy, TimedOut, Unknown}, got); diff != "" {
 			t.Error(diff)
+		}
+	})
+}
+
+func TestARunFromAnotherBootIsARivalForOneTimeout(t *testing.T) {
+	asLeader(t, func(l *leader) {
+		const first, restarted, otherBoot = 1<<32 | 1, 1<<32 | 2, 2<<32 | 1
+		l.Beat(id, first, 0)
+		l.pass(timeout - time.Second)
+		if l.Rivalled(id, first) || l.Rivalled(id, restarted) || !l.Rivalled(id, otherBoot) {
+			t.Error("only another boot has a rival")
+		}
+		if l.pass(time.Second); l.Rivalled(id, otherBoot) {
+			t.Error("a silent run is still a rival")
 		}
 	})
 }

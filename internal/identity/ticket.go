@@ -74,3 +74,9 @@ func ParseTicket(word string) (*Ticket, error) {
 	copy(t.secret[:], raw[copy(t.CA[:], raw):])
 	return t, nil
 }
+
+// LooksLikeTicket reports whether text may hold a ticket's secret, even in a damaged word, and so must not be quoted.
+func LooksLikeTicket(text string) bool {
+	_, rest, found := strings.Cut(strings.ToLower(text), ticketPrefix)
+	return found && len(rest) >= ticketEncoding.EncodedLen(len(Fingerprint{}))
+}

@@ -248,6 +248,7 @@ func TestListingBySelectorAndFilter(t *testing.T) {
 		{"rack>0", "", "n-1 n-2"},
 		{"rack>0", `name.endsWith("1")`, "n-1"},
 		{"", `labels.rack == "0"`, "n-0"},
+		{"", `name.matches("^n-[12]$") && has(labels.rack) && labels.exists(k, labels[k] in ["0", "1"])`, "n-1"},
 		{"", `state == "UP" && health == "HEALTHY" && !("consensus-member" in roles)`, "up"},
 		{"", `"legal" in holds && size(capacity) == 0`, "n-2"},
 		{"", `node.instance.source == "test" && id.startsWith("n_")`, "n-0 n-1 n-2"},
@@ -256,6 +257,10 @@ func TestListingBySelectorAndFilter(t *testing.T) {
 	}
 	ten := "[0,1,2,3,4,5,6,7,8,9]"
 	list("", strings.Repeat(ten+".all(x, ", 6)+"name != id"+strings.Repeat(")", 6)).refused(t, fault.Invalid, "cost limit")
+	list("", "size([1]"+strings.Repeat(".map(a,{a:a})", 40)+")>0").refused(t, fault.Invalid, "constants")
+	list("", "[1].all(a, [[a,a]].all(b, b == b))").refused(t, fault.Invalid, "constants")
+	list("", `name.matches(name)`).refused(t, fault.Invalid, "constants")
+	list("", `name.matches("`+strings.Repeat("a{1000}", 100)+`")`).refused(t, fault.Invalid, "512")
 	list("", "name").refused(t, fault.Invalid, "true or false")
 	list("", "rank == 1").refused(t, fault.Invalid, "rank")
 	list("", "int(name) == 1").refused(t, fault.Invalid, "fails on")

@@ -100,6 +100,21 @@ func TestEveryTransitionFromEveryState(t *testing.T) {
 	}
 }
 
+func TestNeitherOfTwoMachinesGetsLeaveBeforeTheCloneIsFlagged(t *testing.T) {
+	t.Parallel()
+	c, ctx := curatortest.New(t, curatortest.WithHeartbeat(time.Minute, time.Hour)), limit(t)
+	n := c.Dial(c.AddNode("n", nil).Config).Curator()
+	is(c.Admin().Management().DecommissionNode(ctx, &v1.DecommissionNodeRequest{Id: "n"})).ok(t)
+	runs := []uint64{1<<32 | 1, 2<<32 | 1}
+	for _, run := range runs {
+		is(n.Heartbeat(ctx, &v1.HeartbeatRequest{RunId: run})).ok(t)
+	}
+	for _, run := range runs {
+		is(n.BeginDecommission(ctx, &v1.BeginDecommissionRequest{RunId: run})).refused(t, fault.WrongState, "another machine")
+	}
+	equal(t, "DECOMMISSION_REQUESTED", state(t, c.Admin(), "n"))
+}
+
 func TestTickets(t *testing.T) {
 	t.Parallel()
 	c, ctx := curatortest.New(t), limit(t)

@@ -204,7 +204,35 @@ func TestLosingAccessEndsOpenStreamsOnEveryMember(t *testing.T) {
 
 	key := identity.NewKey()
 	is(m.AddUser(ctx, &v1.AddUserRequest{Name: "brief", Role: v1.UserRole_USER_ROLE_VIEWER, PublicKey: key.Public(), Ttl: durationpb.New(time.Second)})).ok(t)
-	is(collect(c.Dial(withKey(c.AdminConfig(), key)).Curator().Watch(ctx, watchAll))).refused(t, fault.UnknownIdentity, "ended at")
+	brief := c.Dial(withKey(c.AdminConfig(), key))
+	is(collect(brief.Curator().Watch(ctx, watchAll))).refused(t, fault.UnknownIdentity, "ended at")
+
+	renewal := &v1.AddUserRequest{Name: "brief", Role: v1.UserRole_USER_ROLE_VIEWER, PublicKey: key.Public(), Ttl: durationpb.New(time.Hour)}
+	equal(t, is(m.AddUser(ctx, renewal)).ok(t).User, is(m.AddUser(ctx, renewal)).ok(t).User)
+	get(t, brief, "c")
+	renewal.Ttl = nil
+	is(m.AddUser(ctx, renewal)).refused(t, fault.Taken, "already")
+}
+
+func TestACallerWhoIsNotOnRecordCanHoldOnlySoManyCallsOpen(t *testing.T) {
+	t.Parallel()
+	c := curatortest.New(t)
+	conn := plain(t, client.Config{CA: c.AdminConfig().CA}, c.Members()[0].Endpoint())
+	register := v1.File_curator_v1_curator_proto.Services().Get(0).Methods().ByName("Register")
+	ctx, hangUp := context.WithCancel(limit(t))
+	defer hangUp()
+	for range 256 { // each never sends its request
+		is(conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true}, v1.CuratorService_Register_FullMethodName)).ok(t)
+	}
+	is(0, invoke(ctx, conn, register, &emptypb.Empty{})).refused(t, fault.Overloaded, "256 calls")
+	for range 64 {
+		is(is(healthv1.NewHealthClient(conn).Watch(ctx, &healthv1.HealthCheckRequest{})).ok(t).Recv()).ok(t)
+	}
+	is(healthv1.NewHealthClient(conn).Check(ctx, &healthv1.HealthCheckRequest{})).refused(t, fault.Overloaded, "64 public")
+	get(t, c.Admin(), "curatord-1")
+
+	hangUp()
+	becomes(t, "the quota is free again", fault.UnknownIdentity, func() fault.Reason { return client.Reason(invoke(limit(t), conn, register, &emptypb.Empty{})) })
 }
 
 func TestTheLastAdminStaysAndADataFolderIssuesAnother(t *testing.T) {

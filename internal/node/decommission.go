@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"strings"
 	"time"
 
@@ -67,13 +68,13 @@ func (n *Node) BeginDecommission() error {
 	if n.State != Requested && !n.cleaning() {
 		return n.wrongState("cleaned up", "no decommission is waiting for it")
 	}
-	if err := n.checkOneMachine(); err != nil || n.State != Requested {
+	// Past the request, the only holds are the cluster's own.
+	if err := cmp.Or(n.checkOneMachine(), n.checkNoHolds()); err != nil {
 		return err
 	}
-	if err := n.checkNoHolds(); err != nil {
-		return err
+	if n.State == Requested {
+		n.State, n.Roles = Decommissioning, nil
 	}
-	n.State, n.Roles = Decommissioning, nil
 	return nil
 }
 
@@ -90,7 +91,7 @@ func (n *Node) FailCleanup(message string) error {
 func (n *Node) FinishCleanup(result storagev1.Cleanup) error {
 	switch {
 	case n.cleaning():
-		n.Decommission.Cleanup, n.Decommission.LastError = result, ""
+		n.Decommission.Cleanup, n.Decommission.LastError, n.Holds = result, "", nil
 		n.retire()
 	case n.State != Decommissioned:
 		return n.wrongState("reported clean", "no clean-up is under way")
@@ -101,6 +102,16 @@ func (n *Node) FinishCleanup(result storagev1.Cleanup) error {
 // cleaning reports whether the machine has leave to clean up and has not confirmed yet.
 func (n *Node) cleaning() bool {
 	return n.State == Decommissioning || n.State == Decommissioned && n.Decommission.GetCleanup() == CleanupUnconfirmed
+}
+
+// Leaving reports whether the machine is yet to be wiped, with no further command.
+func (n *Node) Leaving() bool { return n.Key != nil && (n.State == Requested || n.cleaning()) }
+
+// holdForOperator stops a decommission whose grounds are in doubt. That is safety itself, so it may pass the limit.
+func (n *Node) holdForOperator(name, reason string) {
+	if n.Leaving() {
+		n.Holds = put(n.Holds, name, reason+"; release the hold to go on", noSource)
+	}
 }
 
 // retire frees all that a node in service has. The key stays, so that the machine can learn what became of it.

@@ -13,6 +13,7 @@ const (
 	maxHolds       = 16
 	maxReasonBytes = 1 << 10
 	restoredHold   = "restored"
+	clonedHold     = "cloned"
 	noSource       = storagev1.Source_SOURCE_UNSPECIFIED
 )
 

@@ -52,8 +52,13 @@ func (n *Node) TakeOver(ticketID string, key identity.Fingerprint) error {
 	return nil
 }
 
-// FlagClone records whether two live agents hold the node's identity.
-func (n *Node) FlagClone(cloned bool) { n.Cloned = cloned && n.Active() && n.Key != nil }
+// FlagClone records whether two live agents hold the node's identity. The flag goes when one of them falls silent,
+// but that may be the one that was meant to be wiped, so a decommission under way also gets a hold.
+func (n *Node) FlagClone(cloned bool) {
+	if n.Cloned = cloned && n.Active() && n.Key != nil; n.Cloned {
+		n.holdForOperator(clonedHold, "two machines had this identity; make sure that only the one to wipe is left")
+	}
+}
 
 func (n *Node) memberKeepsKey() error {
 	return fault.New(fault.WrongState, "%s is a member, whose key cannot change; join a new member and remove this one's consensus-member role", n.Name)

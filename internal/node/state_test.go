@@ -139,9 +139,30 @@ func TestNothingIsWipedWhileItIsUnclearWhichMachineIsMeant(t *testing.T) {
 			refused(t, n.TakeOver("t", newKey), fault.BadTicket)
 		})
 	}
-	n := inState(t, Requested)
-	n.FlagClone(true)
-	refused(t, n.BeginDecommission(), fault.WrongState)
+	for _, state := range []State{Requested, Decommissioning} {
+		n := inState(t, state)
+		n.FlagClone(true)
+		refused(t, n.BeginDecommission(), fault.WrongState)
+		n.FlagClone(false) // but which of the two fell silent?
+		refused(t, n.BeginDecommission(), fault.Held)
+		must(t, n.Release(clonedHold), n.BeginDecommission())
+	}
+}
+
+func TestRestoreHoldsEveryWipeThatADeleteMayHaveCalledOff(t *testing.T) {
+	forced := inState(t, Up)
+	must(t, forced.ForceDecommission("", now))
+	for _, n := range []*Node{inState(t, Requested), inState(t, Decommissioning), forced} {
+		n.Restore(now)
+		refused(t, n.BeginDecommission(), fault.Held)
+		must(t, n.Release(restoredHold), n.BeginDecommission())
+	}
+	for _, state := range []State{Up, Decommissioned} {
+		n := inState(t, state)
+		if n.Restore(now); len(n.Holds) > 0 {
+			t.Errorf("%v got a hold", state)
+		}
+	}
 }
 
 func TestAMemberLeavesOnlyByLosingItsRole(t *testing.T) {

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"fmt"
 	"maps"
 	"strconv"
@@ -51,9 +52,9 @@ func (tx *Tx) Users() map[string]*storagev1.User {
 	return users
 }
 
-// PutUser stores a user, whose key must be new to the cluster.
+// PutUser stores a user, whose key must be nobody else's.
 func (tx *Tx) PutUser(u *storagev1.User) error {
-	if tx.KeyKnown(userKey(u)) {
+	if own := lookUp(tx.batch.users, tx.mirror.users, u.Name); tx.KeyKnown(userKey(u)) && !bytes.Equal(own.GetKey(), u.Key) {
 		return errKeyTaken
 	}
 	stage(&tx.users, u.Name, u)
@@ -140,5 +141,9 @@ func describeUser(u *storagev1.User) string {
 	if u == nil {
 		return ""
 	}
-	return fmt.Sprintf("%s, key %s", strings.ToLower(strings.TrimPrefix(u.Role.String(), "USER_ROLE_")), node.ShortKey(u.Key))
+	text := fmt.Sprintf("%s, key %s", strings.ToLower(strings.TrimPrefix(u.Role.String(), "USER_ROLE_")), node.ShortKey(u.Key))
+	if u.ExpireTime != 0 {
+		text += ", until " + time.Unix(0, u.ExpireTime).UTC().Format(time.RFC3339)
+	}
+	return text
 }

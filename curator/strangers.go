@@ -1,0 +1,54 @@
+package curator
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/grpc/tap"
+
+	"github.com/nodecurator/nodecurator/internal/auth"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+// strangerTimeout is how long a caller who is not on record may take over a unary call.
+const strangerTimeout = 30 * time.Second
+
+// strangers bounds what callers who are not on record can make a member hold. The gate comes too late for that,
+// since gRPC waits for a whole request first.
+type strangers struct {
+	*gate
+	// These are apart, so that open health watches cannot keep machines from enrolling.
+	calls, probes *auth.Quota
+}
+
+func newStrangers(g *gate) *strangers {
+	return &strangers{
+		gate:   g,
+		calls:  auth.NewQuota("calls with an unknown key", 256, 2048),
+		probes: auth.NewQuota("public calls", 64, 1024),
+	}
+}
+
+// admit runs when a call's headers arrive, on the goroutine that reads the connection.
+func (s *strangers) admit(ctx context.Context, info *tap.Info) (context.Context, error) {
+	caller, m := auth.Identify(s.store.Mirror, auth.Connection(ctx)), s.methods[info.FullMethodName]
+	if caller.Node != nil || caller.User != nil || m == nil {
+		return ctx, nil
+	}
+	quota := s.calls
+	if m.permission == curatorv1.Permission_PERMISSION_PUBLIC {
+		quota = s.probes
+	}
+	if err := quota.Take(caller); err != nil {
+		return ctx, err
+	}
+	limited, cancel := ctx, context.CancelFunc(func() {})
+	if !m.streams {
+		limited, cancel = context.WithTimeout(ctx, strangerTimeout)
+	}
+	context.AfterFunc(ctx, func() {
+		cancel()
+		quota.Return(caller)
+	})
+	return limited, nil
+}
