@@ -15,6 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/nodecurator/nodecurator/internal/daemon"
 	"github.com/nodecurator/nodecurator/internal/version"
 )
 
@@ -26,13 +27,7 @@ func Main() int {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
-	go func() {
-		<-signals
-		signal.Stop(signals) // A second one kills.
-		cancel(errInterrupted)
-	}()
+	daemon.OnInterrupt(func() { cancel(errInterrupted) })
 
 	e := &env{console: newConsole(os.Stdout, os.Stderr), stdin: os.Stdin, patience: callTimeout}
 	cmd, err := newRoot(e).ExecuteContextC(ctx)

@@ -8,8 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -23,15 +21,7 @@ import (
 // no Args takes none.
 func Main(cmd *cobra.Command) {
 	ctx, cancel := context.WithCancel(context.Background())
-	signals := make(chan os.Signal, 2)
-	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
-	go func() {
-		<-signals
-		cancel()
-		<-signals
-		fmt.Fprintln(os.Stderr, "Error: stopped by a second signal before the shutdown was complete")
-		os.Exit(1)
-	}()
+	OnInterrupt(cancel)
 	os.Exit(run(ctx, cmd))
 }
 
