@@ -7,14 +7,16 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
+	"path/filepath"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/nodecurator/nodecurator/curator"
-	"github.com/nodecurator/nodecurator/curator/client"
 	"github.com/nodecurator/nodecurator/internal/daemon"
+	"github.com/nodecurator/nodecurator/internal/datadir"
 	"github.com/nodecurator/nodecurator/internal/demo"
 	"github.com/nodecurator/nodecurator/labels"
 )
@@ -46,7 +48,7 @@ Every flag can also be an environment variable: --data-dir is CURATOR_DATA_DIR.`
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.serve(cmd) },
 	}
 	cfg, set := &f.config, cmd.Flags()
-	cmd.PersistentFlags().StringVar(&cfg.DataDir, "data-dir", client.DefaultDataDir(), "the member's `folder`; whoever can read it is an admin")
+	cmd.PersistentFlags().StringVar(&cfg.DataDir, "data-dir", datadir.Default(), "the member's `folder`; whoever can read it is an admin")
 	f.logger = daemon.LogFlags(cmd.PersistentFlags())
 	set.StringVar(&cfg.Listen, "listen", "", "`HOST:PORT` of the API (default 127.0.0.1:7835)")
 	set.StringVar(&cfg.PeerListen, "peer-listen", "", "`HOST:PORT` for the other members' etcd (default port 7834 on the host of --listen)")
@@ -82,6 +84,8 @@ func (f *flags) addStorage(set *pflag.FlagSet) {
 func (f *flags) addQuota(set *pflag.FlagSet) {
 	set.StringVar(&f.quota, "etcd-quota", "2GiB", "the largest `size` of the embedded etcd's database")
 }
+
+func (f *flags) adminConfig() string { return filepath.Join(f.config.DataDir, "admin.yaml") }
 
 func (f *flags) parse() (curator.Config, error) {
 	cfg := f.config
@@ -125,7 +129,11 @@ func (f *flags) serve(cmd *cobra.Command) error {
 	if server.WaitReady(cmd.Context()) != nil {
 		return server.Wait()
 	}
-	cfg.Logger.Info("serving", "name", server.Name(), "endpoint", server.Endpoint(), "data_dir", cfg.DataDir)
+	log := cfg.Logger.With("name", server.Name(), "endpoint", server.Endpoint(), "data_dir", cfg.DataDir)
+	if _, err := os.Stat(f.adminConfig()); err == nil {
+		log = log.With("admin_config", f.adminConfig())
+	}
+	log.Info("serving")
 	if f.demo == 0 {
 		return server.Wait()
 	}

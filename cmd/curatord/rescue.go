@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -9,9 +10,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/nodecurator/nodecurator/curator"
+	"github.com/nodecurator/nodecurator/curator/client"
 )
 
 func (f *flags) restoreCommand() *cobra.Command {
@@ -23,7 +26,12 @@ func (f *flags) restoreCommand() *cobra.Command {
 Every change since the backup is undone, revocations among them. Stop all former members first.
 With --etcd-endpoints, the records go under an empty prefix of that etcd.`,
 		Example: "  curatord restore --data-dir /var/lib/curator fleet.backup",
-		Args:    cobra.ExactArgs(1),
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 1 {
+				return errors.New("name one backup file: curatord restore FILE")
+			}
+			return nil
+		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			cfg, err := f.parse()
 			if err != nil {
@@ -72,11 +80,11 @@ Stop the member first. Changes that had not reached it are undone. The other mem
 
 func report(out io.Writer, dir string, r curator.Restored, verb, lost string) error {
 	var text strings.Builder
-	fmt.Fprintf(&text, "%s the cluster %q, with %d nodes, in %s.\n\n", verb, r.ClusterName, r.Nodes, dir)
+	fmt.Fprintf(&text, "%s the cluster %q, with %s, in %s.\n\n", verb, r.ClusterName, english.Plural(r.Nodes, "node", ""), dir)
 	fmt.Fprintf(&text, "All changes %s are undone, revocations among them: revoke those users and\n", lost)
 	text.WriteString("tickets, and delete those nodes, again. Nodes that enrolled or changed their key in that time are locked out.\n")
 	if len(r.Held) > 0 {
-		fmt.Fprintf(&text, "%d pending decommissions have the hold \"restored\", since they may have been cancelled. List them with\n", len(r.Held))
+		fmt.Fprintf(&text, "Pending decommissions (%d) have the hold \"restored\", since they may have been cancelled. List them with\n", len(r.Held))
 		text.WriteString("  curatorctl node list --filter '\"restored\" in holds'\n")
 	}
 	text.WriteString("\nThis is now the only member. Never start a former one: empty its folder, and join it anew.\n")
@@ -98,7 +106,9 @@ This is the way back in when every admin's config is lost. A user who had that n
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if out == "" {
-				out = filepath.Join(f.config.DataDir, "admin.yaml")
+				out = f.adminConfig()
+			} else if err := checkOut(out); err != nil {
+				return fmt.Errorf("nothing was changed: %w; choose another --out", err)
 			}
 			ctx, cancel := context.WithTimeout(cmd.Context(), 30*time.Second)
 			defer cancel()
@@ -116,4 +126,18 @@ This is the way back in when every admin's config is lost. A user who had that n
 	cmd.Flags().StringVar(&user, "user", "admin", "the admin's `name`")
 	cmd.Flags().StringVar(&out, "out", "", "the `file` to write (default admin.yaml in the data folder)")
 	return cmd
+}
+
+// checkOut runs before the old key is shut out. Only a config file may be replaced.
+func checkOut(path string) error {
+	if info, err := os.Stat(path); err == nil && (info.Size() > 0 || !info.Mode().IsRegular()) {
+		if _, err := client.LoadConfig(path); err != nil {
+			return fmt.Errorf("%s exists, and is not a config file", path)
+		}
+	}
+	probe, err := os.CreateTemp(filepath.Dir(path), ".curator-*")
+	if err != nil {
+		return fmt.Errorf("cannot create a file in %s: %w", filepath.Dir(path), errors.Unwrap(err))
+	}
+	return errors.Join(probe.Close(), os.Remove(probe.Name()))
 }

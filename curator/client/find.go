@@ -9,27 +9,14 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/nodecurator/nodecurator/internal/datadir"
 )
-
-// systemDataDir is where the packaged service keeps its data.
-const systemDataDir = "/var/lib/curator"
-
-// DefaultDataDir returns where curatord keeps its data unless told otherwise: curator in $XDG_DATA_HOME or in
-// ~/.local/share, or /var/lib/curator for an account with no home.
-func DefaultDataDir() string {
-	if dir := os.Getenv("XDG_DATA_HOME"); filepath.IsAbs(dir) {
-		return filepath.Join(dir, "curator")
-	}
-	if home, err := os.UserHomeDir(); err == nil {
-		return filepath.Join(home, ".local", "share", "curator")
-	}
-	return systemDataDir
-}
 
 // FindConfig returns the path of the config file to use. That is explicit if it is not empty, or else
 // $CURATOR_CONFIG if that is not, whether or not the file exists. Otherwise it is the first that exists of
-// curator/config.yaml in [os.UserConfigDir], admin.yaml in $CURATOR_DATA_DIR or else in [DefaultDataDir], and
-// /var/lib/curator/admin.yaml.
+// curator/config.yaml in [os.UserConfigDir], admin.yaml in $CURATOR_DATA_DIR or else in curatord's default
+// folder, ~/.local/share/curator, and /var/lib/curator/admin.yaml.
 func FindConfig(explicit string) (path string, err error) {
 	if path := cmp.Or(explicit, os.Getenv("CURATOR_CONFIG")); path != "" {
 		return path, nil
@@ -38,7 +25,7 @@ func FindConfig(explicit string) (path string, err error) {
 	if dir, err := os.UserConfigDir(); err == nil {
 		places = append(places, filepath.Join(dir, "curator", "config.yaml"))
 	}
-	for _, dir := range []string{cmp.Or(os.Getenv("CURATOR_DATA_DIR"), DefaultDataDir()), systemDataDir} {
+	for _, dir := range []string{cmp.Or(os.Getenv("CURATOR_DATA_DIR"), datadir.Default()), datadir.System} {
 		places = append(places, filepath.Join(dir, "admin.yaml"))
 	}
 	return firstOf(slices.Compact(places))
