@@ -3,6 +3,7 @@ package main
 
 import (
 	"net/netip"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -46,6 +47,8 @@ It cleans up only for an explicit decommission, and then exits 0, now and at eve
 		switch {
 		case cfg.StateDir == "":
 			return daemon.Usagef("--state-dir is required: it is where the agent keeps this machine's identity")
+		case isFile(cfg.Ticket):
+			return daemon.Usagef("--ticket takes the ticket itself; for a file that holds it, use --ticket-file")
 		case cfg.HookTimeout <= 0:
 			return daemon.Usagef("--hook-timeout must be more than 0")
 		case cfg.WireGuardPort == 0:
@@ -64,6 +67,11 @@ It cleans up only for an explicit decommission, and then exits 0, now and at eve
 		return agent.Run(cmd.Context(), cfg)
 	}
 	daemon.Main(cmd)
+}
+
+func isFile(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && !info.IsDir()
 }
 
 func parseLabels(pairs []string) (map[string]string, error) {

@@ -19,6 +19,7 @@ func TestBadInput(t *testing.T) {
 	}{
 		{"--state-dir=", 2, "--state-dir is required"},
 		{"--ticket a --ticket-file b", 2, "ticket-file"},
+		{"--ticket " + os.DevNull, 2, "use --ticket-file"},
 		{"--label rack", 2, "--label"},
 		{"--label example.com/a=b", 2, "curator-kube"},
 		{"--label a=" + strings.Repeat("x", 64), 2, "63"},

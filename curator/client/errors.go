@@ -86,9 +86,11 @@ func (c *Client) unreachable() error {
 		parts[i] = fmt.Sprintf("%s (%s)", endpoint, inWords(cause))
 	}
 	var common error
+	what := "no member answers at "
 	hint := "check that curatord is running, and that this machine can reach it"
 	switch all := len(endpoints); {
 	case alive > 0:
+		what = "no member can serve at "
 		hint = "more than half of the members must be running and able to reach each other"
 	case foreign == all:
 		common = ErrWrongCluster
@@ -100,7 +102,7 @@ func (c *Client) unreachable() error {
 			hint += " If it is on another machine, loopback cannot reach it: start it with --listen and --advertise"
 		}
 	}
-	return newError(codes.Unavailable, fault.NotServing, "no member answers at "+strings.Join(parts, ", ")+"; "+hint, common)
+	return newError(codes.Unavailable, fault.NotServing, what+strings.Join(parts, ", ")+"; "+hint, common)
 }
 
 func inWords(cause error) string {

@@ -80,13 +80,7 @@ func describe(n *curatorv1.Node, history []*curatorv1.HistoryEntry) *sheet {
 		[]string{"Version:", fmt.Sprint(v.Version)},
 		[]string{"Key:", v.KeyFingerprint},
 	)
-	var flags [][]string
-	for _, oddity := range oddities {
-		if oddity.applies(n) {
-			flags = append(flags, []string{oddity.word, oddity.meaning})
-		}
-	}
-	s.section("Flags", flags)
+	s.section("Flags", convert(nodeview.Flags(n), func(f nodeview.Flag) []string { return []string{f.Word, f.Meaning} }))
 	if d := n.GetDecommission(); d != nil {
 		s.fields("Decommission",
 			[]string{"Requested:", when(d.GetRequestTime())},

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/nodecurator/nodecurator/internal/nodeview"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
@@ -113,7 +114,8 @@ nothing up. Running this again voids the earlier ticket.`,
 			return err
 		}
 		return e.showTicket(resp.GetTicket(),
-			fmt.Sprintf("The old key of %s is shut out. This ticket works once, within %s. On the new machine, with an empty state folder:", n.GetName(), &ttl),
+			fmt.Sprintf("The old key of %s is shut out. This ticket works once, until %s. On the new machine, with an empty state folder:",
+				n.GetName(), when(timestamppb.New(time.Now().Add(time.Duration(ttl))))),
 			agentUsage)
 	}
 	return cmd

@@ -6,6 +6,7 @@ import (
 	"encoding/csv"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/nodecurator/nodecurator/internal/nodeview"
@@ -30,16 +31,25 @@ func writeNodes(w io.Writer, format string, nodes []*curatorv1.Node) error {
 	return writeNodeTable(w, format == "wide", nodes)
 }
 
+// writeNodeTable has a column of notes only if it is wide or there are any, so that they stand out.
 func writeNodeTable(w io.Writer, wide bool, nodes []*curatorv1.Node) error {
-	t := newTable(w, "NAME", "STATE", "HEALTH", "ROLES", "ADDRESS", "LABELS")
+	header := []string{"NAME", "STATE", "HEALTH", "ROLES", "ADDRESS"}
 	if wide {
-		t = newTable(w, "NAME", "STATE", "HEALTH", "ROLES", "ADDRESS", "ID", "TYPE", "VERSION", "CAPACITY", "NOTES", "LABELS")
+		header = append(header, "ID", "TYPE", "VERSION", "CAPACITY")
 	}
+	noted := wide || slices.ContainsFunc(nodes, func(n *curatorv1.Node) bool { return notesCell(n) != "" })
+	if noted {
+		header = append(header, "NOTES")
+	}
+	t := newTable(w, append(header, "LABELS")...)
 	for _, n := range nodes {
 		address := cmp.Or(n.GetStatus().GetExternalAddress(), n.GetInstance().GetAddress())
 		cells := []string{n.GetName(), nodeview.StateName(n.GetState()), nodeview.HealthName(n.GetHealth()), rolesCell(n), address}
 		if wide {
-			cells = append(cells, n.GetId(), n.GetInstance().GetInstanceType(), n.GetStatus().GetVersion(), joinCapacity(n, ","), notesCell(n))
+			cells = append(cells, n.GetId(), n.GetInstance().GetInstanceType(), n.GetStatus().GetVersion(), joinCapacity(n, ","))
+		}
+		if noted {
+			cells = append(cells, notesCell(n))
 		}
 		t.row(append(cells, labelsCell(n))...)
 	}
@@ -83,29 +93,4 @@ func joinCapacity(n *curatorv1.Node, separator string) string {
 	return strings.Join(convert(n.GetCapacity(), func(c *curatorv1.Capacity) string { return c.GetName() + "=" + c.GetQuantity() }), separator)
 }
 
-// oddities are what can be unusual about a node: a word for tables, and a sentence for describe.
-var oddities = []struct {
-	word, meaning string
-	applies       func(*curatorv1.Node) bool
-}{
-	{"cloned", "two live agents share this identity; stop one, or replace the node", (*curatorv1.Node).GetCloned},
-	{"replacement-pending", "the old key is shut out, and no agent has used the replacement ticket", (*curatorv1.Node).GetReplacementPending},
-	{"key-rotation-requested", "the agent has yet to replace its key", (*curatorv1.Node).GetKeyRotationRequested},
-	{"missing", "its inventory no longer lists it", func(n *curatorv1.Node) bool { return n.GetInstance().GetMissing() }},
-	{"clean-up-failing", "the clean-up hook has failed, and will run again", func(n *curatorv1.Node) bool { return n.GetDecommission().GetLastError() != "" }},
-	{"clean-up-unconfirmed", "the decommission was forced, and the machine may still hold its data", unconfirmed},
-}
-
-func unconfirmed(n *curatorv1.Node) bool {
-	return n.GetDecommission().GetCleanup() == curatorv1.Cleanup_CLEANUP_UNCONFIRMED
-}
-
-func notesCell(n *curatorv1.Node) string {
-	notes := convert(n.GetHolds(), func(h *curatorv1.Hold) string { return "hold:" + h.GetName() })
-	for _, oddity := range oddities {
-		if oddity.applies(n) {
-			notes = append(notes, oddity.word)
-		}
-	}
-	return strings.Join(notes, ",")
-}
+func notesCell(n *curatorv1.Node) string { return strings.Join(nodeview.Notes(n), ",") }

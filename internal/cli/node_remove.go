@@ -123,7 +123,7 @@ func (e *env) decommissionProgress(ctx context.Context, before, now *curatorv1.N
 		return step{done: "was DECOMMISSIONED, and then deleted"}
 	case now == nil:
 		return step{err: fmt.Errorf("%s was deleted before it confirmed its clean-up", name)}
-	case unconfirmed(now):
+	case nodeview.Unconfirmed(now):
 		return step{err: fmt.Errorf("%s was decommissioned by force, and has not confirmed its clean-up", name)}
 	case now.GetState() == stateDecommissioned:
 		return step{done: stateInWords(now)}

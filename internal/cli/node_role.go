@@ -28,8 +28,8 @@ func nodeRoleCommand(e *env) *cobra.Command {
 	})
 	remove.Use, remove.Short = "remove ROLE NODE...", "Take a role from nodes"
 	remove.Long = `Take a role from nodes. Removing consensus-member takes that member out of the
-cluster for good. It needs an admin, and is refused if the healthy rest would not
-be a quorum.`
+cluster for good. It needs an admin, asks first, and is refused if the healthy rest
+would not be a quorum.`
 	remove.Example = `  curatorctl node role remove kubernetes-worker web-1
   curatorctl node role remove consensus-member curatord-3`
 	return group("role", "Add and remove roles", add, remove)
@@ -48,11 +48,10 @@ func roleCommand(e *env, request func(curatorv1.Role) *curatorv1.UpdateNodeRoles
 			if err != nil {
 				return err
 			}
-			width := inParallel
-			if role == curatorv1.Role_ROLE_CONSENSUS_MEMBER {
-				width = 1 // Each removal changes the quorum that the next is checked against.
+			if slices.Contains(request(role).GetRemove(), curatorv1.Role_ROLE_CONSENSUS_MEMBER) {
+				return e.removeMembers(cmd.Context(), m, args[1:])
 			}
-			return e.change(cmd.Context(), named(args[1:]), width, func(ctx context.Context, t target) (string, error) {
+			return e.change(cmd.Context(), named(args[1:]), inParallel, func(ctx context.Context, t target) (string, error) {
 				req := request(role)
 				req.Id = t.id
 				resp, err := call(ctx, e, m.UpdateNodeRoles, req)
@@ -60,6 +59,24 @@ func roleCommand(e *env, request func(curatorv1.Role) *curatorv1.UpdateNodeRoles
 			})
 		},
 	}
+}
+
+func (e *env) removeMembers(ctx context.Context, m curatorv1.ManagementServiceClient, names []string) error {
+	nodes, err := e.vet(ctx, &selection{names: names}, func(context.Context, *curatorv1.Node) error { return nil })
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(nodes, isMember) {
+		const consequence = "Each member leaves the cluster for good. Wipe its data folder afterwards: it holds the CA's key."
+		if err := e.confirmNodes(ctx, nodes, consequence, "Remove"); err != nil {
+			return err
+		}
+	}
+	// One at a time, since each removal changes the quorum that the next is checked against.
+	return e.change(ctx, pinned(nodes), 1, func(ctx context.Context, t target) (string, error) {
+		_, err := call(ctx, e, m.UpdateNodeRoles, &curatorv1.UpdateNodeRolesRequest{Id: t.id, Remove: []curatorv1.Role{curatorv1.Role_ROLE_CONSENSUS_MEMBER}})
+		return t.name + " is not a member now", err
+	})
 }
 
 func nodeHoldCommand(e *env) *cobra.Command {

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
@@ -81,8 +80,7 @@ func (e *env) watch(ctx context.Context, options client.CacheOptions, write func
 }
 
 func writeUpdateJSON(w io.Writer, update client.Update) {
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
+	encoder := newJSONEncoder(w)
 	// Removals come first, since a name may pass to a new node in one update.
 	for _, removal := range update.Removed {
 		_ = encoder.Encode(nodeview.Removed(removal.Node, removal.LeftSelector))

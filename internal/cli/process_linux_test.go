@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -25,24 +24,13 @@ import (
 // These tests act on a command while it runs, which a script cannot: they answer it, signal it, and close its pipes.
 
 // transcript is what a command has printed so far.
-type transcript struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (s *transcript) Write(p []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.Write(p)
-}
+type transcript struct{ testenv.Buffer }
 
 func (s *transcript) await(t *testing.T, pattern string) {
 	t.Helper()
 	testenv.Eventually(t, pattern, func() error {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if !regexp.MustCompile("(?m)" + pattern).MatchString(s.text.String()) {
-			return fmt.Errorf("the output is %q", s.text.String())
+		if !regexp.MustCompile("(?m)" + pattern).MatchString(s.String()) {
+			return fmt.Errorf("the output is %q", s.String())
 		}
 		return nil
 	})
@@ -104,9 +92,7 @@ func (p *process) exits(status int) *transcript {
 	p.t.Helper()
 	defer time.AfterFunc(time.Minute, func() { _ = p.Process.Kill() }).Stop()
 	if err := p.Wait(); p.ProcessState.ExitCode() != status {
-		p.output.mu.Lock()
-		defer p.output.mu.Unlock()
-		p.t.Fatalf("%v ended with error %v, want status %d; it printed %q", p.Args, err, status, p.output.text.String())
+		p.t.Fatalf("%v ended with error %v, want status %d; it printed %q", p.Args, err, status, p.output.String())
 	}
 	return &p.output
 }

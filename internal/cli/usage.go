@@ -49,11 +49,32 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 }
 
 func unknownCommand(parent *cobra.Command, name string) error {
+	// The right word in the wrong place is likelier than a typing slip.
+	near := commandsNamed(parent, name)
+	if name == "version" && !parent.HasParent() {
+		near = []string{"--version"}
+	}
+	if len(near) == 0 {
+		near = parent.SuggestionsFor(name)
+	}
 	hint := ""
-	if near := parent.SuggestionsFor(name); len(near) > 0 {
+	if len(near) > 0 {
 		hint = "; did you mean " + strings.Join(near, " or ") + "?"
 	}
 	return usagef("unknown command %q for %s%s", name, parent.CommandPath(), hint)
+}
+
+// commandsNamed returns the paths from parent to each command of that name below it.
+func commandsNamed(parent *cobra.Command, name string) (paths []string) {
+	for _, sub := range parent.Commands() {
+		if sub.Name() == name {
+			paths = append(paths, name)
+		}
+		for _, path := range commandsNamed(sub, name) {
+			paths = append(paths, sub.Name()+" "+path)
+		}
+	}
+	return paths
 }
 
 // helpCommand differs from cobra's in that an unknown topic is wrong usage.

@@ -112,3 +112,19 @@ func TestPrintable(t *testing.T) {
 		}
 	}
 }
+
+func TestNotes(t *testing.T) {
+	for text, want := range map[string][]string{
+		`state: NODE_STATE_UP`:                                   nil,
+		`state: NODE_STATE_NEW`:                                  {"needs-approval"},
+		`cloned: true holds {name: "a"} holds {name: "b"}`:       {"hold:a", "hold:b", "cloned"},
+		`replacement_pending: true key_rotation_requested: true`: {"replacement-pending", "key-rotation-requested"},
+		`instance {missing: true}`:                               {"missing-from-inventory"},
+		`decommission {last_error: "disk busy"}`:                 {"clean-up-failing"},
+		`decommission {cleanup: CLEANUP_UNCONFIRMED}`:            {"clean-up-unconfirmed"},
+	} {
+		if diff := cmp.Diff(want, Notes(node(t, text))); diff != "" {
+			t.Errorf("%s: %s", text, diff)
+		}
+	}
+}

@@ -38,7 +38,7 @@ func newRow(shared *curatorv1.Node, health curatorv1.Health) *row {
 		ID: v.ID, Name: v.Name, Version: v.Version, State: v.State, Health: v.Health, Labels: v.Labels, Roles: v.Roles,
 		Condition:  condition(n),
 		Address:    cmp.Or(n.GetStatus().GetExternalAddress(), v.Address),
-		Notes:      notes(n),
+		Notes:      nodeview.Notes(n),
 		WaitingFor: nodeview.WaitingFor(n),
 		node:       n,
 	}
@@ -71,25 +71,4 @@ func condition(n *curatorv1.Node) string {
 		return "healthy"
 	}
 	return "unknown"
-}
-
-// notes says what is unusual about a node.
-func notes(n *curatorv1.Node) []string {
-	var found []string
-	note := func(applies bool, text string) {
-		if applies {
-			found = append(found, text)
-		}
-	}
-	note(n.GetState() == curatorv1.NodeState_NODE_STATE_NEW, "needs approval")
-	note(n.GetCloned(), "cloned")
-	note(n.GetReplacementPending(), "replacement pending")
-	note(n.GetKeyRotationRequested(), "key rotation requested")
-	note(n.GetInstance().GetMissing(), "missing from its inventory")
-	note(n.GetDecommission().GetLastError() != "", "clean-up failing")
-	note(n.GetDecommission().GetCleanup() == curatorv1.Cleanup_CLEANUP_UNCONFIRMED, "clean-up unconfirmed")
-	for _, hold := range n.GetHolds() {
-		found = append(found, "hold "+hold.GetName())
-	}
-	return found
 }

@@ -1,0 +1,22 @@
+package cli
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+)
+
+func TestJSONHoldsNoControlCharacters(t *testing.T) {
+	const text = "a\x1b\x7f\u0080\u009b2J\u009f ü£<\\"
+	var out strings.Builder
+	if err := writeJSON(&out, text); err != nil {
+		t.Fatal(err)
+	}
+	if want := `"a\u001b\u007f\u0080\u009b2J\u009f ü£<\\"` + "\n"; out.String() != want {
+		t.Errorf("got %q, want %q", out.String(), want)
+	}
+	var back string
+	if err := json.Unmarshal([]byte(out.String()), &back); err != nil || back != text {
+		t.Errorf("it reads back as %q, with error %v", back, err)
+	}
+}

@@ -1,0 +1,41 @@
+package nodeview
+
+import curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+
+// Flag is something unusual about a node: a word for tables, and what it means.
+type Flag struct{ Word, Meaning string }
+
+// Flags returns what is unusual about n.
+func Flags(n *curatorv1.Node) []Flag {
+	var flags []Flag
+	flag := func(applies bool, word, meaning string) {
+		if applies {
+			flags = append(flags, Flag{word, meaning})
+		}
+	}
+	flag(n.GetState() == curatorv1.NodeState_NODE_STATE_NEW, "needs-approval", "it has registered, and waits to be approved or rejected")
+	flag(n.GetCloned(), "cloned", "two live agents share this identity; stop one, or replace the node")
+	flag(n.GetReplacementPending(), "replacement-pending", "the old key is shut out, and no agent has used the replacement ticket")
+	flag(n.GetKeyRotationRequested(), "key-rotation-requested", "the agent has yet to replace its key")
+	flag(n.GetInstance().GetMissing(), "missing-from-inventory", "its inventory no longer lists it")
+	flag(n.GetDecommission().GetLastError() != "", "clean-up-failing", "the clean-up hook has failed, and will run again")
+	flag(Unconfirmed(n), "clean-up-unconfirmed", "the decommission was forced, and the machine may still hold its data")
+	return flags
+}
+
+// Unconfirmed reports whether n was decommissioned by force, and its machine has not cleaned up since.
+func Unconfirmed(n *curatorv1.Node) bool {
+	return n.GetDecommission().GetCleanup() == curatorv1.Cleanup_CLEANUP_UNCONFIRMED
+}
+
+// Notes returns a word for each hold and each flag of n.
+func Notes(n *curatorv1.Node) []string {
+	var notes []string
+	for _, hold := range n.GetHolds() {
+		notes = append(notes, "hold:"+hold.GetName())
+	}
+	for _, flag := range Flags(n) {
+		notes = append(notes, flag.Word)
+	}
+	return notes
+}
