@@ -6,6 +6,7 @@ import (
 	"encoding/csv"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -67,16 +68,22 @@ func writeNodeCSV(w io.Writer, nodes []*curatorv1.Node) error {
 			strings.Join(nodeview.RoleNames(n), "|"), instance.GetExternalId(), instance.GetInstanceType(), instance.GetAddress(),
 			joinLabels(n.GetLabels().GetPairs(), "|"), joinCapacity(n, "|"),
 		}
-		for i, cell := range cells {
-			// A spreadsheet would run these as formulas. An apostrophe gets one too, so that stripping it is exact.
-			if strings.IndexAny(cell, "=+-@\t\r'") == 0 {
-				cells[i] = "'" + cell
-			}
-		}
-		_ = out.Write(cells)
+		_ = out.Write(convert(cells, guardFormulas))
 	}
 	out.Flush()
 	return out.Error()
+}
+
+var innerFormula = regexp.MustCompile(`([;\t])([=+\-@'])`)
+
+// guardFormulas puts an apostrophe before what a spreadsheet would run: at the start of a cell, and where one that
+// splits on semicolons or tabs would start a cell. An apostrophe gets one too, so that stripping it is exact.
+func guardFormulas(cell string) string {
+	cell = innerFormula.ReplaceAllString(cell, "$1'$2")
+	if strings.IndexAny(cell, "=+-@\t\r'") == 0 {
+		return "'" + cell
+	}
+	return cell
 }
 
 func rolesCell(n *curatorv1.Node) string  { return strings.Join(nodeview.RoleNames(n), ",") }

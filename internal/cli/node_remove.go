@@ -9,6 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/nodecurator/nodecurator/curator/client"
+	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/nodeview"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -49,7 +51,7 @@ clean-up unconfirmed. Should it come back it cleans up, so release its holds fir
 		if *cancel {
 			return e.cancelDecommission(cmd.Context(), nodes, *dryRun)
 		}
-		asked, err := e.decommission(cmd.Context(), nodes, *force, *dryRun)
+		asked, err := e.decommission(cmd.Context(), nodes, *force, *dryRun, *wait && !*force)
 		if !*wait || *force || len(asked) == 0 || (err != nil && cmd.Context().Err() != nil) {
 			return err
 		}
@@ -59,19 +61,16 @@ clean-up unconfirmed. Should it come back it cleans up, so release its holds fir
 }
 
 // decommission returns the nodes whose request stands.
-func (e *env) decommission(ctx context.Context, s *selection, force, dryRun bool) ([]*curatorv1.Node, error) {
-	request := func(ctx context.Context, n *curatorv1.Node, dryRun bool) (*curatorv1.Node, error) {
-		resp, err := call(ctx, e, e.client.Management().DecommissionNode, &curatorv1.DecommissionNodeRequest{Id: n.GetId(), Force: force, DryRun: dryRun})
-		return resp.GetNode(), err
-	}
+func (e *env) decommission(ctx context.Context, s *selection, force, dryRun, wait bool) ([]*curatorv1.Node, error) {
 	var finished atomic.Bool
 	nodes, err := e.vet(ctx, s, func(ctx context.Context, n *curatorv1.Node) error {
-		if s.byLabel() && n.GetState() == stateDecommissioned {
+		// A wait must fail for a machine that may still hold its data.
+		if s.byLabel() && n.GetState() == stateDecommissioned && (!wait || !nodeview.Unconfirmed(n)) {
 			finished.Store(true)
 			return skip{fmt.Errorf("%s %s", n.GetName(), stateInWords(n))}
 		}
 		return s.unlessIneligible(n, func() error {
-			_, err := request(ctx, n, true)
+			_, err := call(ctx, e, e.client.Management().DecommissionNode, &curatorv1.DecommissionNodeRequest{Id: n.GetId(), Force: force, DryRun: true})
 			return err
 		})
 	})
@@ -100,9 +99,25 @@ func (e *env) decommission(ctx context.Context, s *selection, force, dryRun bool
 		return nil, err
 	}
 	return e.changeNodes(ctx, nodes, func(ctx context.Context, n *curatorv1.Node) (string, error) {
-		now, err := request(ctx, n, false)
+		now, err := e.decommissionAsShown(ctx, n, force)
 		return n.GetName() + " " + stateInWords(now), err
 	})
+}
+
+// decommissionAsShown acts only on the machine that the user saw: an id outlasts a replacement, but a key does not.
+func (e *env) decommissionAsShown(ctx context.Context, shown *curatorv1.Node, force bool) (*curatorv1.Node, error) {
+	for n, tries := shown, 1; ; tries++ {
+		resp, err := call(ctx, e, e.client.Management().DecommissionNode, &curatorv1.DecommissionNodeRequest{Id: n.GetId(), ExpectedVersion: n.GetVersion(), Force: force})
+		if client.Reason(err) != fault.StaleVersion || tries == 20 {
+			return resp.GetNode(), err
+		}
+		if n, err = e.getNode(ctx, shown.GetId()); err != nil {
+			return nil, err
+		}
+		if n.GetState() != stateDecommissioned && !slices.Equal(n.GetKeyFingerprint(), shown.GetKeyFingerprint()) {
+			return nil, fmt.Errorf("%s has changed its key since it was shown, so it may be another machine now and was left alone; see curatorctl history %[1]s", n.GetName())
+		}
+	}
 }
 
 // stateInWords returns "is DECOMMISSIONED (clean-up done)" or the like.

@@ -20,3 +20,13 @@ func TestJSONHoldsNoControlCharacters(t *testing.T) {
 		t.Errorf("it reads back as %q, with error %v", back, err)
 	}
 }
+
+func TestCSVCellsHoldNoFormula(t *testing.T) {
+	for cell, want := range map[string]string{
+		"a=b;c-d": "a=b;c-d", "=1+1": "'=1+1", "'a": "''a", "x;=1+1;": "x;'=1+1;", "-x;;@a;'b": "'-x;;'@a;''b", "x\t+1": "x\t'+1",
+	} {
+		if got := guardFormulas(cell); got != want {
+			t.Errorf("%q became %q, want %q", cell, got, want)
+		}
+	}
+}

@@ -128,6 +128,24 @@ func TestRunningCommands(t *testing.T) {
 		run(t, "node get twin")
 	})
 
+	t.Run("yes does not pass to a successor", func(t *testing.T) {
+		cluster.AddNode("swapped", nil)
+		cluster.AddNode("relabelled", nil)
+		p := prepare(t, cluster, "node decommission swapped relabelled")
+		keyboard := p.startOnTerminal()
+		p.output.await(t, `\[y/N\]`)
+		run(t, "node label relabelled rack=r9")
+		replaced, err := cluster.Admin().Management().ReplaceNode(t.Context(), &curatorv1.ReplaceNodeRequest{Id: "swapped"})
+		if err != nil {
+			t.Fatal(err)
+		}
+		cluster.StartAgent(agent.Config{Name: "swapped", Ticket: replaced.GetTicket()})
+		fmt.Fprintln(keyboard, "y")
+		p.exits(1).await(t, "swapped has changed its key")
+		run(t, "node get swapped").await(t, `^swapped +UP `)
+		run(t, "node get relabelled").await(t, `^relabelled +DECOMMISSION_REQUESTED `)
+	})
+
 	t.Run("anything but yes is no", func(t *testing.T) {
 		cluster.AddNode("kept", nil)
 		for _, answer := range []string{"\n", "n\n", "yep\n", "\x04", ""} {

@@ -64,7 +64,8 @@ func RoleNames(n *curatorv1.Node) []string {
 func WaitingFor(n *curatorv1.Node) string {
 	var what string
 	switch state := n.GetState(); {
-	case state == curatorv1.NodeState_NODE_STATE_DECOMMISSION_REQUESTED && len(n.GetHolds()) > 0:
+	case len(n.GetHolds()) > 0 && (state == curatorv1.NodeState_NODE_STATE_DECOMMISSION_REQUESTED ||
+		state == curatorv1.NodeState_NODE_STATE_DECOMMISSIONING || Unconfirmed(n)):
 		return holdsInWords(n.GetHolds())
 	case state == curatorv1.NodeState_NODE_STATE_DECOMMISSION_REQUESTED && n.GetCloned():
 		return "one of the two agents that share its identity to stop"
