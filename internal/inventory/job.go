@@ -111,7 +111,7 @@ func (j *Job) Refusal() error { return j.pruning.refusal }
 func (j *Job) Deletions() int {
 	n := 0
 	for _, v := range j.pruning.vanished {
-		if j.opts.Prune && v.expected {
+		if j.opts.Prune && v.deleted {
 			n++
 		}
 	}
@@ -131,7 +131,7 @@ func (j *Job) Plan(ctx context.Context) (*Report, error) {
 		switch {
 		case !j.opts.Prune:
 			r.add(Entry{Name: v.name, Action: Absent})
-		case v.expected:
+		case v.deleted:
 			r.add(Entry{Name: v.name, Action: Delete})
 		default:
 			r.add(Entry{Name: v.name, Action: MarkMissing})
@@ -156,14 +156,25 @@ func (j *Job) Apply(ctx context.Context) (*Report, error) {
 		}
 		return r, nil
 	}
-	for chunk := range slices.Chunk(j.pruning.vanished, machinesPerCall) {
-		req := &curatorv1.PruneMachinesRequest{Source: j.opts.Source}
-		for _, v := range chunk {
-			req.Ids = append(req.Ids, v.id)
+	if err := j.prune(ctx, r, true); err != nil {
+		return r, err
+	}
+	return r, j.prune(ctx, r, false)
+}
+
+// prune sends the nodes that the plan only marks, or else the others. The former are not deleted even if they have
+// lost a hold or been rejected since, as nobody was asked about that.
+func (j *Job) prune(ctx context.Context, r *Report, onlyMark bool) error {
+	var ids []string
+	for _, v := range j.pruning.vanished {
+		if v.deleted != onlyMark {
+			ids = append(ids, v.id)
 		}
-		resp, err := j.cluster.PruneMachines(ctx, req)
+	}
+	for chunk := range slices.Chunk(ids, machinesPerCall) {
+		resp, err := j.cluster.PruneMachines(ctx, &curatorv1.PruneMachinesRequest{Source: j.opts.Source, Ids: chunk, OnlyMark: onlyMark})
 		if err != nil {
-			return r, err
+			return err
 		}
 		for _, name := range resp.GetDeleted() {
 			r.add(Entry{Name: name, Action: Delete})
@@ -172,7 +183,7 @@ func (j *Job) Apply(ctx context.Context) (*Report, error) {
 			r.add(Entry{Name: name, Action: MarkMissing})
 		}
 	}
-	return r, nil
+	return nil
 }
 
 // send imports the machines, and adds the results to r in the listing's order.

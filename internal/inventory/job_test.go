@@ -44,7 +44,7 @@ func sheet(prefix string, from, to int, labels string) string {
 	return text.String()
 }
 
-func apply(t testing.TB, c cluster, text string, opts inventory.Options) (inventory.Summary, error) {
+func prepare(t testing.TB, c cluster, text string, opts inventory.Options) *inventory.Job {
 	t.Helper()
 	l, err := listing.Read(t.Context(), strings.NewReader(text), listing.Options{})
 	if err != nil {
@@ -54,7 +54,12 @@ func apply(t testing.TB, c cluster, text string, opts inventory.Options) (invent
 	if err != nil {
 		t.Fatal(err)
 	}
-	report, err := job.Apply(t.Context())
+	return job
+}
+
+func apply(t testing.TB, c cluster, text string, opts inventory.Options) (inventory.Summary, error) {
+	t.Helper()
+	report, err := prepare(t, c, text, opts).Apply(t.Context())
 	return report.Summary, err
 }
 
@@ -91,6 +96,31 @@ func TestApply(t *testing.T) {
 		}
 		mustApply(t, c, text, opts, inventory.Summary{Unchanged: 4100})
 		mustApply(t, c, sheet("long", 1, 3000, ""), opts, inventory.Summary{Unchanged: 2999, Delete: 1101})
+	})
+
+	t.Run("a held node is only marked, even if its hold goes after the plan", func(t *testing.T) {
+		ctx, opts := t.Context(), inventory.Options{Source: "held", Prune: true, MaxPrune: new(3)}
+		mustApply(t, c, sheet("held", 0, 4, ""), opts, inventory.Summary{Create: 4})
+		for _, name := range []string{"held-2", "held-3"} {
+			if _, err := c.Management().HoldNode(ctx, &curatorv1.HoldNodeRequest{Id: name, Hold: &curatorv1.Hold{Name: "backup"}}); err != nil {
+				t.Fatal(err)
+			}
+		}
+		text, want := sheet("held", 0, 1, ""), inventory.Summary{Unchanged: 1, Delete: 1, MarkMissing: 2}
+		job := prepare(t, c, text, opts)
+		if plan, err := job.Plan(ctx); err != nil || plan.Summary != want || job.Deletions() != 1 {
+			t.Fatalf("the plan is %+v, %v; want %+v", plan, err, want)
+		}
+		if _, err := c.Management().ReleaseNode(ctx, &curatorv1.ReleaseNodeRequest{Id: "held-3", Hold: "backup"}); err != nil {
+			t.Fatal(err)
+		}
+		if report, err := job.Apply(ctx); err != nil || report.Summary != want {
+			t.Fatalf("got %+v, %v; want %+v", report.Summary, err, want)
+		}
+		want = inventory.Summary{Unchanged: 1, Delete: 1}
+		if plan, err := prepare(t, c, text, opts).Plan(ctx); err != nil || plan.Summary != want {
+			t.Fatalf("the next plan is %+v, %v; want %+v", plan, err, want)
+		}
 	})
 
 	t.Run("the largest machines fit into calls, and so does their undoing", func(t *testing.T) {

@@ -15,10 +15,10 @@ type pruning struct {
 	refusal error
 }
 
-// vanished is a node that pruning would delete, if it is expected, or else mark as missing.
+// vanished is a node that pruning would delete, or else mark as missing.
 type vanished struct {
 	id, name string
-	expected bool
+	deleted  bool
 }
 
 // decidePruning compares a listing with the nodes that its source owns.
@@ -39,14 +39,18 @@ func decidePruning(l *listing.Listing, owned []*curatorv1.Node, opts Options) pr
 	}
 
 	var p pruning
+	var mentioned string
 	for _, n := range owned {
-		expected := n.GetState() == curatorv1.NodeState_NODE_STATE_EXPECTED
+		deleted := n.GetState() == curatorv1.NodeState_NODE_STATE_EXPECTED && len(n.GetHolds()) == 0
 		switch {
 		case listed[n.GetName()], nameless[n.GetInstance().GetExternalId()]:
 		case l.Match != nil && !l.Match.MatchString(n.GetName()):
-		case n.GetInstance().GetMissing() && !expected:
+		case n.GetInstance().GetMissing() && !deleted:
 		default:
-			p.vanished = append(p.vanished, vanished{id: n.GetId(), name: n.GetName(), expected: expected})
+			p.vanished = append(p.vanished, vanished{id: n.GetId(), name: n.GetName(), deleted: deleted})
+			if l.Mentions != nil && mentioned == "" && l.Mentions(n.GetName()) != "" {
+				mentioned = n.GetName()
+			}
 		}
 	}
 
@@ -58,8 +62,11 @@ func decidePruning(l *listing.Listing, owned []*curatorv1.Node, opts Options) pr
 	case !opts.Prune:
 	case len(l.Machines)+l.Unmatched == 0:
 		p.refusal = errors.New("pruning is refused, because the listing has no machines; check the source, or use node delete")
+	case mentioned != "":
+		p.refusal = fmt.Errorf("pruning is refused, because %s seems to be gone, but %s, which was skipped, may be that machine; correct it or remove it",
+			mentioned, l.Mentions(mentioned))
 	case unidentified != "" && gone > 0:
-		p.refusal = fmt.Errorf("pruning is refused, because %s has no name and may be a machine that seems to be gone; name it or remove it", unidentified)
+		p.refusal = fmt.Errorf("pruning is refused, because %s has no name that can be used, and may be a machine that seems to be gone; name it or remove it", unidentified)
 	case gone > limit:
 		p.refusal = fmt.Errorf("pruning is refused: %d of the %d nodes of the source %s are not listed, and %s is %d; if they are really gone, add --max-prune %[1]d",
 			gone, len(owned), opts.Source, origin, limit)

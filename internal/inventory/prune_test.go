@@ -72,3 +72,27 @@ func TestDecidePruning(t *testing.T) {
 		})
 	}
 }
+
+func TestSkippedRowsAreNotAbsent(t *testing.T) {
+	for name, c := range map[string]struct{ text, refusal string }{
+		"sorted with its header": {"M 1,x\nname,id\nm-0,x-0\n", "m-1 seems to be gone, but row 1"},
+		"a wider second block":   {"name,rack\nm-1,r\nname,id,ip\nm-0,x-0,\n", "but row 2"},
+		"unreadable title":       {"\"a\"b\",m-1\nname,id\nm-0,x-0\n", "but row 1"},
+		"two lines in a name":    {"name,id\nm-0,x-0\n\"m-1\n(old)\",other\n", "but row 3"},
+		"a note in a name":       {"name,id\nm-0,x-0\nm-1 (old),\n", "but row 3"},
+		"a coloured name":        {"name,id\nm-0,x-0\n\x1b[32mm-1,\n", "row 3 has no name"},
+		"only a title":           {"Racks m-10 and up\nname,id\nm-0,x-0\n", ""},
+		"another machine":        {"name,id\nm-0,x-0\nm-1-bmc,\n東京,other\n", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			l, err := listing.Read(t.Context(), strings.NewReader(c.text), listing.Options{Match: regexp.MustCompile(`^m-\d+$`)})
+			if err != nil {
+				t.Fatal(err)
+			}
+			p := decidePruning(l, fleet(2), Options{Prune: true})
+			if len(p.vanished) != 1 || (p.refusal == nil) != (c.refusal == "") || !strings.Contains(fmt.Sprint(p.refusal), c.refusal) {
+				t.Errorf("%v vanished, and the refusal is %v; want m-1 and %q", p.vanished, p.refusal, c.refusal)
+			}
+		})
+	}
+}

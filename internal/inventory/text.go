@@ -94,7 +94,7 @@ func (e Entry) headline() string {
 	case Delete:
 		return "- " + e.Name + "  no longer listed, and never enrolled: delete"
 	case MarkMissing:
-		return "? " + e.Name + "  no longer listed, but enrolled: mark as missing, for an operator to decommission"
+		return "? " + e.Name + "  no longer listed, but enrolled or held: mark as missing, for an operator to remove"
 	case Absent:
 		return "  " + e.Name + "  no longer listed; left alone without --prune"
 	default:

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/nodecurator/nodecurator/labels"
 )
@@ -42,9 +43,14 @@ func readAnsible(b *builder, documents []value) error {
 	var unused nameSet
 	for _, host := range slices.Sorted(maps.Keys(inventory.groups)) {
 		groups := inventory.ancestry(host)
+		if strings.ContainsAny(host, "=,;") || strings.ContainsFunc(trim(host), unicode.IsSpace) {
+			// It is a variable or a table's row, either of which may hold a password.
+			return fmt.Errorf("group %s: a host's name has '=', ',', ';' or white space in it; "+
+				"put variables under [GROUP:vars], and give a table a header", quote(groups[0]))
+		}
 		own := inventory.hostVars[host].object()
-		for _, key := range own.keys {
-			if !slices.Contains(read, key) {
+		for i, key := range own.keys {
+			if !slices.Contains(read, key) && !own.values[i].isNull() {
 				unused.add(key)
 			}
 		}

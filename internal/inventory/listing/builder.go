@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"unicode"
 
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -21,6 +22,8 @@ type builder struct {
 	conversions map[Conversion]int // to an index in listing.Conversions; Count is 0 in the keys
 	// namedSeen says for each of opts.Labels whether the listing has that field anywhere.
 	namedSeen []bool
+	// mentions maps each name that skipped text could stand for to its place.
+	mentions map[string]string
 }
 
 type firstEntry struct{ where, text string }
@@ -31,6 +34,7 @@ func newBuilder(opts Options) *builder {
 		listing:     Listing{Match: opts.Match},
 		firstNamed:  map[string]firstEntry{},
 		conversions: map[Conversion]int{},
+		mentions:    map[string]string{},
 		namedSeen:   make([]bool, len(opts.Labels)),
 	}
 }
@@ -67,11 +71,26 @@ func (b *builder) finish() (*Listing, error) {
 		}
 	}
 	listing := b.listing // a copy, so that the builder's maps can be freed
+	if mentions := b.mentions; len(mentions) > 0 {
+		listing.Mentions = func(name string) string { return mentions[name] }
+	}
 	return &listing, nil
 }
 
 func (b *builder) warn(where, name, format string, args ...any) {
 	b.listing.Warnings = append(b.listing.Warnings, Warning{Where: where, Name: name, Message: fmt.Sprintf(format, args...)})
+}
+
+// mention notes the names that skipped text could stand for: all of it, and each of its words.
+func (b *builder) mention(where, text string) {
+	words := strings.FieldsFunc(text, func(r rune) bool {
+		return !unicode.In(r, unicode.L, unicode.N, unicode.M) && !strings.ContainsRune("-_.", r)
+	})
+	for _, word := range append(words, text) {
+		if name, err := nodeName(word); err == nil {
+			b.mentions[name] = where
+		}
+	}
 }
 
 func (b *builder) converted(what, from, to string) {
@@ -106,6 +125,13 @@ func (b *builder) machine(e entry) error {
 	}
 	if b.opts.Match != nil && !b.opts.Match.MatchString(name) {
 		b.listing.Unmatched++
+		// A damaged name, such as "web-3 (old)", may be outside the match only for its damage.
+		if err != nil {
+			b.listing.Nameless = append(b.listing.Nameless, Nameless{Where: e.where, ExternalID: e.externalID.text})
+		}
+		if err != nil || !strings.EqualFold(name, e.name.text) {
+			b.mention(e.where, e.name.text)
+		}
 		return nil
 	}
 	if err != nil {

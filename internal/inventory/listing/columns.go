@@ -84,12 +84,13 @@ func (c columns) read() []int {
 	return slices.DeleteFunc(slices.Compact(all), func(i int) bool { return i < 0 })
 }
 
-func (c columns) unused() []string {
-	var unused []string
+// unused returns the indexes of the named columns that are not read.
+func (c columns) unused() []int {
+	var unused []int
 	read := c.read()
 	for i, name := range c.names {
 		if name != "" && !slices.Contains(read, i) {
-			unused = append(unused, name)
+			unused = append(unused, i)
 		}
 	}
 	return unused

@@ -52,7 +52,7 @@ const (
 )
 
 var (
-	jsonStart = regexp.MustCompile(`^\s*(\{|\[\s*([{\]"\[]|$)|null\s*$)`)
+	jsonStart = regexp.MustCompile(`^\s*(\{|\[\s*([{\]"\[]|$)|(null\s*)+([{\[]|$))`)
 	yamlStart = regexp.MustCompile(`^(---|%YAML|-(\s|$)|\[\s*[{\]]|["']?[\w.-]+["']?:\s*(#.*)?$|(plugin|id|name|machines|nodes):\s)`)
 	iniLine   = regexp.MustCompile(`(?m)^[ \t]*(\[[\w.-]+(:\w+)?\][ \t\r]*([#;].*)?$|[^\s,;]+ +ansible_\w+=)`)
 )

@@ -12,10 +12,15 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
+var errNullPage = errors.New("is null, as jq prints for an error reply, so the listing is incomplete; fetch it again")
+
 func readJSON(b *builder, text []byte) error {
 	documents, err := splitJSON(text)
 	if err != nil {
 		return err
+	}
+	if i := slices.IndexFunc(documents, value.isNull); i >= 0 && len(documents) > 1 {
+		return fmt.Errorf("page %d %w", i+1, errNullPage)
 	}
 	return readDocuments(b, documents, JSON)
 }
@@ -172,14 +177,21 @@ func (s *nameSet) add(name string) {
 func readOwn(b *builder, documents []value) error {
 	var c columns
 	var unused nameSet
+	var unlisted []int // the unused keys of c that have had no value yet
 	for where, item := range entries(documents, "entry", "machines", "nodes") {
 		o := item.object()
 		if !slices.Equal(o.keys, c.names) || c.names == nil {
 			c = findColumns(o.keys, b.opts)
-			for _, name := range c.unused() {
-				unused.add(name)
-			}
+			unlisted = c.unused()
 		}
+		// In YAML's flow style, a missing space or a comma turns a password into a key without a value.
+		unlisted = slices.DeleteFunc(unlisted, func(i int) bool {
+			if o.values[i].isNull() {
+				return false
+			}
+			unused.add(o.keys[i])
+			return true
+		})
 		if err := addOwn(b, where, item, o, c); err != nil {
 			return err
 		}

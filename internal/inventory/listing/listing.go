@@ -84,8 +84,11 @@ type Listing struct {
 	// Match, if set, is the scope of the listing: it says nothing of other names. Unmatched counts those left out.
 	Match     *regexp.Regexp
 	Unmatched int
-	// Nameless holds the entries that may be machines but have no name, so that they are not taken for absent.
-	Nameless    []Nameless
+	// Nameless holds the entries that may be machines but have no usable name, so that they are not taken for absent.
+	Nameless []Nameless
+	// Mentions, if set, returns where text that was skipped has a node's name, or "". That text may hold secrets, so
+	// it can only be asked about.
+	Mentions    func(name string) (where string)
 	Doubts      []Doubt
 	Conversions []Conversion
 	Warnings    []Warning
@@ -100,7 +103,7 @@ type Machine struct {
 	Echo bool
 }
 
-// Nameless is an entry without a name. ExternalID is empty if it has none either.
+// Nameless is an entry without a usable name. ExternalID is empty if it has none either.
 type Nameless struct{ Where, ExternalID string }
 
 // Doubt is a quantity in an echo that would be refused anywhere else, such as memory=512. It is right only if the

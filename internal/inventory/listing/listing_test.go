@@ -175,18 +175,19 @@ func TestShapes(t *testing.T) {
 		text string
 		want []string
 	}{
-		"empty list":      {"[]", nil},
-		"null":            {"null\n", nil},
-		"one object":      {`{"name":"a","labels":["x=1","y=2"],"capacity":"cpu=2"}`, []string{"a x=1 y=2 cpu:2"}},
-		"JSON lines":      {"{\"name\":\"a\"}\n{\"name\":\"b\"}\n", []string{"a", "b"}},
-		"YAML documents":  {"---\nname: a\n---\nname: b\n", []string{"a", "b"}},
-		"YAML merge":      {"- &a {name: a, cpu: 2, labels: &l {x: 1}}\n- {<<: *a, name: b}\n- {name: c, labels: *l}\n", []string{"a x=1 cpu:2", "b x=1 cpu:2", "c x=1"}},
-		"id beside empty": {`[{"name":"a","id":"n_x","external_id":""}]`, []string{"a"}},
-		"NetBox pages":    {`{"count":2,"next":"x","results":[{"id":1,"name":"a"}]} {"count":2,"next":null,"results":[{"id":2,"name":"b"}]}`, []string{"a #1", "b #2"}},
-		"hcloud API":      {`{"servers":[{"id":1,"name":"a"},{"id":2,"name":"b","status":"deleting"}],"meta":{"pagination":{"next_page":null,"total_entries":2}}}`, []string{"a #1"}},
-		"EC2 by --query":  {`[{"InstanceId":"i-1","Tags":[{"Key":"name","Value":"a"}]},{"InstanceId":"i-2","State":{"Name":"shutting-down"}}]`, []string{"a #i-1 name=a"}},
-		"EC2 with none":   {`{"Reservations":[],"NextToken":null}`, nil},
-		"Ansible cycle":   {`{"a":{"hosts":["h"],"children":["b"]},"b":{"children":["a"]}}`, []string{"h group.a=true group.b=true"}},
+		"empty list":        {"[]", nil},
+		"null":              {"null\n", nil},
+		"one object":        {`{"name":"a","labels":["x=1","y=2"],"capacity":"cpu=2"}`, []string{"a x=1 y=2 cpu:2"}},
+		"JSON lines":        {"{\"name\":\"a\"}\n{\"name\":\"b\"}\n", []string{"a", "b"}},
+		"YAML documents":    {"---\nname: a\n---\nname: b\n", []string{"a", "b"}},
+		"stray YAML marker": {"- name: a\n---\n", []string{"a"}},
+		"YAML merge":        {"- &a {name: a, cpu: 2, labels: &l {x: 1}}\n- {<<: *a, name: b}\n- {name: c, labels: *l}\n", []string{"a x=1 cpu:2", "b x=1 cpu:2", "c x=1"}},
+		"id beside empty":   {`[{"name":"a","id":"n_x","external_id":""}]`, []string{"a"}},
+		"NetBox pages":      {`{"count":2,"next":"x","results":[{"id":1,"name":"a"}]} {"count":2,"next":null,"results":[{"id":2,"name":"b"}]}`, []string{"a #1", "b #2"}},
+		"hcloud API":        {`{"servers":[{"id":1,"name":"a"},{"id":2,"name":"b","status":"deleting"}],"meta":{"pagination":{"next_page":null,"total_entries":2}}}`, []string{"a #1"}},
+		"EC2 by --query":    {`[{"InstanceId":"i-1","Tags":[{"Key":"name","Value":"a"}]},{"InstanceId":"i-2","State":{"Name":"shutting-down"}}]`, []string{"a #i-1 name=a"}},
+		"EC2 with none":     {`{"Reservations":[],"NextToken":null}`, nil},
+		"Ansible cycle":     {`{"a":{"hosts":["h"],"children":["b"]},"b":{"children":["a"]}}`, []string{"h group.a=true group.b=true"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			l, err := readText(t, c.text, Options{})
@@ -230,6 +231,12 @@ func TestRefusals(t *testing.T) {
 		"EC2 without a list": {`{"Reservations":[{"ReservationId":"r-1"}]}`, `"InstanceId" is empty`},
 		"NetBox damaged":     {`{"count":1,"results":[null]}`, `device 1: "name" is empty`},
 		"Ansible damaged":    {`{"_meta":{},"web":{"hosts":"hunter2"}}`, `group "web"`},
+		"null page":          {"[{\"name\":\"a\"}]\nnull\n", "page 2 is null"},
+		"null first page":    {"null\n[{\"name\":\"a\"}]\n", "page 1 is null"},
+		"null YAML page":     {"- name: a\n---\nnull\n", "line 3 is null"},
+		"variable as a host": {`{"bmc":{"hosts":["ansible_password=hunter2"]}}`, `group "bmc": a host's name has`},
+		"row as a host":      {`{"_meta":{"hostvars":{"a,hunter2":{}}}}`, "a host's name has"},
+		"words as a host":    {`{"bmc":{"hosts":["a hunter2"]}}`, "a host's name has"},
 		"two vendors":        {`{"Reservations":[]} {"servers":[]}`, "mixes the formats"},
 		"one name for two":   {"name\nWeb_1\nweb-1\n", `row 3: "web-1" and "Web_1" (row 2) would both be named web-1`},
 		"no Latin name":      {"name\n東京-1\n", "no Latin form"},
@@ -287,6 +294,20 @@ func TestWhatIsReported(t *testing.T) {
 	l.Machines = nil
 	if diff := cmp.Diff(want, l); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+func TestKeysWithoutAValueAreNotListed(t *testing.T) {
+	for _, text := range []string{
+		"- {name: a, bmc_password:hunter2}\n- {name: b, pw: Tr0ub,hunter2}\n",
+		`[{"name":"a","pw":null},{"name":"b","pw":"x"}]`,
+		`{"_meta":{"hostvars":{"a":{"pw":"x","hunter2":null},"b":{}}}}`,
+	} {
+		l, err := readText(t, text, Options{})
+		wantMachines(t, l, err, "a", "b")
+		if diff := cmp.Diff([]string{"pw"}, l.Unused); diff != "" {
+			t.Errorf("%q: %s", text, diff)
+		}
 	}
 }
 

@@ -5,22 +5,22 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/netip"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 )
 
-// headerSearch is how many rows may stand above the header.
-const headerSearch = 50
-
 const anySeparator = ",;\t"
 
-// table is a table whose header has been read.
+// table is a table whose header has been found.
 type table struct {
 	*rows
 	columns columns
+	// header is the number of the header's row.
+	header int
+	// headings holds the folded names that a column has, or would be read under.
+	headings map[string]bool
 	// width is the number of cells up to the last named column.
 	width int
 	// cells is the number of cells in the first row of machines, once that is known.
@@ -35,6 +35,7 @@ func readTable(b *builder, text []byte) error {
 	if err != nil {
 		return err
 	}
+	t.skipTitle(b)
 	if err := t.columns.checkRepeats(); err != nil {
 		return fmt.Errorf("row %d: the column %w", t.number, err)
 	}
@@ -43,7 +44,10 @@ func readTable(b *builder, text []byte) error {
 			return fmt.Errorf("there is no column %s for the label %s; the columns are %s", quote(l.Field), l.Key, nameList(t.columns.names))
 		}
 	}
-	b.listing.Format, b.listing.Unused = CSV, t.columns.unused()
+	for _, i := range t.columns.unused() {
+		b.listing.Unused = append(b.listing.Unused, t.columns.names[i])
+	}
+	b.listing.Format = CSV
 	if t.separator == '\t' {
 		b.listing.Format = TSV
 	}
@@ -61,65 +65,17 @@ func readTable(b *builder, text []byte) error {
 	}
 }
 
-// findTable finds the separator and the header together: the header is the row that names the most known columns.
-func findTable(text []byte, opts Options) (*table, error) {
-	separators := []rune{',', ';', '\t'}
-	if opts.Format == TSV {
-		separators = []rune{'\t'}
-	}
-	var best *table
-	var bestKnown, bestFilled int
-	for _, separator := range separators {
-		r, widest := newRows(text, separator), 0
-		for range headerSearch {
-			cells, err := r.next()
-			if err != nil {
-				continue // a title may be anything
-			}
-			c := findColumns(cells, opts)
-			known, filled := len(c.read()), countFilled(cells)
-			// A machine's row can have a cell such as "node" too, and its cells must never be shown as column names.
-			plausible := c.name >= 0 && (known > 1 || filled > widest) && !slices.ContainsFunc(cells, isIP) &&
-				!strings.ContainsAny(cells[c.name], anySeparator)
-			if plausible && (known > bestKnown || bestFilled == 1 && filled > 1) {
-				best = &table{rows: &rows{separator: separator, number: r.number}, columns: c}
-				bestKnown, bestFilled = known, filled
-			}
-			widest = max(widest, filled)
-		}
-	}
-	if best == nil {
-		wanted := "name, hostname, host or node"
-		if opts.NameField != "" {
-			wanted = quote(opts.NameField)
-		}
-		return nil, fmt.Errorf("found no header with a column called %s; add one, choose the column with --name-field, "+
-			"or give --format if this is not CSV or TSV", wanted)
-	}
-	header := best.number
-	for best.rows = newRows(text, best.separator); best.number < header; {
-		_, _ = best.next() // the same rows were read above
-	}
-	for i, name := range best.columns.names {
-		if name != "" {
-			best.width = i + 1
-		}
-	}
-	return best, nil
-}
-
-func isIP(text string) bool {
-	_, err := netip.ParseAddr(text)
-	return err == nil
-}
-
 func (t *table) addRow(b *builder, cells []string) error {
 	filled := countFilled(cells)
 	comment := filled == 1 && strings.HasPrefix(cells[0], "#") && !spreadsheetError.MatchString(cells[0])
-	if filled == 0 || comment || slices.Equal(cells, t.columns.names) {
+	if filled == 0 || comment || slices.EqualFunc(cells, t.columns.names, strings.EqualFold) {
 		return nil
 	}
 	where := "row " + strconv.Itoa(t.number)
+	if t.isHeader(cells, b.opts) {
+		// Reading on would take the cells below it for other columns, and could show a password.
+		return fmt.Errorf("%s is a header that differs from the one in row %d; keep one table in a file, under one header", where, t.header)
+	}
 	if err := t.checkShape(cells); err != nil {
 		return b.problem(fmt.Errorf("%s %w", where, err))
 	}
@@ -170,10 +126,16 @@ func (t *table) checkShape(cells []string) error {
 	return nil
 }
 
-// unguard removes the apostrophe that keeps a spreadsheet from taking a cell for a formula.
+var innerGuard = regexp.MustCompile(`([;\t])'([-=+@'])`)
+
+// unguard removes the apostrophes that keep a spreadsheet from finding a formula: at the start of a cell, and where
+// one would start if the row were split at another separator.
 func unguard(cell string) string {
 	if len(cell) > 1 && cell[0] == '\'' && strings.IndexByte("=+-@\t\r'", cell[1]) >= 0 {
-		return cell[1:]
+		cell = cell[1:]
+	}
+	if strings.Contains(cell, "'") {
+		return innerGuard.ReplaceAllString(cell, "$1$2")
 	}
 	return cell
 }

@@ -22,6 +22,7 @@ const (
 // 007, 1.10 and no stay as they are.
 func readYAML(b *builder, text []byte) error {
 	var documents []value
+	nullLine := 0 // of a null that is spelled out; an empty document is only a stray "---"
 	budget := 1<<20 + 20*len(text)
 	for linesBefore, piece := range yamlPieces(text) {
 		d := yaml.NewDecoder(bytes.NewReader(piece))
@@ -35,6 +36,9 @@ func readYAML(b *builder, text []byte) error {
 			if len(documents) == 0 && isAnsibleYAML(root.Content[0]) {
 				return errAnsibleSource
 			}
+			if top := root.Content[0]; top.Tag == "!!null" && top.Value != "" {
+				nullLine = linesBefore + top.Line
+			}
 			w := yamlWriter{budget: budget, linesBefore: linesBefore}
 			if err := w.write(root.Content[0], 0); err != nil {
 				return err
@@ -45,6 +49,9 @@ func readYAML(b *builder, text []byte) error {
 	}
 	if !slices.ContainsFunc(documents, func(v value) bool { return !v.isNull() }) {
 		return errEmpty
+	}
+	if nullLine > 0 {
+		return fmt.Errorf("the page at line %d %w", nullLine, errNullPage)
 	}
 	return readDocuments(b, documents, YAML)
 }
