@@ -58,6 +58,7 @@ and the labels, drains the Node before its machine is cleaned up, and deletes it
 	flags.StringVar(&policy.LabelPrefix, "label-prefix", kube.DefaultLabelPrefix, "`PREFIX` of the labels in Kubernetes")
 	flags.StringVar(&policy.ProviderScheme, "provider-scheme", kube.DefaultProviderScheme, "`SCHEME` of the provider IDs")
 	flags.StringVar(&policy.HoldName, "hold-name", kube.DefaultHoldName, "`NAME` of the hold; each Kubernetes cluster needs its own")
+	flags.StringVar(&policy.AdoptHolds, "adopt-holds", "", "take over the holds of the Kubernetes cluster `ID`, which this one replaces")
 	flags.BoolVar(&policy.PruneUnknown, "prune-unknown", false, "also delete Nodes without a record that were never stamped")
 	flags.Var(&o.controller.MaxPrune, "max-prune", "raise how many Nodes may be deleted for absence")
 	flags.DurationVar(&o.controller.PruneWindow, "prune-window", 10*time.Minute, "how long a Node that lacked a record counts towards --max-prune")

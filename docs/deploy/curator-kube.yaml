@@ -21,6 +21,11 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
+  # Its UID tells this Kubernetes cluster from others.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
   # To tell a DaemonSet's pod from an orphan.
   - apiGroups: [apps]
     resources: [daemonsets]

@@ -58,7 +58,7 @@ type Config struct {
 // A Controller is good for one call of Run or Once.
 type Controller struct {
 	Config
-	// policy is Config.Policy with the cluster's name and id, which are set before any decision.
+	// policy is Config.Policy with the names and ids of the clusters, which are set before any decision.
 	policy   Policy
 	records  *client.Cache
 	nodes    cache.SharedIndexInformer
@@ -155,7 +155,7 @@ func (c *Controller) withCaches(ctx context.Context, f func(context.Context) err
 
 var errViewer = errors.New("holds need the operator role; make a config with: curatorctl user add curator-kube --role operator --out FILE")
 
-// waitReady learns which cluster this is, and waits for both caches.
+// waitReady learns which clusters these are, and waits for both caches.
 func (c *Controller) waitReady(ctx context.Context, timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -178,6 +178,9 @@ func (c *Controller) waitReady(ctx context.Context, timeout time.Duration) error
 	if _, err := c.Kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{Limit: 1}); err != nil {
 		return fmt.Errorf("reach Kubernetes: %w", err)
 	}
+	if c.policy.KubeID, err = c.readKubeID(ctx); err != nil {
+		return err
+	}
 	if !cache.WaitForCacheSync(ctx.Done(), c.nodes.HasSynced) {
 		return fmt.Errorf("load the Nodes from Kubernetes: %w", ctx.Err())
 	}
@@ -199,7 +202,7 @@ func (c *Controller) work(ctx context.Context) {
 	defer c.metrics.clearBlocked()
 	defer c.queue.Store(nil)
 	context.AfterFunc(ctx, q.ShutDown)
-	c.Logger.Info("reconciling", "cluster", c.policy.Cluster)
+	c.Logger.Info("reconciling", "cluster", c.policy.Cluster, "kubernetes", c.policy.KubeID)
 	c.enqueue(c.names()...)
 
 	var group sync.WaitGroup

@@ -49,6 +49,8 @@ func TestController(t *testing.T) {
 		{"counts records that go one by one", countsRecordsThatGoOneByOne},
 		{"deletes decommissioned Nodes past the limit", deletesDecommissionedNodes},
 		{"leaves another cluster's Nodes", leavesAnotherClustersNodes},
+		{"leaves another Kubernetes cluster's holds", leavesAnotherKubernetesClustersHolds},
+		{"ignores an unapproved machine", ignoresAnUnapprovedMachine},
 		{"spares a Node's successor", sparesANodesSuccessor},
 		{"distrusts stale caches", distrustsStaleCaches},
 		{"works as a command", worksAsACommand},

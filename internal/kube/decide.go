@@ -25,8 +25,12 @@ const (
 	None Action = "None"
 	// Agree is for a Node that matches its record.
 	Agree Action = "Agree"
-	// Leave is for a Node that is not this cluster's to delete.
+	// Leave is for a Node that is not this cluster's to delete, or whose record nobody has vouched for.
 	Leave Action = "Leave"
+	// ForeignHold is for a record that another Kubernetes cluster holds.
+	ForeignHold Action = "ForeignHold"
+	// ForeignNode only keeps the hold on a record whose Node another curator cluster stamped.
+	ForeignNode Action = "ForeignNode"
 	// Refuse is for a record that the controller does not understand.
 	Refuse Action = "Refuse"
 	// Sync brings a Node, or the hold on its record, into line.
@@ -63,19 +67,32 @@ func (p *Policy) Decide(kn *corev1.Node, rec *curatorv1.Node) Decision {
 	if err := checkRecord(rec); err != nil {
 		return Decision{Action: Refuse, Reason: fmt.Sprintf("The record is malformed, so nothing is written: %v.", err)}
 	}
-	switch {
+	switch holder := p.otherHolder(rec); {
+	case holder != "":
+		return Decision{Action: ForeignHold, Reason: fmt.Sprintf("The hold %q is that of Kubernetes cluster %s, and this is %s, so nothing is written; "+
+			"check the kubeconfig and --hold-name, or if this cluster replaces that one, run with --adopt-holds %[2]s.", p.HoldName, holder, p.KubeID)}
 	case kn == nil && findHold(rec, p.HoldName) != nil:
 		return Decision{Action: Release, Reason: fmt.Sprintf("No Node exists, so the hold %q is released.", p.HoldName)}
 	case kn == nil:
 		return Decision{Action: None, Reason: "No Node exists."}
 	case gone(rec):
 		return p.decideGone(kn, rec)
+	case unapproved(rec) && rec.GetInstance() == nil:
+		// Anyone with a ticket can choose this name. A stamp would let the rejection delete the Node.
+		return Decision{Action: Leave, Reason: "Its record is not approved and no inventory lists it, so it is left alone."}
+	}
+	if marks := p.foreignMarks(kn); marks != "" {
+		return Decision{Action: ForeignNode, Reason: "Another curator cluster stamped it, so it is left alone; to adopt it, remove " + marks + "."}
 	}
 	return p.decidePresent(kn, rec)
 }
 
 func gone(rec *curatorv1.Node) bool {
 	return rec == nil || rec.GetState() == curatorv1.NodeState_NODE_STATE_DECOMMISSIONED
+}
+
+func unapproved(rec *curatorv1.Node) bool {
+	return rec.GetState() == curatorv1.NodeState_NODE_STATE_NEW
 }
 
 func requested(rec *curatorv1.Node) bool {
@@ -145,7 +162,7 @@ func (p *Policy) decidePresent(kn *corev1.Node, rec *curatorv1.Node) Decision {
 	if len(changes) > 0 {
 		d.Node = next
 	}
-	if findHold(rec, p.HoldName).GetReason() != heldReason {
+	if findHold(rec, p.HoldName).GetReason() != p.sign(heldReason) {
 		changes = append(changes, fmt.Sprintf("keep the hold %q on the record", p.HoldName))
 	}
 	switch {

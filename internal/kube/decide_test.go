@@ -18,6 +18,7 @@ import (
 )
 
 const (
+	stateNew       = curatorv1.NodeState_NODE_STATE_NEW
 	stateUp        = curatorv1.NodeState_NODE_STATE_UP
 	stateRequested = curatorv1.NodeState_NODE_STATE_DECOMMISSION_REQUESTED
 	stateCleaning  = curatorv1.NodeState_NODE_STATE_DECOMMISSIONING
@@ -34,7 +35,7 @@ func TestMain(m *testing.M) {
 
 func defaultPolicy() Policy {
 	return Policy{
-		Cluster: "lab", ClusterID: "id-of-lab",
+		Cluster: "lab", ClusterID: "id-of-lab", KubeID: "0000aaaa",
 		LabelPrefix: DefaultLabelPrefix, ProviderScheme: DefaultProviderScheme, HoldName: DefaultHoldName,
 	}
 }
@@ -43,7 +44,7 @@ func defaultPolicy() Policy {
 func record(state curatorv1.NodeState, pairs ...string) *curatorv1.Node {
 	rec := &curatorv1.Node{
 		Id: "first", Name: "web", Version: 1, State: state, Labels: &curatorv1.NodeLabels{},
-		Holds: []*curatorv1.Hold{{Name: DefaultHoldName, Reason: heldReason}},
+		Holds: []*curatorv1.Hold{{Name: DefaultHoldName, Reason: "Kubernetes 0000aaaa: " + heldReason}},
 	}
 	for _, pair := range pairs {
 		key, value, _ := strings.Cut(pair, "=")
@@ -76,6 +77,10 @@ func TestDecide(t *testing.T) {
 	foreign := after(namesake, bareNode("web"), record(stateUp))
 	unheld := with(record(stateUp), func(r *curatorv1.Node) { r.Holds = nil })
 	restored := with(record(stateRequested), func(r *curatorv1.Node) { r.Holds = append(r.Holds, &curatorv1.Hold{Name: restoredHold}) })
+	heldFor := func(state curatorv1.NodeState, reason string) *curatorv1.Node {
+		return with(record(state), func(r *curatorv1.Node) { r.Holds[0].Reason = reason })
+	}
+	labelled := with(bareNode("web"), func(kn *corev1.Node) { kn.Labels = map[string]string{"curator.internal/cluster": "lab2"} })
 	providerID := func(id string) *corev1.Node {
 		return with(bareNode("web"), func(kn *corev1.Node) { kn.Spec.ProviderID = id })
 	}
@@ -108,7 +113,15 @@ func TestDecide(t *testing.T) {
 		"provider ID from a kubelet":  {kn: providerID("curator://lab/web"), want: Leave},
 		"another cluster's ID":        {kn: providerID("curator://lab2/web"), pruneUnknown: true, want: Leave},
 		"cluster of the same name":    {kn: foreign, pruneUnknown: true, want: Leave, reason: "another"},
-		"cluster founded again":       {kn: foreign, rec: record(stateUp), want: Sync, writes: true},
+		"cluster founded again":       {kn: foreign, rec: record(stateUp), want: ForeignNode, reason: "remove its annotation curator.internal/cluster-id."},
+		"another's Node, requested":   {kn: foreign, rec: record(stateRequested), want: ForeignNode},
+		"another cluster's label":     {kn: labelled, rec: record(stateUp), want: ForeignNode, reason: "remove its label curator.internal/cluster."},
+		"only another's provider ID":  {kn: providerID("curator://lab2/web"), rec: record(stateUp), want: Sync, writes: true},
+		"another's hold":              {rec: heldFor(stateUp, "Kubernetes 1111bbbb: x"), want: ForeignHold, reason: "--adopt-holds 1111bbbb"},
+		"another's hold, and a Node":  {kn: stamped(), rec: heldFor(stateRequested, "Kubernetes 1111bbbb: x"), want: ForeignHold},
+		"unsigned hold":               {rec: heldFor(stateUp, heldReason), want: Release},
+		"unsigned hold, and a Node":   {kn: stamped(), rec: heldFor(stateUp, heldReason), want: Sync, reason: "hold"},
+		"unapproved":                  {kn: bareNode("web"), rec: record(stateNew), pruneUnknown: true, want: Leave, reason: "not approved"},
 		"no state":                    {kn: stamped(), rec: record(0), want: Refuse},
 		"state of a later version":    {kn: stamped(), rec: record(99), want: Refuse, reason: "99"},
 		"malformed label":             {kn: stamped(), rec: record(stateGone, "a b=c"), want: Refuse},
@@ -141,6 +154,22 @@ func TestCollidingAndRefusedLabelsAreSkipped(t *testing.T) {
 	}
 	if want := []string{"cluster", "instance-type", "rack", "key-", "value"}; !slices.Equal(skipped, want) {
 		t.Errorf("got problems %q, want one for each of %q", d.Problems, want)
+	}
+}
+
+func TestLabelsThatAMachineBroughtWaitForApproval(t *testing.T) {
+	rec := record(stateNew, "listed=1", "own=1", "ticket=1")
+	rec.Instance = &curatorv1.Instance{Source: "sheet"}
+	for i, source := range []curatorv1.Source{curatorv1.Source_SOURCE_INVENTORY, curatorv1.Source_SOURCE_NODE, curatorv1.Source_SOURCE_TICKET} {
+		rec.Labels.Pairs[i].Source = source
+	}
+	kn := after(defaultPolicy(), bareNode("web"), rec)
+	if diff := cmp.Diff(map[string]string{"curator.internal/cluster": "lab", "curator.internal/listed": "1"}, kn.Labels); diff != "" {
+		t.Error(diff)
+	}
+	rec.State = curatorv1.NodeState_NODE_STATE_STANDBY
+	if got := after(defaultPolicy(), kn, rec).Labels; len(got) != 4 {
+		t.Errorf("once approved, it has the labels %v", got)
 	}
 }
 
@@ -217,6 +246,7 @@ func TestBadSettingsAreRefused(t *testing.T) {
 	for flag, change := range map[string]func(*Policy){
 		"--label-prefix":    func(p *Policy) { p.LabelPrefix = "example.com/" },
 		"--provider-scheme": func(p *Policy) { p.ProviderScheme = "curator://" },
+		"--adopt-holds":     func(p *Policy) { p.AdoptHolds = "true" },
 		"--hold-name":       func(p *Policy) { p.HoldName = restoredHold },
 	} {
 		p := defaultPolicy()

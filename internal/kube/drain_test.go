@@ -104,7 +104,7 @@ func drainsBeforeTheCleanup(w *world) {
 
 	w.endPods("unmanaged", "scratch")
 	allow(1)
-	w.until("the last pod terminates", func() bool { return w.hold("web").GetReason() == "1 pod left: default/db (terminating)" })
+	w.until("the last pod terminates", func() bool { return w.hold("web").GetReason() == w.signed("1 pod left: default/db (terminating)") })
 	w.expect("the clean-up waits", !cleanedUp.Load())
 	w.endPods("db")
 	w.check(machine.Wait())
@@ -127,7 +127,7 @@ func liftsOnlyItsOwnCordon(w *world) {
 	w.cancel("theirs")
 	w.check(w.once())
 	w.expect("only its own cordon is lifted", !w.node("ours").Spec.Unschedulable && w.node("theirs").Spec.Unschedulable)
-	w.expect("the hold no longer tells of a drain", w.hold("ours").GetReason() == heldReason)
+	w.expect("the hold no longer tells of a drain", w.hold("ours").GetReason() == w.signed(heldReason))
 }
 
 func givesUpOnADeadNode(w *world) {

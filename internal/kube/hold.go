@@ -21,8 +21,9 @@ const (
 	// restoredHold is what a restore puts on each pending decommission.
 	restoredHold = "restored"
 
-	heldReason   = "its Node must be drained first"
-	pausedReason = "the drain waits for the hold " + restoredHold
+	heldReason    = "its Node must be drained first"
+	pausedReason  = "the drain waits for the hold " + restoredHold
+	foreignReason = "its Node cannot be drained, since another curator cluster stamped it"
 	// goneReason is the last reason of a hold that the controller releases during a decommission. In the history it
 	// tells that release from an operator's, even if both act as the same user.
 	goneReason = "its Node is gone"
@@ -39,7 +40,7 @@ func findHold(rec *curatorv1.Node, name string) *curatorv1.Hold {
 
 // hold keeps the hold on rec with this reason where that is allowed, and returns the record as it then is.
 func (c *Controller) hold(ctx context.Context, rec *curatorv1.Node, reason string) (*curatorv1.Node, error) {
-	reason = clip(nodeview.Printable(reason))
+	reason = clip(c.policy.sign(nodeview.Printable(reason)))
 	current := findHold(rec, c.policy.HoldName)
 	if current.GetReason() == reason || leaving(rec) && !requested(rec) {
 		return rec, nil
@@ -88,6 +89,9 @@ func (c *Controller) overruled(ctx context.Context, rec *curatorv1.Node) (bool, 
 
 // release releases the hold on rec, which must have been read before its Node was found not to exist.
 func (c *Controller) release(ctx context.Context, rec *curatorv1.Node) (err error) {
+	if err := c.checkKubeID(ctx); err != nil {
+		return err
+	}
 	if requested(rec) {
 		if rec, err = c.hold(ctx, rec, goneReason); err != nil {
 			return err

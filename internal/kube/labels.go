@@ -68,6 +68,9 @@ func (p *Policy) wantedLabels(rec *curatorv1.Node) (wanted map[string]string, pr
 		wanted[workerLabel] = ""
 	}
 	for _, pair := range rec.GetLabels().GetPairs() {
+		if source := pair.GetSource(); unapproved(rec) && (source == curatorv1.Source_SOURCE_NODE || source == curatorv1.Source_SOURCE_TICKET) {
+			continue // they came with a machine that may yet be rejected
+		}
 		key, err := p.kubernetesKey(pair.GetKey())
 		if err != nil {
 			problems = append(problems, fmt.Sprintf("Label %s is skipped: %v; give it another key with --map.", pair.GetKey(), err))

@@ -53,7 +53,7 @@ func newMetrics(c *Controller) *metrics {
 		}, []string{"by"}),
 		blockedBy: map[string]string{},
 	}
-	for _, by := range []string{blockedByDrain, blockedByFinalizer, blockedByGuard, blockedByRecord, blockedByRestore} {
+	for _, by := range []string{blockedByDrain, blockedByFinalizer, blockedByForeign, blockedByGuard, blockedByRecord, blockedByRestore} {
 		m.blocked.WithLabelValues(by)
 	}
 	for _, result := range []string{"done", "blocked", "outdated", "error"} {

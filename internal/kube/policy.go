@@ -24,6 +24,10 @@ type Policy struct {
 	// Cluster is the curator cluster's name. ClusterID tells it from others of that name, and survives a restore.
 	// The Controller fills in both.
 	Cluster, ClusterID string
+	// KubeID identifies the Kubernetes cluster in the reasons of its holds. The Controller fills it in too.
+	KubeID string
+	// AdoptHolds is the KubeID of a Kubernetes cluster that this one replaces, whose holds count as its own.
+	AdoptHolds string
 
 	LabelPrefix    string
 	ProviderScheme string
@@ -66,6 +70,9 @@ func (p *Policy) Validate() error {
 	}
 	if p.HoldName == restoredHold {
 		return fmt.Errorf("--hold-name %q: a restore places a hold of that name; choose another", p.HoldName)
+	}
+	if p.AdoptHolds != "" && !kubeIDSyntax.MatchString(p.AdoptHolds) {
+		return fmt.Errorf("--adopt-holds %q: give the 8 characters after \"Kubernetes\" in a hold's reason, such as 3f9c01ab", p.AdoptHolds)
 	}
 	sources := map[string]string{}
 	for _, from := range slices.Sorted(maps.Keys(p.Renames)) {

@@ -75,6 +75,20 @@ func leavesAnotherClustersNodes(w *world) {
 	w.use(curatortest.New(w.t)) // it has the same name
 	w.check(w.once(pruneAll))
 	w.expect("nothing is written", w.writes.Load() == writes)
+
+	w.cluster.AddNode("web", nil)
+	w.blocked("remove its annotation " + clusterIDAnnotation)
+	w.decommission("web")
+	w.blocked("Another curator cluster")
+	w.expect("the machine is not wiped meanwhile", w.hold("web").GetReason() == w.signed(foreignReason))
+	w.deleteRecords("web")
+	w.check(w.once(pruneAll))
+	w.expect("a record of the same name writes nothing either", w.writes.Load() == writes)
+
+	id := w.cluster.AddNode("web", nil).ID
+	w.patchNode("web", `{"metadata":{"annotations":{"`+clusterIDAnnotation+`":null}}}`)
+	w.check(w.once())
+	w.expect("it is adopted without the stamp", w.node("web").Annotations[recordIDAnnotation] == id)
 }
 
 func sparesANodesSuccessor(w *world) {
@@ -111,6 +125,7 @@ func distrustsStaleCaches(w *world) {
 	w.check(c.records.WaitSynced(wait))
 	info := must(w.manage.GetClusterInfo(ctx, &curatorv1.GetClusterInfoRequest{}))
 	c.policy.Cluster, c.policy.ClusterID = info.GetName(), info.GetId()
+	c.policy.KubeID = w.kubeID()
 	w.check(c.nodes.GetStore().Add(w.node("absent")))
 	w.check(c.nodes.GetStore().Add(w.node("cancelled")))
 	w.cluster.AddNode("absent", nil)

@@ -34,6 +34,7 @@ type blockedError struct {
 const (
 	blockedByDrain     = "drain"
 	blockedByFinalizer = "finalizer"
+	blockedByForeign   = "foreign"
 	blockedByGuard     = "prune-limit"
 	blockedByRecord    = "malformed"
 	blockedByRestore   = "restore"
@@ -106,6 +107,8 @@ func obstacle(d Decision) error {
 	switch d.Action {
 	case Refuse:
 		return &blockedError{by: blockedByRecord, error: errors.New(d.Reason)}
+	case ForeignHold, ForeignNode:
+		return &blockedError{by: blockedByForeign, error: errors.New(d.Reason)}
 	case Pause:
 		return &blockedError{by: blockedByRestore, error: errors.New(d.Reason)}
 	default:
@@ -118,7 +121,13 @@ func (c *Controller) act(ctx context.Context, name string, kn *corev1.Node, rec 
 	case None, Agree:
 		c.reporter.forget(name)
 		c.Logger.Debug(d.Reason, "node", name, "action", d.Action)
-	case Leave, Refuse:
+	case ForeignNode:
+		// It may be the same machine, as when a cluster is founded again, and must not be wiped under its pods.
+		if _, err := c.hold(ctx, rec, foreignReason); err != nil {
+			return err
+		}
+		fallthrough
+	case Leave, Refuse, ForeignHold:
 		if c.reporter.isNew(name, string(d.Action), d.Reason) {
 			c.reporter.report(ctx, name, nil, corev1.EventTypeWarning, string(d.Action), d.Reason)
 		}
@@ -138,10 +147,10 @@ func (c *Controller) act(ctx context.Context, name string, kn *corev1.Node, rec 
 // follow acts on a decision for a Node whose record exists.
 func (c *Controller) follow(ctx context.Context, kn *corev1.Node, rec *curatorv1.Node, d Decision) error {
 	reason := heldReason
-	if current := findHold(rec, c.policy.HoldName); d.Action == Pause {
+	if _, current := splitReason(findHold(rec, c.policy.HoldName)); d.Action == Pause {
 		reason = pausedReason
-	} else if d.Action == Drain && current != nil && current.GetReason() != goneReason {
-		reason = current.GetReason() // the drain's progress, which the drain keeps
+	} else if d.Action == Drain && current != "" && current != goneReason && current != foreignReason {
+		reason = current // the drain's progress, which the drain keeps
 	}
 	// The hold comes first, so that it is there before lifting the taint lets pods in.
 	rec, holdErr := c.hold(ctx, rec, reason)

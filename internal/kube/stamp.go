@@ -56,3 +56,18 @@ func (p *Policy) stampOf(kn *corev1.Node) stamp {
 	}
 	return unstamped
 }
+
+// foreignMarks names what keeps a record from claiming kn, or is empty. A provider ID does not: it cannot be removed.
+func (p *Policy) foreignMarks(kn *corev1.Node) string {
+	if p.stampOf(kn) != stampedElsewhere {
+		return ""
+	}
+	var marks []string
+	if _, ok := kn.Annotations[clusterIDAnnotation]; ok {
+		marks = append(marks, "its annotation "+clusterIDAnnotation)
+	}
+	if cluster, ok := kn.Labels[p.clusterLabel()]; ok && cluster != p.Cluster {
+		marks = append(marks, "its label "+p.clusterLabel())
+	}
+	return strings.Join(marks, " and ")
+}
