@@ -27,10 +27,7 @@ func TestInventoryShowsProgressOnATerminal(t *testing.T) {
 		p.startOnTerminal()
 		output := p.exits(0)
 		output.await(t, fmt.Sprintf(`(\A|\r)Applied .*: %d created`, n))
-		output.mu.Lock()
-		shown := output.text.String()
-		output.mu.Unlock()
-		if regexp.MustCompile(fmt.Sprintf(`\[=* *\] \d+000 of %d machines *\r`, n)).MatchString(shown) {
+		if regexp.MustCompile(fmt.Sprintf(`\[=* *\] \d+000 of %d machines *\r`, n)).MatchString(output.String()) {
 			return
 		}
 	}
