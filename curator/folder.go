@@ -95,7 +95,7 @@ func openFolder(dir string) (*folder, error) {
 	if locked, err := lock.TryLock(); err != nil {
 		return nil, fmt.Errorf("cannot use the data folder (%w); run as its owner, or choose another with --data-dir", err)
 	} else if !locked {
-		return nil, fmt.Errorf("another curatord is using %s; stop that one, or choose another folder with --data-dir", dir)
+		return nil, fmt.Errorf("another curatord is using %s; stop it first, or name another folder with --data-dir", dir)
 	}
 	f, err := readFolder(dir)
 	if err != nil {

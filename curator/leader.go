@@ -61,6 +61,8 @@ func (m *member) lead(ctx context.Context, term *consensus.Term) error {
 		every(health.SweepInterval, "flag clones", m.sweep)
 		every(reconcileInterval, "reconcile etcd's members", m.members.Reconcile)
 		every(tidyInterval, "trim history", m.store.TrimHistory)
+		silent := map[string]bool{}
+		every(tidyInterval, "watch the members", func(context.Context) error { m.logMembers(silent); return nil })
 		every(time.Hour, "drop old tickets", m.dropOldTickets)
 	})
 }
@@ -70,6 +72,20 @@ func (m *member) currentTerm() context.Context {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.term
+}
+
+// logMembers says once when a member falls silent, and once when it is back.
+func (m *member) logMembers(silent map[string]bool) {
+	for _, e := range m.store.Members() {
+		switch now, _ := m.health.Of(e.Id); {
+		case now == health.TimedOut && !silent[e.Id]:
+			silent[e.Id] = true
+			m.log.Warn("a member sends no heartbeats; see curatorctl cluster status", "name", e.Name, "endpoint", e.Member.GetEndpoint())
+		case now == health.Healthy && silent[e.Id]:
+			delete(silent, e.Id)
+			m.log.Info("a member is back", "name", e.Name)
+		}
+	}
 }
 
 func (m *member) sweep(ctx context.Context) error {

@@ -96,7 +96,7 @@ func (e *env) confirm(ctx context.Context, question string) error {
 	if e.yes {
 		return nil
 	}
-	if !term.IsTerminal(int(e.stdin.Fd())) {
+	if !e.canAsk() {
 		return usagef("there is no terminal to ask on, so nothing was changed; pass --yes to go ahead")
 	}
 	defer e.stopClock()()
@@ -121,3 +121,5 @@ func (e *env) confirm(ctx context.Context, question string) error {
 		return nil
 	}
 }
+
+func (e *env) canAsk() bool { return term.IsTerminal(int(e.stdin.Fd())) }

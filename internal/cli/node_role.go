@@ -66,7 +66,8 @@ func (e *env) removeMembers(ctx context.Context, m curatorv1.ManagementServiceCl
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(nodes, isMember) {
+	// A script needs no --yes for this: it destroys no record and no machine, and the cluster checks the quorum.
+	if slices.ContainsFunc(nodes, isMember) && e.canAsk() {
 		const consequence = "Each member leaves the cluster for good. Wipe its data folder afterwards: it holds the CA's key."
 		if err := e.confirmNodes(ctx, nodes, consequence, "Remove"); err != nil {
 			return err

@@ -3,6 +3,7 @@ package integration
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net"
 	"os"
 	"path/filepath"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -200,6 +202,18 @@ func TestAMemberThatIsCutOffEndsItsStreamsAndCatchesUp(t *testing.T) {
 	becomes(t, "every node is healthy", 4, func() int {
 		return len(is(c.Admin().ListNodes(ctx, &v1.ListNodesRequest{Filter: `health == "HEALTHY"`})).ok(t))
 	})
+}
+
+func TestTheLeaderLogsAMemberThatFallsSilent(t *testing.T) {
+	t.Parallel()
+	var log testenv.Buffer
+	c := curatortest.New(t, curatortest.WithMembers(3), curatortest.WithHeartbeat(200*time.Millisecond, 2*time.Second),
+		curatortest.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
+	logs := func(text string) { becomes(t, text, true, func() bool { return strings.Contains(log.String(), text) }) }
+	c.Members()[2].Stop()
+	logs(`cluster status" name=curatord-3`)
+	c.Members()[2].Start()
+	logs(`is back" name=curatord-3`)
 }
 
 func TestAfterAColdStartOnlyAFreshHeartbeatMakesANodeHealthy(t *testing.T) {

@@ -23,8 +23,11 @@ type Enrolment struct {
 // the record's win over the ticket's, and those over the machine's.
 func (n *Node) Register(e Enrolment) (overridden []string, err error) {
 	if n.State != Expected && n.Version != 0 {
-		return nil, fault.New(fault.Taken, "the name %s belongs to another machine (%s); choose another name, "+
-			"or free this one with curatorctl node replace or node delete", n.Name, StateName(n.State))
+		wayOut := "free this one with curatorctl node replace or node delete"
+		if n.HasRole(ConsensusMember) {
+			wayOut = "if that member is dead, remove its consensus-member role and delete its node"
+		}
+		return nil, fault.New(fault.Taken, "the name %s belongs to another machine (%s); choose another with --name, or %s", n.Name, StateName(n.State), wayOut)
 	}
 	offer := func(key, value string, source Source) {
 		if have, ok := n.Label(key); !ok {

@@ -11,7 +11,7 @@ func (n *Node) RequestRotation() error {
 	case n.HasRole(ConsensusMember):
 		return n.memberKeepsKey()
 	case !n.Active():
-		return n.wrongState("given a new key", "only a node in service can be")
+		return n.wrongState("given a new key", "it has no agent in service to make one")
 	case n.ReplacementTicket != "":
 		return fault.New(fault.WrongState, "%s is being replaced and has no key; its successor will bring a new one", n.Name)
 	}
