@@ -68,7 +68,11 @@ func keepUnknown(next, old proto.Message) {
 }
 
 // Equal reports whether n and other would be stored alike.
-func (n *Node) Equal(other *Node) bool { return proto.Equal(&n.Node, &other.Node) }
+func (n *Node) Equal(other *Node) bool {
+	relabelled := false // which is the usual difference, and quick to find
+	DiffPairs(n.Labels, other.Labels, func(_, _ *Pair) { relabelled = true })
+	return !relabelled && proto.Equal(&n.Node, &other.Node)
+}
 
 // Fingerprint returns the key that holds this identity, or the zero value if none does.
 func (n *Node) Fingerprint() (f identity.Fingerprint) {
