@@ -30,8 +30,10 @@ type Tracker struct {
 	timeout time.Duration
 	// Silence counts only from listening on: when this leader's term began, or when it was last deaf.
 	listening, swept time.Time
-	nodes            map[string]*pulse
-	watchers         map[*watcher]struct{}
+	// returned is when a node that was in service before that was last heard for the first time.
+	returned time.Time
+	nodes    map[string]*pulse
+	watchers map[*watcher]struct{}
 }
 
 type pulse struct {
@@ -112,6 +114,9 @@ func (t *Tracker) Beat(id string, run uint64, age time.Duration) {
 		return
 	}
 	now := time.Now()
+	if p.heard.IsZero() && !p.expected.After(t.listening) {
+		t.returned = now
+	}
 	if at := now.Add(-max(age, 0)); at.After(p.heard) {
 		p.heard = at
 	}
@@ -139,6 +144,8 @@ func (t *Tracker) healthOf(p *pulse, now time.Time) curatorv1.Health {
 		return Healthy
 	case now.Sub(t.swept) > deafAfter || now.Sub(t.listening) < t.timeout || now.Sub(p.expected) < t.timeout:
 		return Unknown
+	case p.heard.IsZero() && now.Sub(t.returned) < t.timeout/5 && now.Sub(t.listening) < 2*t.timeout && p.announced != TimedOut:
+		return Unknown // a large fleet is still coming back, one TLS handshake after another
 	}
 	return TimedOut
 }

@@ -2,6 +2,7 @@ package health
 
 import (
 	"context"
+	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -96,6 +97,23 @@ func TestSilenceCountsOnlyWhileThisLeaderListens(t *testing.T) {
 				l.pass(time.Second)
 				l.expect(TimedOut)
 			})
+		})
+	}
+}
+
+func TestANodeIsNotTimedOutWhileTheFleetIsStillComingBack(t *testing.T) {
+	for comeback, want := range map[time.Duration]time.Duration{interval: timeout, 20 * time.Second: 22 * time.Second, time.Hour: 2 * timeout} {
+		asLeader(t, func(l *leader) {
+			for i := range 100 {
+				l.nodes[fmt.Sprint(i)] = &pulse{}
+			}
+			for i := range int(want / time.Second) {
+				if l.expect(Unknown); time.Duration(i)*time.Second < comeback {
+					l.Beat(fmt.Sprint(i), 1, 0)
+				}
+				l.pass(time.Second)
+			}
+			l.expect(TimedOut)
 		})
 	}
 }
