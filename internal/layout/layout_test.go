@@ -1,4 +1,5 @@
-// Package layout has only tests. They keep the module's imports pointing one way, and its commands small.
+// Package layout has only tests. They keep the module's imports pointing one way, its commands small and the links
+// in its manual whole.
 package layout
 
 import (
@@ -33,7 +34,7 @@ var (
 // not named ranks with its nearest parent that is.
 var order = [][]string{
 	{"cmd"},
-	{"internal/demo", "internal/robustness", "internal/integration", "internal/layout"},
+	{"internal/demo", "internal/robustness", "internal/integration", "internal/layout", "internal/release", "internal/apidoc"},
 	tools,
 	{"curator/curatortest"},
 	{"curator"},
@@ -47,7 +48,7 @@ var order = [][]string{
 	{"internal/consensus"},
 	{"internal/node"},
 	{"internal/identity", "internal/mesh"},
-	{"internal/fault", "internal/version", "internal/nodeview", "internal/daemon", "internal/monitor", "internal/testenv", "internal/freeport", "internal/wire"},
+	{"internal/fault", "internal/version", "internal/nodeview", "internal/daemon", "internal/monitor", "internal/testenv", "internal/freeport", "internal/datadir", "internal/wire"},
 	{"labels"},
 	{"proto"},
 }
