@@ -16,7 +16,6 @@ import (
 	"go.etcd.io/etcd/server/v3/config"
 	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.etcd.io/etcd/server/v3/features"
-	"go.etcd.io/raft/v3/raftpb"
 	"go.uber.org/zap"
 	"golang.org/x/sync/semaphore"
 
@@ -105,16 +104,18 @@ func StartEmbedded(cfg EmbeddedConfig) (*Etcd, error) {
 		// From its first answer on, the leader relies on what a joiner's log holds.
 		err = dir.keep(server.MemberID())
 	}
+	m := &member{server: server, peers: peers, reconfiguring: semaphore.NewWeighted(1)}
+	m.standIfAlone(context.Background())
 	server.Start()
-	client, kv := inProcessClient(server)
-	m := &member{server: server, kv: kv, peers: peers, reconfiguring: semaphore.NewWeighted(1)}
+	client, kv := inProcessClient(server, m.awaitOwnLog)
+	m.kv = kv
 	e := newEtcd(client, log)
 	e.member, e.maintain, e.MaxTxnOps, e.MaxTxnBytes = m, true, embeddedTxnOps, embeddedTxnBytes
 	if err == nil {
 		peers.serve(m)
 	}
 	e.spawn(e.awaitRemoval)
-	e.spawn(func() { m.electIfAlone(e.life) })
+	e.spawn(func() { m.standAfterReplay(e.life) })
 	if founding {
 		// Until its log names it as a member, a founder that restarted would wait for a leader for ever.
 		ctx, cancel := context.WithTimeout(context.Background(), foundingTimeout)
@@ -220,17 +221,6 @@ func (e *Etcd) awaitRemoval() {
 	e.end(ErrRemoved)
 	e.member.stop()
 	_ = e.Client.Watcher.Close() // or watches would just go quiet
-}
-
-// electIfAlone spares the only voter the election time-out at its start, by sending it the message with which a
-// leader tells its successor to stand at once.
-func (m *member) electIfAlone(ctx context.Context) {
-	self := uint64(m.server.MemberID())
-	for pause := 2 * time.Millisecond; m.server.Lead() == 0 && sleep(ctx, pause); pause = min(2*pause, raftTick) {
-		if m.isVoter() && len(m.otherVoters()) == 0 {
-			_ = m.server.Process(ctx, &raftpb.Message{Type: raftpb.MsgTimeoutNow.Enum(), From: &self, To: &self})
-		}
-	}
 }
 
 // stop may be called again. Connections close first, because etcd would wait for writes to a silent peer.

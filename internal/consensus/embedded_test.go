@@ -233,3 +233,22 @@ func TestKilledFirstStart(t *testing.T) {
 		})
 	}
 }
+
+// A log is replayed differently before its first compaction in memory, after that, and after its first snapshot.
+func TestALoneMemberRestartsWithALogOfAnyLength(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1)
+	m, written := c.members[0], int64(0)
+	for _, length := range []int64{20, 150, 500, 1200} {
+		for ; written < length; written++ {
+			_, err := m.Client.Put(patient(t), "key", "")
+			check(t, err)
+		}
+		check(t, m.Close())
+		c.start(m)
+		check(t, m.WaitVoter(patient(t)))
+		if got, err := m.Client.Get(patient(t), "key"); err != nil || got.Kvs[0].Version != written {
+			t.Fatalf("after %d writes: %v, %v", written, got, err)
+		}
+	}
+}

@@ -18,9 +18,9 @@ import (
 // It leaves out the quota check that v3client puts in front of writes. That one keeps measuring the database that
 // the member started with, even after a snapshot has replaced it, and so can refuse writes for ever. etcd checks
 // the quota again as it applies each write.
-func inProcessClient(server *etcdserver.EtcdServer) (*clientv3.Client, *guardedKV) {
+func inProcessClient(server *etcdserver.EtcdServer, ready func(context.Context) error) (*clientv3.Client, *guardedKV) {
 	stopping, stop := context.WithCancel(context.Background())
-	kv := &guardedKV{KVServer: v3rpc.NewKVServer(server), server: server, stopping: stopping}
+	kv := &guardedKV{KVServer: v3rpc.NewKVServer(server), server: server, stopping: stopping, ready: ready}
 	// etcd waits for attached goroutines before it closes its database.
 	server.GoAttach(func() {
 		<-server.StoppingNotify()
@@ -39,6 +39,7 @@ type guardedKV struct {
 	pb.KVServer
 	server   *etcdserver.EtcdServer
 	stopping context.Context
+	ready    func(context.Context) error
 	open     sync.RWMutex // each call holds it for reading
 }
 
@@ -59,7 +60,9 @@ func guard[Req, Resp any](ctx context.Context, kv *guardedKV, call func(context.
 	defer cancel()
 	defer context.AfterFunc(kv.stopping, cancel)()
 	err = kv.whileOpen(func() error {
-		resp, err = call(ctx, req)
+		if err = kv.ready(ctx); err == nil {
+			resp, err = call(ctx, req)
+		}
 		return err
 	})
 	return resp, err

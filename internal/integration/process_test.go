@@ -39,7 +39,11 @@ func spawn(t *testing.T, args ...string) *process {
 	must(t, p.cmd.Start())
 	must(t, log.Close())
 	go func() { defer close(p.done); _ = p.cmd.Wait() }()
-	t.Cleanup(func() { p.end(syscall.SIGKILL) })
+	t.Cleanup(func() {
+		if p.end(syscall.SIGKILL); t.Failed() {
+			t.Logf("curatord ended with %v, and said:\n%s", p.cmd.ProcessState, is(os.ReadFile(p.log)).value)
+		}
+	})
 	return p
 }
 
