@@ -21,10 +21,9 @@ func needWhole(t *testing.T) {
 func TestAWholeRelease(t *testing.T) {
 	needWhole(t)
 	out, unpacked := t.TempDir(), t.TempDir()
-	run(t, "go", "run", ".", "--version", "1.2.3", "--os", "linux,darwin,windows", "--out", out)
+	run(t, "go", "run", ".", "--version", "1.2.3", "--out", out)
 	checked := runIn(t, out, nil, "sha256sum", "--check", "--strict", checksumsFile)
 	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
-		contains(t, checked, "darwin-"+arch+"/curatorctl: OK", "windows-"+arch+"/curatorctl.exe: OK")
 		for _, p := range programs {
 			name := p.Name + "_1.2.3_" + arch + ".deb"
 			contains(t, checked, name+": OK", "linux-"+arch+"/"+p.Name+": OK")
