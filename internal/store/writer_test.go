@@ -160,7 +160,12 @@ func TestACommitOfUnknownOutcomeCannotLandOnceAnotherIsDecided(t *testing.T) {
 			ended, name := st.Lead(t, s, etcd), fmt.Sprint("lands-", landsInTime)
 			var late committer
 			var lose interception = func(commit committer) (*clientv3.TxnResponse, error) {
-				late = commit
+				// It lands here or never, since the end of a term on an external etcd moves the fence too.
+				if late = commit; landsInTime {
+					if reply, err := commit(); err != nil || !reply.Succeeded {
+						t.Errorf("the commit did not land: %v", err)
+					}
+				}
 				return nil, context.DeadlineExceeded
 			}
 			i.next.Store(&lose)
@@ -171,10 +176,6 @@ func TestACommitOfUnknownOutcomeCannotLandOnceAnotherIsDecided(t *testing.T) {
 				t.Fatal("the term went on")
 			}
 
-			if landsInTime {
-				_, err := late()
-				st.Must(t, err)
-			}
 			ended = st.Lead(t, s, etcd)
 			if reply, err := late(); err != nil || reply.Succeeded {
 				t.Fatalf("the commit passed the next term's fence: %v", err)

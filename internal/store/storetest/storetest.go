@@ -73,8 +73,9 @@ func Lead(t testing.TB, s *store.Store, etcd *consensus.Etcd) <-chan error {
 	ended, done := make(chan error, 1), make(chan struct{})
 	go func() {
 		defer close(done)
-		defer term.Resign()
-		ended <- s.Lead(ctx, term, func() {})
+		err := s.Lead(ctx, term, func() {})
+		term.Resign()
+		ended <- err
 	}()
 	t.Cleanup(func() { cancel(); <-done })
 	testenv.Eventually(t, "the store leads", func() error {
