@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/subtle"
-	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -43,7 +42,7 @@ func (s *nodeService) Register(ctx context.Context, req *curatorv1.RegisterReque
 	if m := req.GetMember(); m != nil {
 		r.member = &storagev1.Node_Member{Endpoint: m.GetEndpoint(), PeerAddress: m.GetPeerAddress()}
 	}
-	if r.member != nil && caller.Node == nil && !doomed && forMember(s.store.Ticket(word.ID())) {
+	if r.member != nil && caller.Node == nil && !doomed && node.ForMember(s.store.Ticket(word.ID())) {
 		err = s.members.Admit(ctx, "", r.member, write)
 	} else {
 		err = write()
@@ -83,9 +82,9 @@ func (r *registration) decide(tx *store.Tx) (err error) {
 	if err := checkTicket(ticket, r.word, tx.Now()); err != nil {
 		return err
 	}
-	if forMember(ticket) && r.member == nil {
+	if node.ForMember(ticket) && r.member == nil {
 		return fault.New(fault.BadTicket, "this ticket is for a member: give it to curatord, and give the agent one without the consensus-member role")
-	} else if !forMember(ticket) && r.member != nil {
+	} else if !node.ForMember(ticket) && r.member != nil {
 		return fault.New(fault.BadTicket, "this ticket is for agents; make one for a member with curatorctl ticket create --auto-approve --role consensus-member")
 	}
 	if id := ticket.ReplacesNodeId; id != "" {
@@ -110,8 +109,6 @@ func (r *registration) decide(tx *store.Tx) (err error) {
 	r.overridden, err = r.result.Register(node.Enrolment{Key: r.key, Ticket: ticket, Labels: own, Member: r.member})
 	return err
 }
-
-func forMember(t *storagev1.Ticket) bool { return slices.Contains(t.GetRoles(), node.ConsensusMember) }
 
 func checkTicket(t *storagev1.Ticket, word *identity.Ticket, now time.Time) error {
 	const wayOut = "; ask for a new one from curatorctl ticket create"

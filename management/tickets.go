@@ -54,7 +54,7 @@ func (s *service) CreateTicket(ctx context.Context, req *curatorv1.CreateTicketR
 		return nil, err
 	}
 	ticket.Labels = node.Pairs(given, node.ByTicket)
-	if forMember(ticket) {
+	if node.ForMember(ticket) {
 		if err := auth.From(ctx).RequireAdmin("make a ticket for a member"); err != nil {
 			return nil, err
 		}
@@ -69,8 +69,6 @@ func (s *service) CreateTicket(ctx context.Context, req *curatorv1.CreateTicketR
 	})
 	return &curatorv1.CreateTicketResponse{Info: ticketProto(ticket), Ticket: word}, err
 }
-
-func forMember(t *storagev1.Ticket) bool { return slices.Contains(t.Roles, node.ConsensusMember) }
 
 func (s *service) ListTickets(_ *curatorv1.ListTicketsRequest, stream grpc.ServerStreamingServer[curatorv1.ListTicketsResponse]) error {
 	for part := range slices.Chunk(s.store.Tickets(), ticketsPerMessage) {
@@ -101,7 +99,7 @@ func (s *service) RevokeTicket(ctx context.Context, req *curatorv1.RevokeTicketR
 			return fault.New(fault.NotFound, "there is no such ticket; see curatorctl ticket list")
 		}
 		tx.DeleteTicket(id)
-		if reply.Info = ticketProto(ticket); forMember(ticket) {
+		if reply.Info = ticketProto(ticket); node.ForMember(ticket) {
 			return auth.From(ctx).RequireAdmin("revoke a ticket for a member")
 		}
 		return nil

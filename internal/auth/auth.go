@@ -4,7 +4,6 @@ package auth
 
 import (
 	"context"
-	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -111,13 +110,9 @@ func (c *Caller) checkUser(p curatorv1.Permission, now time.Time) error {
 		return fault.New(fault.Denied, "this call is not for users")
 	}
 	if u.Role < needed || u.Role > Admin {
-		return fault.New(fault.Denied, "this needs the role %s, and %s has the role %s; ask an admin", roleName(needed), u.Name, roleName(u.Role))
+		return fault.New(fault.Denied, "this needs the role %s, and %s has the role %s; ask an admin", node.UserRoleName(needed), u.Name, node.UserRoleName(u.Role))
 	}
 	return nil
-}
-
-func roleName(r storagev1.UserRole) string {
-	return strings.ToLower(strings.TrimPrefix(r.String(), "USER_ROLE_"))
 }
 
 func (c *Caller) checkNode(p curatorv1.Permission, request proto.Message) error {

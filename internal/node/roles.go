@@ -40,6 +40,12 @@ func ParseRoles(field string, roles []curatorv1.Role) ([]Role, error) {
 	return slices.Compact(parsed), nil
 }
 
+// ForMember reports whether a ticket, which may be nil, enrols a member.
+func ForMember(t *storagev1.Ticket) bool { return slices.Contains(t.GetRoles(), ConsensusMember) }
+
+// UserRoleName returns the name that users know, such as "operator".
+func UserRoleName(r storagev1.UserRole) string { return wordOf(r.String(), "USER_ROLE_") }
+
 // HasRole reports whether the node has r.
 func (n *Node) HasRole(r Role) bool { return slices.Contains(n.Roles, r) }
 

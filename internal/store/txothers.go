@@ -141,7 +141,7 @@ func describeUser(u *storagev1.User) string {
 	if u == nil {
 		return ""
 	}
-	text := fmt.Sprintf("%s, key %s", strings.ToLower(strings.TrimPrefix(u.Role.String(), "USER_ROLE_")), node.ShortKey(u.Key))
+	text := fmt.Sprintf("%s, key %s", node.UserRoleName(u.Role), node.ShortKey(u.Key))
 	if u.ExpireTime != 0 {
 		text += ", until " + time.Unix(0, u.ExpireTime).UTC().Format(time.RFC3339)
 	}
