@@ -18,30 +18,36 @@ import (
 	"time"
 
 	"github.com/nodecurator/nodecurator/curator/client"
+	"github.com/nodecurator/nodecurator/internal/child"
 	"github.com/nodecurator/nodecurator/internal/nodeview"
 	"github.com/nodecurator/nodecurator/internal/testenv"
 	v1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
-// process is a real curatord, which dies with the test.
+// process is a real program, which dies with the test.
 type process struct {
 	cmd  *exec.Cmd
 	log  string
-	done chan struct{}
+	done <-chan struct{}
 }
 
 func spawn(t *testing.T, args ...string) *process {
 	t.Helper()
-	p := &process{cmd: exec.Command(testenv.Binary(t, "curatord"), args...), log: filepath.Join(t.TempDir(), "log"), done: make(chan struct{})}
+	cmd := exec.Command(testenv.Binary(t, "curatord"), args...)
+	cmd.Env = []string{"HOME=" + t.TempDir()}
+	return launch(t, cmd)
+}
+
+func launch(t *testing.T, cmd *exec.Cmd) *process {
+	t.Helper()
+	p := &process{cmd: cmd, log: filepath.Join(t.TempDir(), "log")}
 	log := is(os.Create(p.log)).ok(t)
-	p.cmd.Stdout, p.cmd.Stderr, p.cmd.Env = log, log, []string{"HOME=" + t.TempDir()}
-	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	must(t, p.cmd.Start())
+	p.cmd.Stdout, p.cmd.Stderr = log, log
+	p.done = is(child.Start(p.cmd, nil)).ok(t)
 	must(t, log.Close())
-	go func() { defer close(p.done); _ = p.cmd.Wait() }()
 	t.Cleanup(func() {
 		if p.end(syscall.SIGKILL); t.Failed() {
-			t.Logf("curatord ended with %v, and said:\n%s", p.cmd.ProcessState, is(os.ReadFile(p.log)).value)
+			t.Logf("%s ended with %v, and said:\n%s", p.cmd.Path, p.cmd.ProcessState, is(os.ReadFile(p.log)).value)
 		}
 	})
 	return p

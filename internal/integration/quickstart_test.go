@@ -38,15 +38,9 @@ func goRunCommands(text []byte) (commands []string) {
 // typeIn starts a line as a shell would.
 func typeIn(t *testing.T, env []string, line string) *process {
 	t.Helper()
-	p := &process{cmd: exec.CommandContext(limit(t), "sh", "-c", "exec "+line), log: filepath.Join(t.TempDir(), "log"), done: make(chan struct{})}
-	log := is(os.Create(p.log)).ok(t)
-	p.cmd.Stdout, p.cmd.Stderr, p.cmd.Env, p.cmd.Dir = log, log, env, t.TempDir()
-	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	must(t, p.cmd.Start())
-	must(t, log.Close())
-	go func() { defer close(p.done); _ = p.cmd.Wait() }()
-	t.Cleanup(func() { p.end(syscall.SIGKILL) })
-	return p
+	cmd := exec.CommandContext(limit(t), "sh", "-c", "exec "+line)
+	cmd.Env, cmd.Dir = env, t.TempDir()
+	return launch(t, cmd)
 }
 
 func (p *process) succeeds(t *testing.T, signal syscall.Signal) (output string) {

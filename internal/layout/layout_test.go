@@ -48,7 +48,7 @@ var order = [][]string{
 	{"internal/consensus"},
 	{"internal/node"},
 	{"internal/identity", "internal/mesh"},
-	{"internal/fault", "internal/version", "internal/nodeview", "internal/daemon", "internal/monitor", "internal/testenv", "internal/freeport", "internal/datadir", "internal/wire"},
+	{"internal/fault", "internal/version", "internal/nodeview", "internal/daemon", "internal/monitor", "internal/testenv", "internal/freeport", "internal/child", "internal/datadir", "internal/wire"},
 	{"labels"},
 	{"proto"},
 }

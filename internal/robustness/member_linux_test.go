@@ -7,13 +7,14 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"runtime"
 	"sync/atomic"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
+
+	"github.com/nodecurator/nodecurator/internal/child"
 )
 
 // member is one curatord. Only the test's own goroutine starts, stops and cuts it.
@@ -35,7 +36,7 @@ type process struct {
 	*os.Process
 	// doomed is set before the test ends the process. Any other exit is a failure.
 	doomed atomic.Bool
-	exited chan struct{}
+	exited <-chan struct{}
 	err    error
 }
 
@@ -45,23 +46,13 @@ func (m *member) start(extraArgs ...string) {
 	defer func() { m.must(log.Close()) }()
 	cmd := exec.Command(m.binary, append(extraArgs, m.args...)...)
 	cmd.Env, cmd.Stdout, cmd.Stderr = []string{"HOME=" + m.dir}, log, log
-	// The kernel ends the child, even a frozen one, if the test dies without cleaning up. It does so when the
-	// thread that started the child ends, so that thread is kept for as long as the child lives.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	p, started := &process{exited: make(chan struct{})}, make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		defer close(p.exited)
-		err := cmd.Start()
-		if started <- err; err != nil {
-			return
-		}
-		if p.err = cmd.Wait(); !p.doomed.Load() {
+	p := &process{}
+	p.exited, err = child.Start(cmd, func(err error) {
+		if p.err = err; !p.doomed.Load() {
 			m.fail(fmt.Errorf("%s exited by itself: %v", m.name, cmd.ProcessState))
 		}
-	}()
-	m.must(<-started)
+	})
+	m.must(err)
 	p.Process, m.process = cmd.Process, p
 }
 

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -13,13 +12,15 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
+
+	"github.com/nodecurator/nodecurator/internal/child"
 )
 
 // Process is a child.
 type Process struct {
 	process *os.Process
 	killed  atomic.Bool
-	exited  chan struct{}
+	exited  <-chan struct{}
 }
 
 // Start runs a program with its output appended to the file logPath. If it ends before Kill, died is told why.
@@ -34,24 +35,16 @@ func Start(logPath string, died func(error), program string, args ...string) (*P
 	// These variables are flags, and could join a child to a real cluster.
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "CURATOR_") })
 	// In a group of its own the child misses Ctrl-C, which would look like a crash.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 
-	p, started := &Process{exited: make(chan struct{})}, make(chan error)
-	go func() {
-		// Pdeathsig follows the forking thread, not the process.
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		defer close(p.exited)
-		err := cmd.Start()
-		if started <- err; err != nil {
-			return
-		}
-		if _ = cmd.Wait(); !p.killed.Load() {
+	p := &Process{}
+	p.exited, err = child.Start(cmd, func(error) {
+		if !p.killed.Load() {
 			text, _ := os.ReadFile(logPath)
 			died(fmt.Errorf("%s ended by itself (%v); its log ends:\n%s", program, cmd.ProcessState, text[max(0, len(text)-2000):]))
 		}
-	}()
-	if err := <-started; err != nil {
+	})
+	if err != nil {
 		return nil, err
 	}
 	p.process = cmd.Process

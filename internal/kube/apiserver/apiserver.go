@@ -11,13 +11,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
-	"syscall"
 	"time"
 
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 
+	"github.com/nodecurator/nodecurator/internal/child"
 	"github.com/nodecurator/nodecurator/internal/freeport"
 )
 
@@ -45,7 +44,7 @@ type Server struct {
 
 	// process is nil while the server is down. exited closes once it has been reaped.
 	process *os.Process
-	exited  chan struct{}
+	exited  <-chan struct{}
 }
 
 // Start returns once the server is ready. ctx bounds only the start: call Stop to end the server.
@@ -167,21 +166,8 @@ func (s *Server) spawn() error {
 	defer func() { _ = log.Close() }() // the child has its own copy
 	cmd := exec.Command(s.opts.Binary, s.args()...)
 	cmd.Stdout, cmd.Stderr = log, log
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-
-	started, exited := make(chan error), make(chan struct{})
-	go func() {
-		// Linux sends Pdeathsig when the thread that forked ends, so that thread is kept as long as the child.
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		defer close(exited)
-		err := cmd.Start()
-		started <- err
-		if err == nil {
-			_ = cmd.Wait() // the log says why it ended
-		}
-	}()
-	if err := <-started; err != nil {
+	exited, err := child.Start(cmd, nil) // the log says why it ended
+	if err != nil {
 		return err
 	}
 	s.process, s.exited = cmd.Process, exited
