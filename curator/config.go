@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nodecurator/nodecurator/internal/consensus"
+	"github.com/nodecurator/nodecurator/internal/server/consensus"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 

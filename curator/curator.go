@@ -10,7 +10,7 @@ import (
 	"fmt"
 	"net"
 
-	"github.com/nodecurator/nodecurator/internal/consensus"
+	"github.com/nodecurator/nodecurator/internal/server/consensus"
 )
 
 // ErrRemoved is why a member stops once it has lost the consensus-member role.

@@ -11,11 +11,11 @@ import (
 	"time"
 
 	"github.com/nodecurator/nodecurator/curator/client"
-	"github.com/nodecurator/nodecurator/internal/auth"
-	"github.com/nodecurator/nodecurator/internal/consensus"
 	"github.com/nodecurator/nodecurator/internal/identity"
 	"github.com/nodecurator/nodecurator/internal/node"
-	"github.com/nodecurator/nodecurator/internal/store"
+	"github.com/nodecurator/nodecurator/internal/server/auth"
+	"github.com/nodecurator/nodecurator/internal/server/consensus"
+	"github.com/nodecurator/nodecurator/internal/server/store"
 	"github.com/nodecurator/nodecurator/labels"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 )

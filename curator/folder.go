@@ -11,8 +11,8 @@ import (
 	"github.com/gofrs/flock"
 	"github.com/google/renameio/v2"
 
-	"github.com/nodecurator/nodecurator/internal/consensus"
 	"github.com/nodecurator/nodecurator/internal/identity"
+	"github.com/nodecurator/nodecurator/internal/server/consensus"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 )
 

@@ -10,10 +10,10 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/nodecurator/nodecurator/internal/auth"
 	"github.com/nodecurator/nodecurator/internal/fault"
-	"github.com/nodecurator/nodecurator/internal/peer"
-	"github.com/nodecurator/nodecurator/internal/store"
+	"github.com/nodecurator/nodecurator/internal/server/auth"
+	"github.com/nodecurator/nodecurator/internal/server/peer"
+	"github.com/nodecurator/nodecurator/internal/server/store"
 	"github.com/nodecurator/nodecurator/internal/wire"
 	peerv1 "github.com/nodecurator/nodecurator/proto/curator/peer/v1"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"

@@ -11,10 +11,10 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/nodecurator/nodecurator/curator/client"
-	"github.com/nodecurator/nodecurator/internal/consensus"
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/identity"
-	"github.com/nodecurator/nodecurator/internal/store"
+	"github.com/nodecurator/nodecurator/internal/server/consensus"
+	"github.com/nodecurator/nodecurator/internal/server/store"
 	peerv1 "github.com/nodecurator/nodecurator/proto/curator/peer/v1"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )

@@ -6,9 +6,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nodecurator/nodecurator/internal/consensus"
-	"github.com/nodecurator/nodecurator/internal/health"
-	"github.com/nodecurator/nodecurator/internal/store"
+	"github.com/nodecurator/nodecurator/internal/server/consensus"
+	"github.com/nodecurator/nodecurator/internal/server/health"
+	"github.com/nodecurator/nodecurator/internal/server/store"
 )
 
 const (

@@ -15,16 +15,16 @@ import (
 	grpchealth "google.golang.org/grpc/health"
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
 
-	"github.com/nodecurator/nodecurator/internal/auth"
-	"github.com/nodecurator/nodecurator/internal/consensus"
 	"github.com/nodecurator/nodecurator/internal/fault"
-	"github.com/nodecurator/nodecurator/internal/health"
 	"github.com/nodecurator/nodecurator/internal/identity"
-	"github.com/nodecurator/nodecurator/internal/membership"
 	"github.com/nodecurator/nodecurator/internal/monitor"
-	"github.com/nodecurator/nodecurator/internal/peer"
-	"github.com/nodecurator/nodecurator/internal/store"
-	"github.com/nodecurator/nodecurator/internal/watch"
+	"github.com/nodecurator/nodecurator/internal/server/auth"
+	"github.com/nodecurator/nodecurator/internal/server/consensus"
+	"github.com/nodecurator/nodecurator/internal/server/health"
+	"github.com/nodecurator/nodecurator/internal/server/membership"
+	"github.com/nodecurator/nodecurator/internal/server/peer"
+	"github.com/nodecurator/nodecurator/internal/server/store"
+	"github.com/nodecurator/nodecurator/internal/server/watch"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/descriptorpb"
 
-	"github.com/nodecurator/nodecurator/internal/auth"
+	"github.com/nodecurator/nodecurator/internal/server/auth"
 	peerv1 "github.com/nodecurator/nodecurator/proto/curator/peer/v1"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )

@@ -3,8 +3,8 @@ package curator
 import (
 	"context"
 
-	"github.com/nodecurator/nodecurator/internal/auth"
-	"github.com/nodecurator/nodecurator/internal/store"
+	"github.com/nodecurator/nodecurator/internal/server/auth"
+	"github.com/nodecurator/nodecurator/internal/server/store"
 	peerv1 "github.com/nodecurator/nodecurator/proto/curator/peer/v1"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 )

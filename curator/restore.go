@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/nodecurator/nodecurator/curator/client"
-	"github.com/nodecurator/nodecurator/internal/backup"
-	"github.com/nodecurator/nodecurator/internal/consensus"
 	"github.com/nodecurator/nodecurator/internal/node"
-	"github.com/nodecurator/nodecurator/internal/store"
+	"github.com/nodecurator/nodecurator/internal/server/backup"
+	"github.com/nodecurator/nodecurator/internal/server/consensus"
+	"github.com/nodecurator/nodecurator/internal/server/store"
 )
 
 // Restored says what [Restore] or [Recover] made.

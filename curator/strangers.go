@@ -6,7 +6,7 @@ import (
 
 	"google.golang.org/grpc/tap"
 
-	"github.com/nodecurator/nodecurator/internal/auth"
+	"github.com/nodecurator/nodecurator/internal/server/auth"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/nodecurator/nodecurator/internal/auth"
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/node"
-	"github.com/nodecurator/nodecurator/internal/store"
+	"github.com/nodecurator/nodecurator/internal/server/auth"
+	"github.com/nodecurator/nodecurator/internal/server/store"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 

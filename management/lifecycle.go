@@ -4,10 +4,10 @@ import (
 	"context"
 	"slices"
 
-	"github.com/nodecurator/nodecurator/internal/auth"
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/node"
-	"github.com/nodecurator/nodecurator/internal/store"
+	"github.com/nodecurator/nodecurator/internal/server/auth"
+	"github.com/nodecurator/nodecurator/internal/server/store"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 

@@ -13,12 +13,12 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/nodecurator/nodecurator/internal/auth"
 	"github.com/nodecurator/nodecurator/internal/fault"
-	"github.com/nodecurator/nodecurator/internal/health"
-	"github.com/nodecurator/nodecurator/internal/membership"
 	"github.com/nodecurator/nodecurator/internal/node"
-	"github.com/nodecurator/nodecurator/internal/store"
+	"github.com/nodecurator/nodecurator/internal/server/auth"
+	"github.com/nodecurator/nodecurator/internal/server/health"
+	"github.com/nodecurator/nodecurator/internal/server/membership"
+	"github.com/nodecurator/nodecurator/internal/server/store"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/nodecurator/nodecurator/internal/fault"
-	"github.com/nodecurator/nodecurator/internal/store"
+	"github.com/nodecurator/nodecurator/internal/server/store"
 )
 
 func TestACallOfSeveralWritesNeverDeniesOneThatMayHaveLanded(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/nodecurator/nodecurator/internal/node"
-	"github.com/nodecurator/nodecurator/internal/store"
+	"github.com/nodecurator/nodecurator/internal/server/store"
 	"github.com/nodecurator/nodecurator/internal/wire"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )

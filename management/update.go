@@ -10,7 +10,7 @@ import (
 
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/node"
-	"github.com/nodecurator/nodecurator/internal/store"
+	"github.com/nodecurator/nodecurator/internal/server/store"
 	"github.com/nodecurator/nodecurator/labels"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )

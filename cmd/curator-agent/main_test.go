@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/nodecurator/nodecurator/internal/testenv"
+	"github.com/nodecurator/nodecurator/internal/dev/testenv"
 )
 
 func TestBadInput(t *testing.T) {

@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/nodecurator/nodecurator/internal/bench"
 	"github.com/nodecurator/nodecurator/internal/daemon"
+	"github.com/nodecurator/nodecurator/internal/dev/bench"
 )
 
 func main() { daemon.Main(compareCommand()) }

@@ -11,8 +11,8 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/nodecurator/nodecurator/internal/bench"
-	"github.com/nodecurator/nodecurator/internal/testenv"
+	"github.com/nodecurator/nodecurator/internal/dev/bench"
+	"github.com/nodecurator/nodecurator/internal/dev/testenv"
 )
 
 // command returns a small benchmark, and the folder of its servers' data.

@@ -19,8 +19,8 @@ import (
 
 	"github.com/nodecurator/nodecurator/curator/client"
 	"github.com/nodecurator/nodecurator/internal/daemon"
-	"github.com/nodecurator/nodecurator/internal/kube"
 	"github.com/nodecurator/nodecurator/internal/monitor"
+	"github.com/nodecurator/nodecurator/internal/tools/kube"
 	"github.com/nodecurator/nodecurator/internal/version"
 )
 

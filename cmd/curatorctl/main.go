@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"github.com/nodecurator/nodecurator/internal/cli"
+	"github.com/nodecurator/nodecurator/internal/tools/cli"
 )
 
 func main() { os.Exit(cli.Main()) }

@@ -17,7 +17,7 @@ import (
 	"github.com/nodecurator/nodecurator/curator"
 	"github.com/nodecurator/nodecurator/internal/daemon"
 	"github.com/nodecurator/nodecurator/internal/datadir"
-	"github.com/nodecurator/nodecurator/internal/demo"
+	"github.com/nodecurator/nodecurator/internal/tools/demo"
 	"github.com/nodecurator/nodecurator/labels"
 )
 

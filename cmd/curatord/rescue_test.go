@@ -9,7 +9,7 @@ import (
 
 	"github.com/nodecurator/nodecurator/curator"
 	"github.com/nodecurator/nodecurator/curator/client"
-	"github.com/nodecurator/nodecurator/internal/testenv"
+	"github.com/nodecurator/nodecurator/internal/dev/testenv"
 )
 
 func run(t *testing.T, args ...string) error {

@@ -13,9 +13,9 @@ import (
 
 	"github.com/nodecurator/nodecurator/curator/agent"
 	"github.com/nodecurator/nodecurator/curator/client"
+	"github.com/nodecurator/nodecurator/internal/dev/testenv"
 	"github.com/nodecurator/nodecurator/internal/identity"
 	"github.com/nodecurator/nodecurator/internal/nodeview"
-	"github.com/nodecurator/nodecurator/internal/testenv"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/nodecurator/nodecurator/curator/curatortest"
-	"github.com/nodecurator/nodecurator/internal/testenv"
+	"github.com/nodecurator/nodecurator/internal/dev/testenv"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 

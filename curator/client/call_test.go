@@ -14,8 +14,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/nodecurator/nodecurator/internal/dev/testenv"
 	"github.com/nodecurator/nodecurator/internal/fault"
-	"github.com/nodecurator/nodecurator/internal/testenv"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 

@@ -18,9 +18,9 @@ import (
 	"github.com/nodecurator/nodecurator/curator/agent"
 	"github.com/nodecurator/nodecurator/curator/client"
 	"github.com/nodecurator/nodecurator/curator/curatortest"
+	"github.com/nodecurator/nodecurator/internal/dev/testenv"
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/nodeview"
-	"github.com/nodecurator/nodecurator/internal/testenv"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 

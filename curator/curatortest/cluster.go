@@ -15,8 +15,8 @@ import (
 
 	"github.com/nodecurator/nodecurator/curator"
 	"github.com/nodecurator/nodecurator/curator/client"
-	"github.com/nodecurator/nodecurator/internal/consensus/partition"
 	"github.com/nodecurator/nodecurator/internal/identity"
+	"github.com/nodecurator/nodecurator/internal/server/consensus/partition"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 

@@ -19,7 +19,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodecurator/nodecurator/internal/testenv"
+	"github.com/nodecurator/nodecurator/internal/dev/testenv"
 )
 
 // handshake connects over loopback. It returns the key that the server saw proved, and the errors of both sides.

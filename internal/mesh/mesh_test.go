@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/nodecurator/nodecurator/internal/testenv"
+	"github.com/nodecurator/nodecurator/internal/dev/testenv"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/nodecurator/nodecurator/internal/testenv"
+	"github.com/nodecurator/nodecurator/internal/dev/testenv"
 )
 
 const root = "../.."
@@ -58,7 +58,7 @@ func contains(t *testing.T, text string, parts ...string) {
 // runJob runs the main job in a scratch folder, with the commands in bin.
 func runJob(t *testing.T, bin string) {
 	env := []string{"PATH=" + bin + ":" + os.Getenv("PATH"), "HOME=" + t.TempDir(), "API=" + testenv.FreeAddr(t), "PEER=" + testenv.FreeAddr(t)}
-	testscript.Run(t, testscript.Params{Files: []string{"../integration/testdata/job.txtar"}, Setup: func(e *testscript.Env) error {
+	testscript.Run(t, testscript.Params{Files: []string{"../dev/integration/testdata/job.txtar"}, Setup: func(e *testscript.Env) error {
 		e.Vars = append(e.Vars, env...)
 		return nil
 	}})

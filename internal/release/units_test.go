@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/nodecurator/nodecurator/internal/testenv"
+	"github.com/nodecurator/nodecurator/internal/dev/testenv"
 )
 
 // setting returns the first value of a key in a unit.

@@ -1,0 +1,225 @@
+package consensus_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/nodecurator/nodecurator/internal/dev/testenv"
+	"github.com/nodecurator/nodecurator/internal/identity"
+	"github.com/nodecurator/nodecurator/internal/server/consensus"
+)
+
+func TestJoin(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1)
+	founder, a, b, abandoned := c.members[0], c.prepare(), c.prepare(), c.prepare()
+	put(t, founder.Etcd, "k", "v")
+
+	c.admit(a)
+	c.admit(a)
+	c.admit(abandoned)
+	wantIs(t, founder.Promote(patient(t), abandoned.address()), consensus.ErrNotReady)
+	wantIs(t, founder.Promote(patient(t), b.address()), consensus.ErrNoPeer)
+	if _, err := consensus.StartEmbedded(a.cfg); err == nil || consensus.HasData(a.cfg.Dir) {
+		t.Fatalf("a start with an old list: error %v, data %v", err, consensus.HasData(a.cfg.Dir))
+	}
+
+	c.admit(b)
+	c.admit(a)
+	var starts sync.WaitGroup
+	var errA, errB error
+	starts.Go(func() { a.Etcd, errA = consensus.StartEmbedded(a.cfg) })
+	starts.Go(func() { b.Etcd, errB = consensus.StartEmbedded(b.cfg) })
+	starts.Wait()
+	check(t, errors.Join(errA, errB))
+	wantValue(t, a.Etcd, "k", "v")
+	wantValue(t, b.Etcd, "k", "v")
+	wantIs(t, a.WaitVoter(within(t, 200*time.Millisecond)), context.DeadlineExceeded)
+
+	// Promoting b now would leave the founder without a quorum.
+	b.Crash()
+	wantIs(t, founder.Promote(patient(t), b.address()), consensus.ErrNotReady)
+	forced := b.cfg
+	forced.ForceNew = true
+	_, err := consensus.StartEmbedded(forced)
+	wantError(t, err, "had not finished joining")
+
+	b.cfg.Peers = nil
+	c.start(b)
+	c.promote(a)
+	c.promote(a)
+	c.promote(b)
+	peers, err := b.Peers(patient(t))
+	check(t, err)
+	for _, p := range peers {
+		if p.Learner != (p.Address == abandoned.address()) || p.Self != (p.Address == b.address()) {
+			t.Errorf("wrong peer %+v", p)
+		}
+	}
+
+	// An address can come back at once.
+	for range 2 {
+		check(t, a.Remove(patient(t), abandoned.address()))
+		check(t, a.AddLearner(patient(t), abandoned.address()))
+	}
+	wantMembers(t, a, founder, a, b, abandoned)
+}
+
+func TestAnotherCAIsNoPeer(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1)
+	m := c.prepare()
+	c.admit(m)
+	m.cfg.PeerCA = identity.NewCA("peers")
+	_, err := consensus.StartEmbedded(m.cfg)
+	wantError(t, err, "unknown authority")
+}
+
+func TestRemove(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 4)
+	wantRemoved := func(m *member) {
+		t.Helper()
+		await(t, "a removed member to stop", m.Done())
+		wantIs(t, m.Err(), consensus.ErrRemoved)
+		_, err := m.Campaign(t.Context(), first)
+		wantIs(t, err, consensus.ErrRemoved)
+		check(t, m.Close())
+		c.members = c.except(m)
+	}
+
+	down := c.except(c.leader())[0]
+	check(t, down.Close())
+	check(t, c.leader().Remove(patient(t), down.address()))
+	check(t, c.leader().Remove(patient(t), down.address()))
+	c.start(down)
+	wantRemoved(down)
+
+	// A leader is removed by a follower, while it is being read and watched.
+	leader := c.leader()
+	put(t, leader.Etcd, "k", "v")
+	watch := leader.Client.Watch(t.Context(), "unused")
+	background(t, func(ctx context.Context) {
+		for ; ctx.Err() == nil; time.Sleep(time.Millisecond) {
+			_, _ = leader.Client.Get(ctx, leader.Prefix+"k", clientv3.WithSerializable())
+		}
+	})
+	check(t, c.except(leader)[0].Remove(patient(t), leader.address()))
+	await(t, "a removed member to stop", leader.Done())
+	for range watch { // until it is closed
+	}
+	wantRemoved(leader)
+
+	self := c.leader()
+	check(t, self.Remove(patient(t), self.address()))
+	wantRemoved(self)
+	c.start(self)
+	wantRemoved(self)
+
+	last := c.leader()
+	wantError(t, last.Remove(patient(t), last.address()), "last member")
+	wantMembers(t, last, last)
+	wantValue(t, last.Etcd, "k", "v")
+
+	// A newcomer replays the history of those who left.
+	newcomer := c.prepare()
+	c.join(newcomer)
+	wantMembers(t, newcomer, last, newcomer)
+}
+
+func TestAddressIsReused(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 2)
+	founder, old := c.members[0], c.members[1]
+	testenv.Eventually(t, "both to count as started", func() error {
+		peers, err := founder.Peers(patient(t))
+		return errors.Join(err, expect(len(peers) == 2 && peers[0].Started && peers[1].Started, "peers are %+v", peers))
+	})
+	check(t, old.Close())
+	blank := old.cfg
+	blank.Dir = t.TempDir()
+	_, err := consensus.StartEmbedded(blank)
+	wantIs(t, err, consensus.ErrAddressInUse)
+	c.start(old)
+
+	// The leader's messages for a new member reach the one that had the address before. etcd means to answer
+	// those with a 403, which the sender would take for its own removal; the version that we use does not.
+	check(t, founder.Move(patient(t), old.address(), testenv.FreeAddr(t)))
+	check(t, c.leader().AddLearner(patient(t), old.address()))
+	select {
+	case <-founder.Done():
+		t.Error("the founder took a misdirected message for its own removal")
+	case <-old.Done():
+		t.Error("the other member took a misdirected message for its own removal")
+	case <-time.After(time.Second):
+	}
+}
+
+func TestMove(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 2)
+	stayer, mover := c.members[0], c.members[1]
+	old := mover.address()
+	check(t, mover.Close())
+	c.readdress(mover)
+	c.start(mover)
+	// The stayer is no quorum, and can reach the mover only over connections that the mover opens.
+	check(t, mover.Move(patient(t), old, mover.address()))
+	check(t, mover.Move(patient(t), old, mover.address()))
+	wantMembers(t, stayer, stayer, mover)
+	wantError(t, mover.Move(patient(t), mover.address(), stayer.address()), "another member")
+	wantIs(t, mover.Move(patient(t), old, old), consensus.ErrNoPeer)
+	testenv.Eventually(t, "the mover to be found at its address", func() error { return stayer.StepDown(patient(t)) })
+}
+
+func TestForceNew(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 3)
+	survivor := c.except(c.leader())[0]
+	put(t, survivor.Etcd, "k", "v")
+	for _, m := range c.members {
+		m.Crash()
+	}
+	lost := c.except(survivor)[0]
+	c.members = []*member{survivor}
+	for _, force := range []bool{true, false, true, false} {
+		survivor.cfg.ForceNew = force
+		check(t, survivor.Close())
+		c.start(survivor)
+		c.elect()
+		wantValue(t, survivor.Etcd, "k", "v")
+		wantMembers(t, survivor, survivor)
+	}
+	c.start(lost)
+	await(t, "a former member to learn its fate", lost.Done())
+	newcomer := c.prepare()
+	c.join(newcomer)
+	wantValue(t, newcomer.Etcd, "k", "v")
+}
+
+func TestHealthyClusterIsQuiet(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 3)
+	for _, m := range c.members {
+		background(t, m.MaintainQuickly)
+	}
+	leader, _ := c.elect()
+	awaitCompaction(t, leader.Etcd)
+	for _, m := range c.members {
+		check(t, m.Close())
+	}
+	// A starved machine is worth these warnings.
+	lines := slices.DeleteFunc(slices.Collect(strings.Lines(c.log.String())), func(line string) bool {
+		return strings.Contains(line, "slow fdatasync") || strings.Contains(line, "prober")
+	})
+	if len(lines) > 0 {
+		t.Errorf("logged:\n%s", lines)
+	}
+}

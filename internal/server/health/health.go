@@ -1,0 +1,182 @@
+// Package health turns heartbeats into each node's health, and notices clones. It lives in the leader's memory on
+// the monotonic clock, and stores nothing.
+package health
+
+import (
+	"sync"
+	"time"
+
+	"github.com/nodecurator/nodecurator/internal/server/store"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+// The kinds of health.
+const (
+	Unknown  = curatorv1.Health_HEALTH_UNKNOWN
+	Healthy  = curatorv1.Health_HEALTH_HEALTHY
+	TimedOut = curatorv1.Health_HEALTH_HEARTBEAT_TIMEOUT
+)
+
+const (
+	// SweepInterval is how often the leader must call [Tracker.Sweep].
+	SweepInterval = 250 * time.Millisecond
+	// After a gap of deafAfter between sweeps, the process itself was stopped or starved, and heard nothing.
+	deafAfter = 2 * time.Second
+)
+
+// Tracker knows the health of the nodes that send heartbeats.
+type Tracker struct {
+	mu      sync.Mutex
+	timeout time.Duration
+	// Silence counts only from listening on: when this leader's term began, or when it was last deaf.
+	listening, swept time.Time
+	// returned is when a node that was in service before that was last heard for the first time.
+	returned time.Time
+	nodes    map[string]*pulse
+	watchers map[*watcher]struct{}
+}
+
+type pulse struct {
+	// expected is when the node went into service or got a new machine, and heard is zero until its first heartbeat.
+	expected, heard time.Time
+	// announced is the health that watchers were last told.
+	announced curatorv1.Health
+	clone     cloneWatch
+}
+
+// New returns a tracker that follows a mirror whose store does not run yet.
+func New(mirror *store.Mirror) *Tracker {
+	t := newTracker()
+	mirror.Observe(t.update)
+	return t
+}
+
+func newTracker() *Tracker {
+	return &Tracker{nodes: map[string]*pulse{}, watchers: map[*watcher]struct{}{}}
+}
+
+func (t *Tracker) update(u store.Update) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	now := time.Now()
+	timeout := u.Cluster.HeartbeatTimeout()
+	if timeout < t.timeout {
+		// Agents learn of a shorter interval only from their next heartbeat.
+		t.listenFrom(now.Add(t.timeout - timeout))
+	}
+	t.timeout = timeout
+
+	for _, c := range u.Nodes {
+		if c.New == nil || !c.New.Active() {
+			if c.Old != nil && c.Old.Active() {
+				t.announce(c.Old.Id, t.nodes[c.Old.Id], Unknown)
+				delete(t.nodes, c.Old.Id)
+			}
+			continue
+		}
+		p := t.nodes[c.New.Id]
+		if p == nil {
+			p = &pulse{expected: now, announced: Unknown}
+			t.nodes[c.New.Id] = p
+		} else if c.Old.Fingerprint() != c.New.Fingerprint() {
+			if p.clone = (cloneWatch{}); c.Old.Key == nil || c.New.Key == nil {
+				p.expected, p.heard = now, time.Time{} // another machine, not just another key
+			}
+		}
+		p.clone.flagged = c.New.Cloned
+	}
+}
+
+func (t *Tracker) listenFrom(at time.Time) {
+	if at.After(t.listening) {
+		t.listening = at
+	}
+}
+
+// Reset forgets every heartbeat, for a term that begins now.
+func (t *Tracker) Reset() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.swept = time.Now()
+	t.listenFrom(t.swept)
+	for id, p := range t.nodes {
+		p.heard, p.clone = time.Time{}, cloneWatch{flagged: p.clone.flagged}
+		t.announce(id, p, Unknown)
+	}
+}
+
+// Beat notes a heartbeat that one run of a node's agent sent, age ago.
+func (t *Tracker) Beat(id string, run uint64, age time.Duration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p := t.nodes[id]
+	if p == nil {
+		return
+	}
+	now := time.Now()
+	if p.heard.IsZero() && !p.expected.After(t.listening) {
+		t.returned = now
+	}
+	if at := now.Add(-max(age, 0)); at.After(p.heard) {
+		p.heard = at
+	}
+	p.clone.note(run, now, t.timeout)
+	t.announce(id, p, t.healthOf(p, now))
+}
+
+// Of returns a node's health, and how long ago it was heard from, which is negative if it never was.
+func (t *Tracker) Of(id string) (curatorv1.Health, time.Duration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p, now := t.nodes[id], time.Now()
+	if p == nil {
+		return Unknown, -1
+	}
+	if p.heard.IsZero() {
+		return t.healthOf(p, now), -1
+	}
+	return t.healthOf(p, now), now.Sub(p.heard)
+}
+
+func (t *Tracker) healthOf(p *pulse, now time.Time) curatorv1.Health {
+	switch {
+	case !p.heard.IsZero() && now.Sub(p.heard) < t.timeout:
+		return Healthy
+	case now.Sub(t.swept) > deafAfter || now.Sub(t.listening) < t.timeout || now.Sub(p.expected) < t.timeout:
+		return Unknown
+	case p.heard.IsZero() && now.Sub(t.returned) < t.timeout/5 && now.Sub(t.listening) < 2*t.timeout && p.announced != TimedOut:
+		return Unknown // a large fleet is still coming back, one TLS handshake after another
+	}
+	return TimedOut
+}
+
+// Sweep tells watchers of time-outs. It returns the nodes whose clone flag is wrong, with what it should be.
+func (t *Tracker) Sweep() (cloned map[string]bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	now := time.Now()
+	if now.Sub(t.swept) > deafAfter {
+		t.listenFrom(now)
+	}
+	t.swept = now
+	cloned = map[string]bool{}
+	for id, p := range t.nodes {
+		health := t.healthOf(p, now)
+		t.announce(id, p, health)
+		if is := p.clone.verdict(health == Healthy, now, t.timeout); is != p.clone.flagged {
+			cloned[id] = is
+		}
+	}
+	return cloned
+}
+
+// Count returns how many of the nodes that send heartbeats have each health.
+func (t *Tracker) Count() map[curatorv1.Health]int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	count := map[curatorv1.Health]int{Unknown: 0, Healthy: 0, TimedOut: 0}
+	for _, p := range t.nodes {
+		count[p.announced]++
+	}
+	return count
+}

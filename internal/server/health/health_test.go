@@ -1,0 +1,194 @@
+package health
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/nodecurator/nodecurator/internal/node"
+	"github.com/nodecurator/nodecurator/internal/server/store"
+	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+const (
+	id       = "n_1"
+	interval = 5 * time.Second
+	timeout  = 15 * time.Second
+)
+
+// leader is a tracker of one node, on a clock that the test moves.
+type leader struct {
+	*Tracker
+	t       *testing.T
+	entry   *store.Entry
+	timeout time.Duration
+}
+
+func asLeader(t *testing.T, test func(*leader)) {
+	synctest.Test(t, func(t *testing.T) {
+		l := &leader{Tracker: newTracker(), t: t, timeout: timeout}
+		l.Reset()
+		l.change(func(n *node.Node) { n.Id, n.State, n.Key = id, node.Up, []byte{1} })
+		test(l)
+	})
+}
+
+func (l *leader) change(f func(*node.Node)) {
+	old, n := l.entry, &node.Node{}
+	if old != nil {
+		n = old.Clone()
+	}
+	f(n)
+	l.entry = &store.Entry{Node: n}
+	cluster := &storagev1.Cluster{Config: &storagev1.Cluster_Config{HeartbeatTimeout: int64(l.timeout)}}
+	l.update(store.Update{Cluster: &store.Cluster{Cluster: cluster}, Nodes: []store.NodeChange{{Old: old, New: l.entry}}})
+}
+
+func (l *leader) pass(d time.Duration) {
+	for range d / SweepInterval {
+		time.Sleep(SweepInterval)
+		if cloned, wrong := l.Sweep()[id]; wrong {
+			l.change(func(n *node.Node) { n.FlagClone(cloned) })
+		}
+	}
+}
+
+func (l *leader) expect(want curatorv1.Health) {
+	l.t.Helper()
+	if got, _ := l.Of(id); got != want {
+		l.t.Fatalf("got %v, want %v", got, want)
+	}
+}
+
+func (l *leader) expectClone(want bool) {
+	l.t.Helper()
+	if l.entry.Cloned != want {
+		l.t.Fatalf("the clone flag is %v", l.entry.Cloned)
+	}
+}
+
+func (l *leader) beats(runs ...uint64) {
+	for _, run := range runs {
+		l.Beat(id, run, 0)
+		l.pass(interval / 2)
+	}
+}
+
+func TestSilenceCountsOnlyWhileThisLeaderListens(t *testing.T) {
+	for name, interrupt := range map[string]func(*leader){
+		"a new term":       (*leader).Reset,
+		"a frozen process": func(l *leader) { time.Sleep(time.Minute); l.expect(Unknown); l.Sweep() },
+		"a replacement":    func(l *leader) { l.change(func(n *node.Node) { n.Key = nil }) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			asLeader(t, func(l *leader) {
+				l.expect(Unknown)
+				l.Beat(id, 1, 0)
+				l.pass(timeout - time.Second)
+				l.expect(Healthy)
+				interrupt(l)
+				l.pass(timeout - time.Second)
+				l.expect(Unknown)
+				l.pass(time.Second)
+				l.expect(TimedOut)
+			})
+		})
+	}
+}
+
+func TestANodeIsNotTimedOutWhileTheFleetIsStillComingBack(t *testing.T) {
+	for comeback, want := range map[time.Duration]time.Duration{interval: timeout, 20 * time.Second: 22 * time.Second, time.Hour: 2 * timeout} {
+		asLeader(t, func(l *leader) {
+			for i := range 100 {
+				l.nodes[fmt.Sprint(i)] = &pulse{}
+			}
+			for i := range int(want / time.Second) {
+				if l.expect(Unknown); time.Duration(i)*time.Second < comeback {
+					l.Beat(fmt.Sprint(i), 1, 0)
+				}
+				l.pass(time.Second)
+			}
+			l.expect(TimedOut)
+		})
+	}
+}
+
+func TestARelayedHeartbeatCountsFromWhenItArrived(t *testing.T) {
+	asLeader(t, func(l *leader) {
+		l.pass(time.Minute)
+		l.Beat(id, 1, timeout-time.Second)
+		l.expect(Healthy)
+		l.pass(time.Second)
+		l.expect(TimedOut)
+	})
+}
+
+func TestAShorterTimeoutWaitsForAgentsToLearnOfIt(t *testing.T) {
+	asLeader(t, func(l *leader) {
+		l.pass(time.Minute)
+		l.Beat(id, 1, 0)
+		l.timeout = time.Second
+		l.change(func(*node.Node) {})
+		l.pass(interval)
+		l.expect(Unknown)
+	})
+}
+
+func TestOnlyRunsThatTakeTurnsAreAClone(t *testing.T) {
+	asLeader(t, func(l *leader) {
+		l.beats(1, 2, 3, 4, 5, 6, 7, 8, 9, 10) // a crash loop
+		l.beats(11, 10, 11, 11)                // one late heartbeat
+		l.expectClone(false)
+		l.beats(12, 11, 12)
+		l.expectClone(true)
+
+		l.Reset()
+		l.pass(time.Hour)
+		l.expectClone(true)
+		for range quietTimeouts * timeout / (interval / 2) {
+			l.expectClone(true)
+			l.beats(11)
+		}
+		l.beats(11)
+		l.expectClone(false)
+	})
+}
+
+func TestAWatcherGetsTheStateAndThenOnlyNews(t *testing.T) {
+	asLeader(t, func(l *leader) {
+		ctx, cancel := context.WithCancel(context.Background())
+		defer cancel()
+		var got []curatorv1.Health
+		go l.Watch(ctx, func(nodes []*curatorv1.WatchHealthResponse_NodeHealth, _ bool) error { //nolint:errcheck // it ends with ctx
+			got = append(got, nodes[0].Health)
+			return nil
+		})
+		synctest.Wait()
+		l.beats(1, 1, 1)
+		l.pass(time.Minute)
+		l.change(func(n *node.Node) { n.State = node.Decommissioned })
+		synctest.Wait()
+		if diff := cmp.Diff([]curatorv1.Health{Unknown, Healthy, TimedOut, Unknown}, got); diff != "" {
+			t.Error(diff)
+		}
+	})
+}
+
+func TestARunFromAnotherBootIsARivalForOneTimeout(t *testing.T) {
+	asLeader(t, func(l *leader) {
+		const first, restarted, otherBoot = 1<<32 | 1, 1<<32 | 2, 2<<32 | 1
+		l.Beat(id, first, 0)
+		l.pass(timeout - time.Second)
+		if l.Rivalled(id, first) || l.Rivalled(id, restarted) || !l.Rivalled(id, otherBoot) {
+			t.Error("only another boot has a rival")
+		}
+		if l.pass(time.Second); l.Rivalled(id, otherBoot) {
+			t.Error("a silent run is still a rival")
+		}
+	})
+}

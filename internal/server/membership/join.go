@@ -1,0 +1,116 @@
+package membership
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/node"
+	"github.com/nodecurator/nodecurator/internal/server/consensus"
+	"github.com/nodecurator/nodecurator/internal/server/store"
+	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
+)
+
+// Admit calls write, which gives the node with that id a member's addresses or puts it in service with them, if
+// they fit the cluster. The id is empty for a node that is yet to be made.
+//
+// etcd knows its members by address, so one must be gone from etcd before another takes its address: a newcomer
+// with an empty log must never pass for a voter.
+func (m *Manager) Admit(ctx context.Context, id string, at *storagev1.Node_Member, write func() error) error {
+	return m.step(ctx, func(context.Context, []consensus.Peer) error {
+		if err := m.checkAddresses(id, at); err != nil {
+			return err
+		}
+		return write()
+	})
+}
+
+func (m *Manager) checkAddresses(id string, at *storagev1.Node_Member) error {
+	if embedded := at.PeerAddress != ""; embedded && !m.etcd.Embedded() {
+		return fault.New(fault.WrongState, "this cluster uses an external etcd; give the same --etcd-endpoints and --etcd-prefix as its members have")
+	} else if !embedded && m.etcd.Embedded() {
+		return fault.New(fault.WrongState, "this cluster has its own etcd; leave out --etcd-endpoints")
+	}
+	for _, address := range []string{at.Endpoint, at.PeerAddress} {
+		if address == "" && at.Endpoint != "" {
+			continue
+		}
+		if host, port, err := net.SplitHostPort(address); err != nil || host == "" || port == "" || len(address) > 300 {
+			return fault.Field("member", "a member's address must be HOST:PORT, not %.80q", address)
+		}
+	}
+	for _, e := range m.store.Members() {
+		other := e.Member
+		switch {
+		case e.Id == id:
+		case other.GetEndpoint() == at.Endpoint || at.PeerAddress != "" && other.GetPeerAddress() == at.PeerAddress:
+			return fault.New(fault.Taken, "the member %[1]s has this address; if it is dead, first run curatorctl node role remove consensus-member %[1]s", e.Name)
+		case id == "" && (onLoopback(other.GetEndpoint()) != onLoopback(at.Endpoint) || onLoopback(other.GetPeerAddress()) != onLoopback(at.PeerAddress)):
+			return fault.New(fault.WrongState, "the new member (%s, peer %s) and %s (%s, peer %s) could not reach each other, since only one is on loopback; "+
+				"start both with --listen and --peer-listen on addresses that the other can reach",
+				at.Endpoint, at.PeerAddress, e.Name, other.GetEndpoint(), other.GetPeerAddress())
+		}
+	}
+	return nil
+}
+
+func onLoopback(address string) bool {
+	host, _, _ := net.SplitHostPort(address)
+	ip, _ := netip.ParseAddr(host)
+	return host == "localhost" || ip.IsLoopback()
+}
+
+// Join adds a member to etcd as a learner, unless it is there, and returns the peer address of each of etcd's members.
+func (m *Manager) Join(ctx context.Context, id string) (addresses []string, err error) {
+	if !m.etcd.Embedded() {
+		return nil, nil
+	}
+	err = m.step(ctx, func(ctx context.Context, peers []consensus.Peer) error {
+		e := m.store.Node(id)
+		if e == nil || !e.IsMember() {
+			return fault.New(fault.Denied, "this member has been removed")
+		}
+		if p, known := peerOf(e, peers); known && !p.Learner {
+			return fault.New(fault.WrongState, "%[1]s has a vote already, and must not start again without its data; "+
+				"run curatorctl node role remove consensus-member %[1]s, and join anew from an empty folder", e.Name)
+		}
+		if err := m.etcd.AddLearner(ctx, e.Member.PeerAddress); err != nil {
+			return fault.New(fault.NotServing, "etcd cannot take a member now (%v); try again", err)
+		}
+		for _, p := range peers {
+			addresses = append(addresses, p.Address)
+		}
+		if !slices.Contains(addresses, e.Member.PeerAddress) {
+			addresses = append(addresses, e.Member.PeerAddress)
+		}
+		return nil
+	})
+	return addresses, err
+}
+
+// Announce records where a member is reached now, and what it runs.
+func (m *Manager) Announce(ctx context.Context, id string, at *storagev1.Node_Member, version string) error {
+	return m.Admit(ctx, id, at, func() error {
+		return m.store.Write(ctx, store.TheCluster, func(tx *store.Tx) error {
+			n := tx.Node(id)
+			if n == nil || !n.IsMember() {
+				return fault.New(fault.Denied, "this member has been removed")
+			}
+			return announce(tx, tx.Edit(n), at, version)
+		})
+	})
+}
+
+func announce(tx *store.Tx, n *node.Node, at *storagev1.Node_Member, version string) error {
+	if n.Member.PeerAddress != at.PeerAddress {
+		n.Member.MovedFrom = n.Member.PeerAddress
+	}
+	n.Member.Endpoint, n.Member.PeerAddress = at.Endpoint, at.PeerAddress
+	status := &storagev1.Node_Status{Version: version}
+	if address, err := netip.ParseAddrPort(at.Endpoint); err == nil {
+		status.Address = address.Addr().WithZone("").String()
+	}
+	return n.SetStatus(status, 0, tx.Now())
+}

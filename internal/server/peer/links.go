@@ -1,0 +1,149 @@
+// Package peer is how a member reaches the others: it follows who leads, passes calls on to the leader, and relays
+// heartbeats there.
+package peer
+
+import (
+	"context"
+	"crypto/tls"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/keepalive"
+
+	"github.com/nodecurator/nodecurator/internal/server/consensus"
+	"github.com/nodecurator/nodecurator/internal/server/store"
+	peerv1 "github.com/nodecurator/nodecurator/proto/curator/peer/v1"
+)
+
+const (
+	// handoverGrace lets a leader that steps down answer the calls that it has.
+	handoverGrace = 750 * time.Millisecond
+	maxReplyBytes = 64 << 20
+)
+
+// Links holds this member's connections to the others.
+type Links struct {
+	self string
+	tls  *tls.Config
+
+	mu     sync.Mutex
+	conns  map[string]*grpc.ClientConn
+	leader *reign
+}
+
+// reign is one claim to the leadership.
+type reign struct {
+	consensus.Candidate
+	// replaced is closed by the next claim, and over ends a little later.
+	replaced chan struct{}
+	over     context.Context
+	end      context.CancelFunc
+}
+
+func newReign(c consensus.Candidate) *reign {
+	r := &reign{Candidate: c, replaced: make(chan struct{})}
+	r.over, r.end = context.WithCancel(context.Background())
+	return r
+}
+
+// NewLinks returns the links of the member with that node id.
+func NewLinks(self string, config *tls.Config) *Links {
+	return &Links{self: self, tls: config, conns: map[string]*grpc.ClientConn{}, leader: newReign(consensus.Candidate{})}
+}
+
+// Run follows the leadership until ctx ends, and then closes every connection.
+func (l *Links) Run(ctx context.Context, etcd *consensus.Etcd) {
+	etcd.ObserveLeader(ctx, func(c consensus.Candidate) {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		close(l.leader.replaced)
+		time.AfterFunc(handoverGrace, l.leader.end)
+		l.leader = newReign(c)
+		if conn := l.conns[c.Endpoint]; conn != nil {
+			conn.ResetConnectBackoff()
+		}
+	})
+	<-ctx.Done()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, conn := range l.conns {
+		_ = conn.Close() // fails only if closed already
+	}
+	l.conns = nil
+}
+
+func (l *Links) current() *reign {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.leader
+}
+
+// LeaderChanged returns a channel that is closed by the next claim to the leadership.
+func (l *Links) LeaderChanged() <-chan struct{} { return l.current().replaced }
+
+// toLeader returns a connection to another member that leads, and a context that ends once it no longer does, so
+// that no call waits for a leader that has frozen.
+func (l *Links) toLeader(ctx context.Context) (*grpc.ClientConn, context.Context, context.CancelFunc, error) {
+	r := l.current()
+	if r.ID == "" || r.ID == l.self {
+		return nil, nil, nil, store.ErrNotLeader
+	}
+	conn, err := l.conn(r.Endpoint)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(r.over, cancel)
+	return conn, ctx, func() { stop(); cancel() }, nil
+}
+
+// AskLeader makes calls of this member's own to another that leads.
+func (l *Links) AskLeader(ctx context.Context, call func(context.Context, peerv1.PeerServiceClient) error) error {
+	conn, ctx, cancel, err := l.toLeader(ctx)
+	if err != nil {
+		return err
+	}
+	defer cancel()
+	return call(ctx, peerv1.NewPeerServiceClient(conn))
+}
+
+// Probe asks the member at an endpoint how it is.
+func (l *Links) Probe(ctx context.Context, endpoint string) (*peerv1.ProbeResponse, error) {
+	conn, err := l.conn(endpoint)
+	if err != nil {
+		return nil, err
+	}
+	return peerv1.NewPeerServiceClient(conn).Probe(ctx, &peerv1.ProbeRequest{})
+}
+
+func (l *Links) conn(endpoint string) (*grpc.ClientConn, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.conns == nil {
+		return nil, store.ErrNotLeader
+	}
+	if conn := l.conns[endpoint]; conn != nil {
+		return conn, nil
+	}
+	conn, err := grpc.NewClient("passthrough:///"+endpoint,
+		grpc.WithTransportCredentials(credentials.NewTLS(l.tls)),
+		grpc.WithNoProxy(),
+		grpc.WithIdleTimeout(time.Minute), // or it would dial a removed member for half an hour
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 5 * time.Second}),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 500 * time.Millisecond},
+			MinConnectTimeout: 5 * time.Second,
+		}),
+		// A stream whose client has stalled fills its own window only, since gRPC renews the connection's at once.
+		grpc.WithStaticStreamWindowSize(256<<10),
+		grpc.WithStaticConnWindowSize(16<<20),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxReplyBytes)),
+	)
+	if err == nil {
+		l.conns[endpoint] = conn
+	}
+	return conn, err
+}

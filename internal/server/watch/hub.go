@@ -1,0 +1,170 @@
+// Package watch fans the mirror's changes out to streams.
+//
+// Nothing is queued for a stream. The hub keeps each node once, in the order of its last change, and a stream is a
+// position in that log: whenever it can send, it reads from there to the end. So a write costs the same however
+// many watch, a slow reader gets just the latest version of each node, and a stalled one delays nobody.
+package watch
+
+import (
+	"container/list"
+	"sync"
+
+	"github.com/nodecurator/nodecurator/internal/server/store"
+)
+
+// defaultTombstones is how many deletions a cursor can lag behind and still resume.
+const defaultTombstones = 20_000
+
+// Hub serves the streams of one member.
+type Hub struct {
+	mirror        *store.Mirror
+	maxTombstones int
+
+	mu    sync.Mutex
+	epoch uint64
+	// revision is that of the mirror, and lastChange that of the last item in the log.
+	revision, lastChange int64
+	// horizon is the oldest revision after which the log has every deletion.
+	horizon int64
+
+	// log holds an *item for every node and every recent deletion, in the order of their revisions.
+	log        list.List
+	live       map[string]*list.Element
+	tombstones []*list.Element
+
+	// changed wakes the fleet's watchers when the log has grown.
+	changed bell
+	fleet   map[*fleetWatcher]struct{}
+	// single holds the wake-up channels of the watchers of one node, by the id or name that they gave.
+	single map[string]map[chan struct{}]struct{}
+	// shared holds the rounds that end at lastChange, by where they start, for whole-fleet watchers to share.
+	shared map[int64]*sharedRound
+}
+
+// item is a version of a node, or its deletion. It never changes.
+type item struct {
+	// entry is nil for a deletion.
+	entry    *store.Entry
+	id, name string
+	serial   uint32
+	revision int64
+	// born is the revision at which this member first saw the node.
+	born int64
+}
+
+// New returns a hub that follows a mirror whose store does not run yet.
+func New(mirror *store.Mirror) *Hub {
+	h := &Hub{
+		mirror:        mirror,
+		maxTombstones: defaultTombstones,
+		live:          map[string]*list.Element{},
+		fleet:         map[*fleetWatcher]struct{}{},
+		single:        map[string]map[chan struct{}]struct{}{},
+		shared:        map[int64]*sharedRound{},
+	}
+	mirror.Observe(h.update)
+	return h
+}
+
+func (h *Hub) update(u store.Update) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.epoch, h.revision, h.horizon = u.Cluster.Epoch, u.Revision, max(h.horizon, u.Horizon)
+	if len(u.Nodes) == 0 {
+		return
+	}
+	for _, c := range u.Nodes {
+		it := h.append(c, u.Revision)
+		h.wake(it.id)
+		h.wake(it.name)
+	}
+	h.pruneTombstones()
+	h.lastChange = u.Revision
+	clear(h.shared)
+	h.changed.ring(len(u.Nodes), len(h.fleet))
+}
+
+func (h *Hub) append(c store.NodeChange, revision int64) *item {
+	if c.Old == nil {
+		it := &item{entry: c.New, id: c.New.Id, name: c.New.Name, serial: c.New.Serial, revision: c.New.Revision, born: c.New.Revision}
+		h.live[it.id] = h.log.PushBack(it)
+		return it
+	}
+	element := h.live[c.Old.Id]
+	it := *itemOf(element)
+	if it.entry = c.New; c.New == nil {
+		it.revision = revision
+		delete(h.live, it.id)
+		h.tombstones = append(h.tombstones, element)
+	} else {
+		it.revision = c.New.Revision
+	}
+	element.Value = &it
+	h.log.MoveToBack(element)
+	return &it
+}
+
+func itemOf(e *list.Element) *item { return e.Value.(*item) }
+
+func (h *Hub) wake(ref string) {
+	for ch := range h.single[ref] {
+		select {
+		case ch <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// pruneTombstones hands each deletion that it forgets to the open streams that have yet to send it. Those are only
+// deletions of nodes that the stream knew, so a stalled reader costs no more than the fleet's size.
+func (h *Hub) pruneTombstones() {
+	excess := len(h.tombstones) - h.maxTombstones
+	if excess <= 0 {
+		return
+	}
+	old := h.tombstones[:excess]
+	h.horizon = max(h.horizon, itemOf(old[excess-1]).revision)
+	for w := range h.fleet {
+		if w.position >= h.horizon {
+			continue
+		}
+		for _, element := range old {
+			if it := itemOf(element); it.revision > w.position && it.born <= w.position {
+				w.owed = append(w.owed, it)
+			}
+		}
+	}
+	for _, element := range old {
+		h.log.Remove(element)
+	}
+	clear(old)
+	h.tombstones = h.tombstones[excess:]
+}
+
+// since returns the items after a revision, oldest first.
+func (h *Hub) since(revision int64) []*item {
+	var first *list.Element
+	count := 0
+	for e := h.log.Back(); e != nil && itemOf(e).revision > revision; e = e.Prev() {
+		first = e
+		count++
+	}
+	items := make([]*item, 0, count)
+	for e := first; e != nil; e = e.Next() {
+		items = append(items, itemOf(e))
+	}
+	return items
+}
+
+// Stats returns how many streams are open, and how many revisions the slowest has yet to be handed.
+func (h *Hub) Stats() (streams int, lag int64) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for w := range h.fleet {
+		lag = max(lag, h.lastChange-w.position)
+	}
+	for _, watchers := range h.single {
+		streams += len(watchers)
+	}
+	return streams + len(h.fleet), lag
+}

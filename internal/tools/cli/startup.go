@@ -1,0 +1,129 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nodecurator/nodecurator/internal/tools/readiness"
+)
+
+// startupCommands returns the commands that bring a fleet back after an outage.
+func startupCommands(e *env) []*cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "startup -f PLAN",
+		Short: "Wait until the site is back after an outage",
+		Long: `Wait until the site is back after an outage, and exit 0 only if it is.
+
+The gates run in order: quorum, reach, ssh, labels, flux, workloads. The first
+two always run, and the others when the plan has their section. An empty or
+missing list means all. --timeout overrides the plan's time limit.
+
+  timeout: 15m
+  controlPlanes: [cp-1]                      # besides members and controllers
+  reach:     {required: [cp-1, db-1]}        # a fresh heartbeat
+  ssh:       {required: [cp-1], user: root}  # also port, identityFile,
+                                             # configFile and byName
+  labels:    {db-1: {tier: core}}            # written to the records
+  flux:      {required: [flux-system/core]}  # Kustomizations
+  workloads: {namespaces: [kube-system]}     # Deployments, StatefulSets and
+                                             # DaemonSets`,
+		Example: `  curatorctl startup -f site.yaml
+
+  # Rehearse a plan without writing a label.
+  curatorctl startup -f core.yaml --dry-run --timeout 30s
+
+  # List what is still down outside the core.
+  curatorctl startup -f core.yaml -o json | jq .still_down`,
+		Args: arguments(0, 0),
+	}
+	flags := cmd.Flags()
+	file := flags.StringP("file", "f", "", "the `PLAN`, in YAML, or - for stdin")
+	kubeconfig := flags.String("kubeconfig", "", "kubeconfig `FILE` for the flux and workloads gates (default: as for kubectl)")
+	kubeContext := flags.String("context", "", "the kubeconfig context to use, by `NAME`")
+	dryRun := flags.Bool("dry-run", false, "check every gate, but write no label")
+	format := outputFlag(cmd, "table", "json")
+	completeFlag(cmd, "file", cobra.FixedCompletions([]string{"yaml", "yml", "json"}, cobra.ShellCompDirectiveFilterFileExt))
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *file == "" {
+			return usagef("name the plan with -f PLAN")
+		}
+		// An unset variable in a script must not vouch for some other cluster.
+		for _, name := range []string{"kubeconfig", "context"} {
+			if flag := flags.Lookup(name); flag.Changed && flag.Value.String() == "" {
+				return usagef("--%s is empty; give a value, or leave the flag out", name)
+			}
+		}
+		plan, err := e.readStartupPlan(*file)
+		if err != nil {
+			return err
+		}
+		if plan.Empty() {
+			e.notef("Warning: the plan sets nothing, so only quorum and reach are checked.")
+		}
+		opts := readiness.Options{DryRun: *dryRun, Progress: newStartupProgress(e.console).show}
+		if plan.NeedsKubernetes() {
+			if opts.Kubernetes, err = readiness.LoadKubernetes(*kubeconfig, *kubeContext); err != nil {
+				return err
+			}
+		}
+		return e.startup(cmd.Context(), plan, opts, *format)
+	}
+	return []*cobra.Command{cmd}
+}
+
+func (e *env) readStartupPlan(path string) (*readiness.Plan, error) {
+	file := e.stdin
+	if path != "-" {
+		var err error
+		if file, err = os.Open(path); err != nil {
+			return nil, err
+		}
+		defer func() { _ = file.Close() }()
+	}
+	plan, err := readiness.ReadPlan(file, filepath.Dir(path))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", file.Name(), err)
+	}
+	return plan, nil
+}
+
+func (e *env) startup(ctx context.Context, plan *readiness.Plan, opts readiness.Options, format string) error {
+	// Not connect, which would give up on a cluster that is down. Waiting for it is the first gate.
+	if err := e.dial(); err != nil {
+		return err
+	}
+	opts.Curator = e.client
+	if e.timeoutGiven {
+		plan.Timeout = e.timeout
+	}
+	if e.limit != nil {
+		e.limit.Stop() // The gates keep the time themselves, because the report is put together after it is up.
+	}
+	report, err := readiness.Run(ctx, plan, opts)
+	if err != nil {
+		return err
+	}
+	e.endProgress()
+	// The verdict is the exit status even if nobody reads the report.
+	var written error
+	if format == "json" {
+		written = writeJSON(e.stdout, report)
+	} else {
+		written = e.printStartupReport(report)
+	}
+	if report.Ready {
+		return written
+	}
+	why := "failed"
+	if report.TimedOut {
+		why = timedOut(plan.Timeout).Error()
+	} else if ctx.Err() != nil {
+		why = context.Cause(ctx).Error()
+	}
+	return startupError(report, why)
+}
