@@ -43,6 +43,7 @@ const (
 	OutcomeUnknown     = curatorv1.ErrorReason_ERROR_REASON_OUTCOME_UNKNOWN
 	Overloaded         = curatorv1.ErrorReason_ERROR_REASON_OVERLOADED
 	EnrolmentThrottled = curatorv1.ErrorReason_ERROR_REASON_ENROLMENT_THROTTLED
+	MemberTooOld       = curatorv1.ErrorReason_ERROR_REASON_MEMBER_TOO_OLD
 )
 
 var codeOf = map[Reason]codes.Code{
@@ -60,6 +61,7 @@ var codeOf = map[Reason]codes.Code{
 	OutcomeUnknown:     codes.Unavailable,
 	Overloaded:         codes.ResourceExhausted,
 	EnrolmentThrottled: codes.ResourceExhausted,
+	MemberTooOld:       codes.FailedPrecondition,
 }
 
 // Error is a failure that a caller can act on.

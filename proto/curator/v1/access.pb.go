@@ -111,6 +111,108 @@ func (Permission) EnumDescriptor() ([]byte, []int) {
 	return file_curator_v1_access_proto_rawDescGZIP(), []int{0}
 }
 
+// Which member serves a call. A caller need not care: any member takes any call.
+type Route int32
+
+const (
+	// The leader. Other members forward the call to it.
+	Route_ROUTE_UNSPECIFIED Route = 0
+	// The member that is called.
+	Route_ROUTE_LOCAL Route = 1
+)
+
+// Enum value maps for Route.
+var (
+	Route_name = map[int32]string{
+		0: "ROUTE_UNSPECIFIED",
+		1: "ROUTE_LOCAL",
+	}
+	Route_value = map[string]int32{
+		"ROUTE_UNSPECIFIED": 0,
+		"ROUTE_LOCAL":       1,
+	}
+)
+
+func (x Route) Enum() *Route {
+	p := new(Route)
+	*p = x
+	return p
+}
+
+func (x Route) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Route) Descriptor() protoreflect.EnumDescriptor {
+	return file_curator_v1_access_proto_enumTypes[1].Descriptor()
+}
+
+func (Route) Type() protoreflect.EnumType {
+	return &file_curator_v1_access_proto_enumTypes[1]
+}
+
+func (x Route) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Route.Descriptor instead.
+func (Route) EnumDescriptor() ([]byte, []int) {
+	return file_curator_v1_access_proto_rawDescGZIP(), []int{1}
+}
+
+// Which limit on concurrent calls a call counts against.
+type Quota int32
+
+const (
+	// That of short calls. Only a unary method may leave this option out.
+	Quota_QUOTA_UNSPECIFIED Quota = 0
+	// That of streams that stay open.
+	Quota_QUOTA_WATCHES Quota = 1
+	// That of listings and bulk changes, whose cost grows with the fleet.
+	Quota_QUOTA_LISTINGS Quota = 2
+)
+
+// Enum value maps for Quota.
+var (
+	Quota_name = map[int32]string{
+		0: "QUOTA_UNSPECIFIED",
+		1: "QUOTA_WATCHES",
+		2: "QUOTA_LISTINGS",
+	}
+	Quota_value = map[string]int32{
+		"QUOTA_UNSPECIFIED": 0,
+		"QUOTA_WATCHES":     1,
+		"QUOTA_LISTINGS":    2,
+	}
+)
+
+func (x Quota) Enum() *Quota {
+	p := new(Quota)
+	*p = x
+	return p
+}
+
+func (x Quota) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Quota) Descriptor() protoreflect.EnumDescriptor {
+	return file_curator_v1_access_proto_enumTypes[2].Descriptor()
+}
+
+func (Quota) Type() protoreflect.EnumType {
+	return &file_curator_v1_access_proto_enumTypes[2]
+}
+
+func (x Quota) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Quota.Descriptor instead.
+func (Quota) EnumDescriptor() ([]byte, []int) {
+	return file_curator_v1_access_proto_rawDescGZIP(), []int{2}
+}
+
 // What a user may do. Each role includes the ones before it.
 type UserRole int32
 
@@ -151,11 +253,11 @@ func (x UserRole) String() string {
 }
 
 func (UserRole) Descriptor() protoreflect.EnumDescriptor {
-	return file_curator_v1_access_proto_enumTypes[1].Descriptor()
+	return file_curator_v1_access_proto_enumTypes[3].Descriptor()
 }
 
 func (UserRole) Type() protoreflect.EnumType {
-	return &file_curator_v1_access_proto_enumTypes[1]
+	return &file_curator_v1_access_proto_enumTypes[3]
 }
 
 func (x UserRole) Number() protoreflect.EnumNumber {
@@ -164,7 +266,7 @@ func (x UserRole) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use UserRole.Descriptor instead.
 func (UserRole) EnumDescriptor() ([]byte, []int) {
-	return file_curator_v1_access_proto_rawDescGZIP(), []int{1}
+	return file_curator_v1_access_proto_rawDescGZIP(), []int{3}
 }
 
 var file_curator_v1_access_proto_extTypes = []protoimpl.ExtensionInfo{
@@ -176,6 +278,22 @@ var file_curator_v1_access_proto_extTypes = []protoimpl.ExtensionInfo{
 		Tag:           "varint,78350,opt,name=permission,enum=curator.v1.Permission",
 		Filename:      "curator/v1/access.proto",
 	},
+	{
+		ExtendedType:  (*descriptorpb.MethodOptions)(nil),
+		ExtensionType: (*Route)(nil),
+		Field:         78351,
+		Name:          "curator.v1.route",
+		Tag:           "varint,78351,opt,name=route,enum=curator.v1.Route",
+		Filename:      "curator/v1/access.proto",
+	},
+	{
+		ExtendedType:  (*descriptorpb.MethodOptions)(nil),
+		ExtensionType: (*Quota)(nil),
+		Field:         78352,
+		Name:          "curator.v1.quota",
+		Tag:           "varint,78352,opt,name=quota,enum=curator.v1.Quota",
+		Filename:      "curator/v1/access.proto",
+	},
 }
 
 // Extension fields to descriptorpb.MethodOptions.
@@ -184,6 +302,10 @@ var (
 	//
 	// optional curator.v1.Permission permission = 78350;
 	E_Permission = &file_curator_v1_access_proto_extTypes[0]
+	// optional curator.v1.Route route = 78351;
+	E_Route = &file_curator_v1_access_proto_extTypes[1]
+	// optional curator.v1.Quota quota = 78352;
+	E_Quota = &file_curator_v1_access_proto_extTypes[2]
 )
 
 var File_curator_v1_access_proto protoreflect.FileDescriptor
@@ -205,7 +327,14 @@ const file_curator_v1_access_proto_rawDesc = "" +
 	"\x12PERMISSION_OPERATE\x10\b\x12\x19\n" +
 	"\x15PERMISSION_ADMINISTER\x10\t\x12\x15\n" +
 	"\x11PERMISSION_MEMBER\x10\n" +
-	"*h\n" +
+	"*/\n" +
+	"\x05Route\x12\x15\n" +
+	"\x11ROUTE_UNSPECIFIED\x10\x00\x12\x0f\n" +
+	"\vROUTE_LOCAL\x10\x01*E\n" +
+	"\x05Quota\x12\x15\n" +
+	"\x11QUOTA_UNSPECIFIED\x10\x00\x12\x11\n" +
+	"\rQUOTA_WATCHES\x10\x01\x12\x12\n" +
+	"\x0eQUOTA_LISTINGS\x10\x02*h\n" +
 	"\bUserRole\x12\x19\n" +
 	"\x15USER_ROLE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10USER_ROLE_VIEWER\x10\x01\x12\x16\n" +
@@ -213,7 +342,9 @@ const file_curator_v1_access_proto_rawDesc = "" +
 	"\x0fUSER_ROLE_ADMIN\x10\x03:X\n" +
 	"\n" +
 	"permission\x12\x1e.google.protobuf.MethodOptions\x18\x8e\xe4\x04 \x01(\x0e2\x16.curator.v1.PermissionR\n" +
-	"permissionB?Z=github.com/nodecurator/nodecurator/proto/curator/v1;curatorv1b\x06proto3"
+	"permission:I\n" +
+	"\x05route\x12\x1e.google.protobuf.MethodOptions\x18\x8f\xe4\x04 \x01(\x0e2\x11.curator.v1.RouteR\x05route:I\n" +
+	"\x05quota\x12\x1e.google.protobuf.MethodOptions\x18\x90\xe4\x04 \x01(\x0e2\x11.curator.v1.QuotaR\x05quotaB?Z=github.com/nodecurator/nodecurator/proto/curator/v1;curatorv1b\x06proto3"
 
 var (
 	file_curator_v1_access_proto_rawDescOnce sync.Once
@@ -227,19 +358,25 @@ func file_curator_v1_access_proto_rawDescGZIP() []byte {
 	return file_curator_v1_access_proto_rawDescData
 }
 
-var file_curator_v1_access_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_curator_v1_access_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
 var file_curator_v1_access_proto_goTypes = []any{
 	(Permission)(0),                    // 0: curator.v1.Permission
-	(UserRole)(0),                      // 1: curator.v1.UserRole
-	(*descriptorpb.MethodOptions)(nil), // 2: google.protobuf.MethodOptions
+	(Route)(0),                         // 1: curator.v1.Route
+	(Quota)(0),                         // 2: curator.v1.Quota
+	(UserRole)(0),                      // 3: curator.v1.UserRole
+	(*descriptorpb.MethodOptions)(nil), // 4: google.protobuf.MethodOptions
 }
 var file_curator_v1_access_proto_depIdxs = []int32{
-	2, // 0: curator.v1.permission:extendee -> google.protobuf.MethodOptions
-	0, // 1: curator.v1.permission:type_name -> curator.v1.Permission
-	2, // [2:2] is the sub-list for method output_type
-	2, // [2:2] is the sub-list for method input_type
-	1, // [1:2] is the sub-list for extension type_name
-	0, // [0:1] is the sub-list for extension extendee
+	4, // 0: curator.v1.permission:extendee -> google.protobuf.MethodOptions
+	4, // 1: curator.v1.route:extendee -> google.protobuf.MethodOptions
+	4, // 2: curator.v1.quota:extendee -> google.protobuf.MethodOptions
+	0, // 3: curator.v1.permission:type_name -> curator.v1.Permission
+	1, // 4: curator.v1.route:type_name -> curator.v1.Route
+	2, // 5: curator.v1.quota:type_name -> curator.v1.Quota
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	3, // [3:6] is the sub-list for extension type_name
+	0, // [0:3] is the sub-list for extension extendee
 	0, // [0:0] is the sub-list for field type_name
 }
 
@@ -253,9 +390,9 @@ func file_curator_v1_access_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_curator_v1_access_proto_rawDesc), len(file_curator_v1_access_proto_rawDesc)),
-			NumEnums:      2,
+			NumEnums:      4,
 			NumMessages:   0,
-			NumExtensions: 1,
+			NumExtensions: 3,
 			NumServices:   0,
 		},
 		GoTypes:           file_curator_v1_access_proto_goTypes,

@@ -123,7 +123,9 @@ type Member struct {
 	// The size of its etcd database on disk.
 	DatabaseBytes int64 `protobuf:"varint,8,opt,name=database_bytes,json=databaseBytes,proto3" json:"database_bytes,omitempty"`
 	// The version of its binary.
-	Version       string `protobuf:"bytes,9,opt,name=version,proto3" json:"version,omitempty"`
+	Version string `protobuf:"bytes,9,opt,name=version,proto3" json:"version,omitempty"`
+	// The highest feature level that it supports, as it last announced. 0 from an older server.
+	FeatureLevel  uint32 `protobuf:"varint,10,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -219,6 +221,13 @@ func (x *Member) GetVersion() string {
 		return x.Version
 	}
 	return ""
+}
+
+func (x *Member) GetFeatureLevel() uint32 {
+	if x != nil {
+		return x.FeatureLevel
+	}
+	return 0
 }
 
 // Lets machines enrol. The cluster keeps only a hash of its secret.
@@ -500,9 +509,11 @@ type HistoryEntry struct {
 	// "user:NAME", "node:NAME", or "cluster" for what the cluster did by itself.
 	Actor string `protobuf:"bytes,2,opt,name=actor,proto3" json:"actor,omitempty"`
 	// Both are empty for a change to a ticket, a user or the cluster.
-	NodeId        string    `protobuf:"bytes,3,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
-	NodeName      string    `protobuf:"bytes,4,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
-	Changes       []*Change `protobuf:"bytes,5,rep,name=changes,proto3" json:"changes,omitempty"`
+	NodeId   string    `protobuf:"bytes,3,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
+	NodeName string    `protobuf:"bytes,4,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
+	Changes  []*Change `protobuf:"bytes,5,rep,name=changes,proto3" json:"changes,omitempty"`
+	// What this entry set the node's clean-up to. Unspecified if it did not, and from an older server.
+	Cleanup       Cleanup `protobuf:"varint,6,opt,name=cleanup,proto3,enum=curator.v1.Cleanup" json:"cleanup,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -572,6 +583,13 @@ func (x *HistoryEntry) GetChanges() []*Change {
 	return nil
 }
 
+func (x *HistoryEntry) GetCleanup() Cleanup {
+	if x != nil {
+		return x.Cleanup
+	}
+	return Cleanup_CLEANUP_UNSPECIFIED
+}
+
 var File_curator_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_curator_v1_cluster_proto_rawDesc = "" +
@@ -583,7 +601,7 @@ const file_curator_v1_cluster_proto_rawDesc = "" +
 	"\x12heartbeat_interval\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x11heartbeatInterval\x12F\n" +
 	"\x11heartbeat_timeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x10heartbeatTimeout\x12A\n" +
 	"\x0fhistory_max_age\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\rhistoryMaxAge\x12*\n" +
-	"\x11history_max_bytes\x18\x05 \x01(\x03R\x0fhistoryMaxBytes\"\xee\x01\n" +
+	"\x11history_max_bytes\x18\x05 \x01(\x03R\x0fhistoryMaxBytes\"\x93\x02\n" +
 	"\x06Member\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1a\n" +
@@ -593,7 +611,9 @@ const file_curator_v1_cluster_proto_rawDesc = "" +
 	"\aproblem\x18\x06 \x01(\tR\aproblem\x12\x10\n" +
 	"\x03lag\x18\a \x01(\x03R\x03lag\x12%\n" +
 	"\x0edatabase_bytes\x18\b \x01(\x03R\rdatabaseBytes\x12\x18\n" +
-	"\aversion\x18\t \x01(\tR\aversion\"\x80\x03\n" +
+	"\aversion\x18\t \x01(\tR\aversion\x12#\n" +
+	"\rfeature_level\x18\n" +
+	" \x01(\rR\ffeatureLevel\"\x80\x03\n" +
 	"\x06Ticket\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12;\n" +
 	"\vcreate_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
@@ -621,13 +641,14 @@ const file_curator_v1_cluster_proto_rawDesc = "" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x1b\n" +
 	"\told_value\x18\x03 \x01(\tR\boldValue\x12\x1b\n" +
-	"\tnew_value\x18\x04 \x01(\tR\bnewValue\"\xb8\x01\n" +
+	"\tnew_value\x18\x04 \x01(\tR\bnewValue\"\xe7\x01\n" +
 	"\fHistoryEntry\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
 	"\x05actor\x18\x02 \x01(\tR\x05actor\x12\x17\n" +
 	"\anode_id\x18\x03 \x01(\tR\x06nodeId\x12\x1b\n" +
 	"\tnode_name\x18\x04 \x01(\tR\bnodeName\x12,\n" +
-	"\achanges\x18\x05 \x03(\v2\x12.curator.v1.ChangeR\achangesB?Z=github.com/nodecurator/nodecurator/proto/curator/v1;curatorv1b\x06proto3"
+	"\achanges\x18\x05 \x03(\v2\x12.curator.v1.ChangeR\achanges\x12-\n" +
+	"\acleanup\x18\x06 \x01(\x0e2\x13.curator.v1.CleanupR\acleanupB?Z=github.com/nodecurator/nodecurator/proto/curator/v1;curatorv1b\x06proto3"
 
 var (
 	file_curator_v1_cluster_proto_rawDescOnce sync.Once
@@ -654,6 +675,7 @@ var file_curator_v1_cluster_proto_goTypes = []any{
 	(*Label)(nil),                 // 8: curator.v1.Label
 	(Role)(0),                     // 9: curator.v1.Role
 	(UserRole)(0),                 // 10: curator.v1.UserRole
+	(Cleanup)(0),                  // 11: curator.v1.Cleanup
 }
 var file_curator_v1_cluster_proto_depIdxs = []int32{
 	6,  // 0: curator.v1.ClusterConfig.heartbeat_interval:type_name -> google.protobuf.Duration
@@ -668,11 +690,12 @@ var file_curator_v1_cluster_proto_depIdxs = []int32{
 	7,  // 9: curator.v1.User.expire_time:type_name -> google.protobuf.Timestamp
 	7,  // 10: curator.v1.HistoryEntry.time:type_name -> google.protobuf.Timestamp
 	4,  // 11: curator.v1.HistoryEntry.changes:type_name -> curator.v1.Change
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	11, // 12: curator.v1.HistoryEntry.cleanup:type_name -> curator.v1.Cleanup
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_curator_v1_cluster_proto_init() }

@@ -1378,7 +1378,9 @@ type RegisterRequest_Member struct {
 	// HOST:PORT of its API.
 	Endpoint string `protobuf:"bytes,1,opt,name=endpoint,proto3" json:"endpoint,omitempty"`
 	// HOST:PORT of its etcd peer listener. Empty if it uses an external etcd.
-	PeerAddress   string `protobuf:"bytes,2,opt,name=peer_address,json=peerAddress,proto3" json:"peer_address,omitempty"`
+	PeerAddress string `protobuf:"bytes,2,opt,name=peer_address,json=peerAddress,proto3" json:"peer_address,omitempty"`
+	// The highest feature level that it supports. 0 means 1.
+	FeatureLevel  uint32 `protobuf:"varint,3,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1427,6 +1429,13 @@ func (x *RegisterRequest_Member) GetPeerAddress() string {
 	return ""
 }
 
+func (x *RegisterRequest_Member) GetFeatureLevel() uint32 {
+	if x != nil {
+		return x.FeatureLevel
+	}
+	return 0
+}
+
 var File_curator_v1_curator_proto protoreflect.FileDescriptor
 
 const file_curator_v1_curator_proto_rawDesc = "" +
@@ -1472,15 +1481,16 @@ const file_curator_v1_curator_proto_rawDesc = "" +
 	"\anode_id\x18\x04 \x01(\tR\x06nodeId\x121\n" +
 	"\tuser_role\x18\x05 \x01(\x0e2\x14.curator.v1.UserRoleR\buserRole\x12;\n" +
 	"\vexpire_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"expireTime\"\xed\x01\n" +
+	"expireTime\"\x92\x02\n" +
 	"\x0fRegisterRequest\x12\x16\n" +
 	"\x06ticket\x18\x01 \x01(\tR\x06ticket\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12)\n" +
 	"\x06labels\x18\x03 \x03(\v2\x11.curator.v1.LabelR\x06labels\x12:\n" +
-	"\x06member\x18\x04 \x01(\v2\".curator.v1.RegisterRequest.MemberR\x06member\x1aG\n" +
+	"\x06member\x18\x04 \x01(\v2\".curator.v1.RegisterRequest.MemberR\x06member\x1al\n" +
 	"\x06Member\x12\x1a\n" +
 	"\bendpoint\x18\x01 \x01(\tR\bendpoint\x12!\n" +
-	"\fpeer_address\x18\x02 \x01(\tR\vpeerAddress\"e\n" +
+	"\fpeer_address\x18\x02 \x01(\tR\vpeerAddress\x12#\n" +
+	"\rfeature_level\x18\x03 \x01(\rR\ffeatureLevel\"e\n" +
 	"\x10RegisterResponse\x12$\n" +
 	"\x04node\x18\x01 \x01(\v2\x10.curator.v1.NodeR\x04node\x12+\n" +
 	"\x11overridden_labels\x18\x02 \x03(\tR\x10overriddenLabels\"\x0f\n" +
@@ -1514,16 +1524,16 @@ const file_curator_v1_curator_proto_rawDesc = "" +
 	"\x05error\x18\x02 \x01(\tH\x00R\x05errorB\b\n" +
 	"\x06result\"=\n" +
 	"\x15ReportCleanupResponse\x12$\n" +
-	"\x04node\x18\x01 \x01(\v2\x10.curator.v1.NodeR\x04node2\xd6\a\n" +
-	"\x0eCuratorService\x12D\n" +
-	"\x05Watch\x12\x18.curator.v1.WatchRequest\x1a\x16.curator.v1.WatchEvent\"\a\xf0\xa0&\x06\x90\x02\x010\x01\x12f\n" +
-	"\x10GetCACertificate\x12#.curator.v1.GetCACertificateRequest\x1a$.curator.v1.GetCACertificateResponse\"\a\xf0\xa0&\x01\x90\x02\x01\x12H\n" +
-	"\x06WhoAmI\x12\x19.curator.v1.WhoAmIRequest\x1a\x1a.curator.v1.WhoAmIResponse\"\a\xf0\xa0&\x03\x90\x02\x01\x12N\n" +
+	"\x04node\x18\x01 \x01(\v2\x10.curator.v1.NodeR\x04node2\xe6\a\n" +
+	"\x0eCuratorService\x12L\n" +
+	"\x05Watch\x12\x18.curator.v1.WatchRequest\x1a\x16.curator.v1.WatchEvent\"\x0f\xf0\xa0&\x06\xf8\xa0&\x01\x80\xa1&\x01\x90\x02\x010\x01\x12f\n" +
+	"\x10GetCACertificate\x12#.curator.v1.GetCACertificateRequest\x1a$.curator.v1.GetCACertificateResponse\"\a\xf0\xa0&\x01\x90\x02\x01\x12L\n" +
+	"\x06WhoAmI\x12\x19.curator.v1.WhoAmIRequest\x1a\x1a.curator.v1.WhoAmIResponse\"\v\xf0\xa0&\x03\xf8\xa0&\x01\x90\x02\x01\x12N\n" +
 	"\bRegister\x12\x1b.curator.v1.RegisterRequest\x1a\x1c.curator.v1.RegisterResponse\"\a\xf0\xa0&\x02\x90\x02\x02\x12H\n" +
 	"\x06Commit\x12\x19.curator.v1.CommitRequest\x1a\x1a.curator.v1.CommitResponse\"\a\xf0\xa0&\x04\x90\x02\x02\x12Z\n" +
 	"\fUpdateStatus\x12\x1f.curator.v1.UpdateStatusRequest\x1a .curator.v1.UpdateStatusResponse\"\a\xf0\xa0&\x05\x90\x02\x02\x12f\n" +
-	"\x10UpdateClusternet\x12#.curator.v1.UpdateClusternetRequest\x1a$.curator.v1.UpdateClusternetResponse\"\a\xf0\xa0&\x05\x90\x02\x02\x12Q\n" +
-	"\tHeartbeat\x12\x1c.curator.v1.HeartbeatRequest\x1a\x1d.curator.v1.HeartbeatResponse\"\a\xf0\xa0&\x05\x90\x02\x02\x12Q\n" +
+	"\x10UpdateClusternet\x12#.curator.v1.UpdateClusternetRequest\x1a$.curator.v1.UpdateClusternetResponse\"\a\xf0\xa0&\x05\x90\x02\x02\x12U\n" +
+	"\tHeartbeat\x12\x1c.curator.v1.HeartbeatRequest\x1a\x1d.curator.v1.HeartbeatResponse\"\v\xf0\xa0&\x05\xf8\xa0&\x01\x90\x02\x02\x12Q\n" +
 	"\tRotateKey\x12\x1c.curator.v1.RotateKeyRequest\x1a\x1d.curator.v1.RotateKeyResponse\"\a\xf0\xa0&\x05\x90\x02\x02\x12i\n" +
 	"\x11BeginDecommission\x12$.curator.v1.BeginDecommissionRequest\x1a%.curator.v1.BeginDecommissionResponse\"\a\xf0\xa0&\x04\x90\x02\x02\x12]\n" +
 	"\rReportCleanup\x12 .curator.v1.ReportCleanupRequest\x1a!.curator.v1.ReportCleanupResponse\"\a\xf0\xa0&\x04\x90\x02\x02B?Z=github.com/nodecurator/nodecurator/proto/curator/v1;curatorv1b\x06proto3"

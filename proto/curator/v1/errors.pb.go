@@ -60,6 +60,8 @@ const (
 	ErrorReason_ERROR_REASON_OVERLOADED ErrorReason = 13
 	// RESOURCE_EXHAUSTED: too many enrolments from this address failed, or too many nodes wait for approval.
 	ErrorReason_ERROR_REASON_ENROLMENT_THROTTLED ErrorReason = 14
+	// FAILED_PRECONDITION: this needs a feature level that a member does not support. Upgrade that member.
+	ErrorReason_ERROR_REASON_MEMBER_TOO_OLD ErrorReason = 15
 )
 
 // Enum value maps for ErrorReason.
@@ -80,6 +82,7 @@ var (
 		12: "ERROR_REASON_OUTCOME_UNKNOWN",
 		13: "ERROR_REASON_OVERLOADED",
 		14: "ERROR_REASON_ENROLMENT_THROTTLED",
+		15: "ERROR_REASON_MEMBER_TOO_OLD",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":         0,
@@ -97,6 +100,7 @@ var (
 		"ERROR_REASON_OUTCOME_UNKNOWN":     12,
 		"ERROR_REASON_OVERLOADED":          13,
 		"ERROR_REASON_ENROLMENT_THROTTLED": 14,
+		"ERROR_REASON_MEMBER_TOO_OLD":      15,
 	}
 )
 
@@ -132,7 +136,7 @@ var File_curator_v1_errors_proto protoreflect.FileDescriptor
 const file_curator_v1_errors_proto_rawDesc = "" +
 	"\n" +
 	"\x17curator/v1/errors.proto\x12\n" +
-	"curator.v1*\xc2\x03\n" +
+	"curator.v1*\xe3\x03\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14ERROR_REASON_INVALID\x10\x01\x12\x1a\n" +
@@ -149,7 +153,8 @@ const file_curator_v1_errors_proto_rawDesc = "" +
 	"\x18ERROR_REASON_NOT_SERVING\x10\v\x12 \n" +
 	"\x1cERROR_REASON_OUTCOME_UNKNOWN\x10\f\x12\x1b\n" +
 	"\x17ERROR_REASON_OVERLOADED\x10\r\x12$\n" +
-	" ERROR_REASON_ENROLMENT_THROTTLED\x10\x0eB?Z=github.com/nodecurator/nodecurator/proto/curator/v1;curatorv1b\x06proto3"
+	" ERROR_REASON_ENROLMENT_THROTTLED\x10\x0e\x12\x1f\n" +
+	"\x1bERROR_REASON_MEMBER_TOO_OLD\x10\x0fB?Z=github.com/nodecurator/nodecurator/proto/curator/v1;curatorv1b\x06proto3"
 
 var (
 	file_curator_v1_errors_proto_rawDescOnce sync.Once

@@ -1195,7 +1195,10 @@ type ReleaseNodeRequest struct {
 	Id              string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	ExpectedVersion uint64                 `protobuf:"varint,2,opt,name=expected_version,json=expectedVersion,proto3" json:"expected_version,omitempty"`
 	// The hold's name.
-	Hold          string `protobuf:"bytes,3,opt,name=hold,proto3" json:"hold,omitempty"`
+	Hold string `protobuf:"bytes,3,opt,name=hold,proto3" json:"hold,omitempty"`
+	// A controller that releases its own hold gives the hold's owner here. It restricts nothing, and only sets
+	// ReleasedHold.by_owner.
+	Owner         string `protobuf:"bytes,4,opt,name=owner,proto3" json:"owner,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1247,6 +1250,13 @@ func (x *ReleaseNodeRequest) GetExpectedVersion() uint64 {
 func (x *ReleaseNodeRequest) GetHold() string {
 	if x != nil {
 		return x.Hold
+	}
+	return ""
+}
+
+func (x *ReleaseNodeRequest) GetOwner() string {
+	if x != nil {
+		return x.Owner
 	}
 	return ""
 }
@@ -2802,9 +2812,13 @@ type GetClusterInfoResponse struct {
 	ExternalEtcd bool                   `protobuf:"varint,8,opt,name=external_etcd,json=externalEtcd,proto3" json:"external_etcd,omitempty"`
 	CaExpireTime *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=ca_expire_time,json=caExpireTime,proto3" json:"ca_expire_time,omitempty"`
 	// How many nodes there are, in any state.
-	NodeCount     uint32 `protobuf:"varint,10,opt,name=node_count,json=nodeCount,proto3" json:"node_count,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	NodeCount uint32 `protobuf:"varint,10,opt,name=node_count,json=nodeCount,proto3" json:"node_count,omitempty"`
+	// The feature level in use. A curatord that supports less refuses the cluster's data. 0 from an older server.
+	FeatureLevel uint32 `protobuf:"varint,11,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
+	// The highest feature level that every member supports.
+	SupportedFeatureLevel uint32 `protobuf:"varint,12,opt,name=supported_feature_level,json=supportedFeatureLevel,proto3" json:"supported_feature_level,omitempty"`
+	unknownFields         protoimpl.UnknownFields
+	sizeCache             protoimpl.SizeCache
 }
 
 func (x *GetClusterInfoResponse) Reset() {
@@ -2907,6 +2921,20 @@ func (x *GetClusterInfoResponse) GetNodeCount() uint32 {
 	return 0
 }
 
+func (x *GetClusterInfoResponse) GetFeatureLevel() uint32 {
+	if x != nil {
+		return x.FeatureLevel
+	}
+	return 0
+}
+
+func (x *GetClusterInfoResponse) GetSupportedFeatureLevel() uint32 {
+	if x != nil {
+		return x.SupportedFeatureLevel
+	}
+	return 0
+}
+
 type UpdateClusterConfigRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Config *ClusterConfig         `protobuf:"bytes,1,opt,name=config,proto3" json:"config,omitempty"`
@@ -3004,6 +3032,104 @@ func (x *UpdateClusterConfigResponse) GetConfig() *ClusterConfig {
 	return nil
 }
 
+type FinalizeUpgradeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Check the change and return its result, but store nothing.
+	DryRun        bool `protobuf:"varint,1,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FinalizeUpgradeRequest) Reset() {
+	*x = FinalizeUpgradeRequest{}
+	mi := &file_curator_v1_management_proto_msgTypes[54]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FinalizeUpgradeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FinalizeUpgradeRequest) ProtoMessage() {}
+
+func (x *FinalizeUpgradeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_management_proto_msgTypes[54]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FinalizeUpgradeRequest.ProtoReflect.Descriptor instead.
+func (*FinalizeUpgradeRequest) Descriptor() ([]byte, []int) {
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{54}
+}
+
+func (x *FinalizeUpgradeRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+type FinalizeUpgradeResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The feature level in use before the call, and after it.
+	PreviousFeatureLevel uint32 `protobuf:"varint,1,opt,name=previous_feature_level,json=previousFeatureLevel,proto3" json:"previous_feature_level,omitempty"`
+	FeatureLevel         uint32 `protobuf:"varint,2,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
+}
+
+func (x *FinalizeUpgradeResponse) Reset() {
+	*x = FinalizeUpgradeResponse{}
+	mi := &file_curator_v1_management_proto_msgTypes[55]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FinalizeUpgradeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FinalizeUpgradeResponse) ProtoMessage() {}
+
+func (x *FinalizeUpgradeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_management_proto_msgTypes[55]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FinalizeUpgradeResponse.ProtoReflect.Descriptor instead.
+func (*FinalizeUpgradeResponse) Descriptor() ([]byte, []int) {
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{55}
+}
+
+func (x *FinalizeUpgradeResponse) GetPreviousFeatureLevel() uint32 {
+	if x != nil {
+		return x.PreviousFeatureLevel
+	}
+	return 0
+}
+
+func (x *FinalizeUpgradeResponse) GetFeatureLevel() uint32 {
+	if x != nil {
+		return x.FeatureLevel
+	}
+	return 0
+}
+
 type BackupRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -3012,7 +3138,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[54]
+	mi := &file_curator_v1_management_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3024,7 +3150,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[54]
+	mi := &file_curator_v1_management_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3037,7 +3163,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{54}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{56}
 }
 
 type BackupResponse struct {
@@ -3050,7 +3176,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[55]
+	mi := &file_curator_v1_management_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3062,7 +3188,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[55]
+	mi := &file_curator_v1_management_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3075,7 +3201,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{55}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *BackupResponse) GetData() []byte {
@@ -3095,7 +3221,7 @@ type WatchHealthResponse_NodeHealth struct {
 
 func (x *WatchHealthResponse_NodeHealth) Reset() {
 	*x = WatchHealthResponse_NodeHealth{}
-	mi := &file_curator_v1_management_proto_msgTypes[56]
+	mi := &file_curator_v1_management_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3107,7 +3233,7 @@ func (x *WatchHealthResponse_NodeHealth) String() string {
 func (*WatchHealthResponse_NodeHealth) ProtoMessage() {}
 
 func (x *WatchHealthResponse_NodeHealth) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[56]
+	mi := &file_curator_v1_management_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3153,7 +3279,7 @@ type ImportMachinesRequest_Machine struct {
 
 func (x *ImportMachinesRequest_Machine) Reset() {
 	*x = ImportMachinesRequest_Machine{}
-	mi := &file_curator_v1_management_proto_msgTypes[57]
+	mi := &file_curator_v1_management_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3165,7 +3291,7 @@ func (x *ImportMachinesRequest_Machine) String() string {
 func (*ImportMachinesRequest_Machine) ProtoMessage() {}
 
 func (x *ImportMachinesRequest_Machine) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[57]
+	mi := &file_curator_v1_management_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3239,7 +3365,7 @@ type ImportMachinesResponse_Kept struct {
 
 func (x *ImportMachinesResponse_Kept) Reset() {
 	*x = ImportMachinesResponse_Kept{}
-	mi := &file_curator_v1_management_proto_msgTypes[58]
+	mi := &file_curator_v1_management_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3251,7 +3377,7 @@ func (x *ImportMachinesResponse_Kept) String() string {
 func (*ImportMachinesResponse_Kept) ProtoMessage() {}
 
 func (x *ImportMachinesResponse_Kept) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[58]
+	mi := &file_curator_v1_management_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3316,7 +3442,7 @@ type ImportMachinesResponse_Result struct {
 
 func (x *ImportMachinesResponse_Result) Reset() {
 	*x = ImportMachinesResponse_Result{}
-	mi := &file_curator_v1_management_proto_msgTypes[59]
+	mi := &file_curator_v1_management_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3328,7 +3454,7 @@ func (x *ImportMachinesResponse_Result) String() string {
 func (*ImportMachinesResponse_Result) ProtoMessage() {}
 
 func (x *ImportMachinesResponse_Result) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[59]
+	mi := &file_curator_v1_management_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3454,11 +3580,12 @@ const file_curator_v1_management_proto_rawDesc = "" +
 	"\x10expected_version\x18\x02 \x01(\x04R\x0fexpectedVersion\x12$\n" +
 	"\x04hold\x18\x03 \x01(\v2\x10.curator.v1.HoldR\x04hold\"8\n" +
 	"\x10HoldNodeResponse\x12$\n" +
-	"\x04node\x18\x01 \x01(\v2\x10.curator.v1.NodeR\x04node\"c\n" +
+	"\x04node\x18\x01 \x01(\v2\x10.curator.v1.NodeR\x04node\"y\n" +
 	"\x12ReleaseNodeRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12)\n" +
 	"\x10expected_version\x18\x02 \x01(\x04R\x0fexpectedVersion\x12\x12\n" +
-	"\x04hold\x18\x03 \x01(\tR\x04hold\";\n" +
+	"\x04hold\x18\x03 \x01(\tR\x04hold\x12\x14\n" +
+	"\x05owner\x18\x04 \x01(\tR\x05owner\";\n" +
 	"\x13ReleaseNodeResponse\x12$\n" +
 	"\x04node\x18\x01 \x01(\v2\x10.curator.v1.NodeR\x04node\"\x83\x01\n" +
 	"\x17DecommissionNodeRequest\x12\x0e\n" +
@@ -3568,7 +3695,7 @@ const file_curator_v1_management_proto_rawDesc = "" +
 	"\x05limit\x18\x03 \x01(\rR\x05limit\"I\n" +
 	"\x13ListHistoryResponse\x122\n" +
 	"\aentries\x18\x01 \x03(\v2\x18.curator.v1.HistoryEntryR\aentries\"\x17\n" +
-	"\x15GetClusterInfoRequest\"\x82\x03\n" +
+	"\x15GetClusterInfoRequest\"\xdf\x03\n" +
 	"\x16GetClusterInfoResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x121\n" +
@@ -3581,22 +3708,29 @@ const file_curator_v1_management_proto_rawDesc = "" +
 	"\x0eca_expire_time\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\fcaExpireTime\x12\x1d\n" +
 	"\n" +
 	"node_count\x18\n" +
-	" \x01(\rR\tnodeCount\"\x8c\x01\n" +
+	" \x01(\rR\tnodeCount\x12#\n" +
+	"\rfeature_level\x18\v \x01(\rR\ffeatureLevel\x126\n" +
+	"\x17supported_feature_level\x18\f \x01(\rR\x15supportedFeatureLevel\"\x8c\x01\n" +
 	"\x1aUpdateClusterConfigRequest\x121\n" +
 	"\x06config\x18\x01 \x01(\v2\x19.curator.v1.ClusterConfigR\x06config\x12;\n" +
 	"\vupdate_mask\x18\x02 \x01(\v2\x1a.google.protobuf.FieldMaskR\n" +
 	"updateMask\"P\n" +
 	"\x1bUpdateClusterConfigResponse\x121\n" +
-	"\x06config\x18\x01 \x01(\v2\x19.curator.v1.ClusterConfigR\x06config\"\x0f\n" +
+	"\x06config\x18\x01 \x01(\v2\x19.curator.v1.ClusterConfigR\x06config\"1\n" +
+	"\x16FinalizeUpgradeRequest\x12\x17\n" +
+	"\adry_run\x18\x01 \x01(\bR\x06dryRun\"t\n" +
+	"\x17FinalizeUpgradeResponse\x124\n" +
+	"\x16previous_feature_level\x18\x01 \x01(\rR\x14previousFeatureLevel\x12#\n" +
+	"\rfeature_level\x18\x02 \x01(\rR\ffeatureLevel\"\x0f\n" +
 	"\rBackupRequest\"$\n" +
 	"\x0eBackupResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\xf6\x13\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\xf3\x14\n" +
 	"\x11ManagementService\x12K\n" +
-	"\aGetNode\x12\x1a.curator.v1.GetNodeRequest\x1a\x1b.curator.v1.GetNodeResponse\"\a\xf0\xa0&\a\x90\x02\x01\x12S\n" +
-	"\tListNodes\x12\x1c.curator.v1.ListNodesRequest\x1a\x1d.curator.v1.ListNodesResponse\"\a\xf0\xa0&\a\x90\x02\x010\x01\x12Y\n" +
-	"\vWatchHealth\x12\x1e.curator.v1.WatchHealthRequest\x1a\x1f.curator.v1.WatchHealthResponse\"\a\xf0\xa0&\a\x90\x02\x010\x01\x12Z\n" +
-	"\rSetNodeLabels\x12 .curator.v1.SetNodeLabelsRequest\x1a!.curator.v1.SetNodeLabelsResponse\"\x04\xf0\xa0&\b\x12n\n" +
-	"\x13SetLabelsBySelector\x12&.curator.v1.SetLabelsBySelectorRequest\x1a'.curator.v1.SetLabelsBySelectorResponse\"\x04\xf0\xa0&\b0\x01\x12Q\n" +
+	"\aGetNode\x12\x1a.curator.v1.GetNodeRequest\x1a\x1b.curator.v1.GetNodeResponse\"\a\xf0\xa0&\a\x90\x02\x01\x12W\n" +
+	"\tListNodes\x12\x1c.curator.v1.ListNodesRequest\x1a\x1d.curator.v1.ListNodesResponse\"\v\xf0\xa0&\a\x80\xa1&\x02\x90\x02\x010\x01\x12]\n" +
+	"\vWatchHealth\x12\x1e.curator.v1.WatchHealthRequest\x1a\x1f.curator.v1.WatchHealthResponse\"\v\xf0\xa0&\a\x80\xa1&\x01\x90\x02\x010\x01\x12Z\n" +
+	"\rSetNodeLabels\x12 .curator.v1.SetNodeLabelsRequest\x1a!.curator.v1.SetNodeLabelsResponse\"\x04\xf0\xa0&\b\x12r\n" +
+	"\x13SetLabelsBySelector\x12&.curator.v1.SetLabelsBySelectorRequest\x1a'.curator.v1.SetLabelsBySelectorResponse\"\b\xf0\xa0&\b\x80\xa1&\x020\x01\x12Q\n" +
 	"\n" +
 	"UpdateNode\x12\x1d.curator.v1.UpdateNodeRequest\x1a\x1e.curator.v1.UpdateNodeResponse\"\x04\xf0\xa0&\b\x12T\n" +
 	"\vApproveNode\x12\x1e.curator.v1.ApproveNodeRequest\x1a\x1f.curator.v1.ApproveNodeResponse\"\x04\xf0\xa0&\b\x12Q\n" +
@@ -3613,17 +3747,18 @@ const file_curator_v1_management_proto_rawDesc = "" +
 	"\x12RequestKeyRotation\x12%.curator.v1.RequestKeyRotationRequest\x1a&.curator.v1.RequestKeyRotationResponse\"\x04\xf0\xa0&\b\x12`\n" +
 	"\x0eImportMachines\x12!.curator.v1.ImportMachinesRequest\x1a\".curator.v1.ImportMachinesResponse\"\a\xf0\xa0&\b\x90\x02\x02\x12]\n" +
 	"\rPruneMachines\x12 .curator.v1.PruneMachinesRequest\x1a!.curator.v1.PruneMachinesResponse\"\a\xf0\xa0&\b\x90\x02\x02\x12W\n" +
-	"\fCreateTicket\x12\x1f.curator.v1.CreateTicketRequest\x1a .curator.v1.CreateTicketResponse\"\x04\xf0\xa0&\b\x12Y\n" +
-	"\vListTickets\x12\x1e.curator.v1.ListTicketsRequest\x1a\x1f.curator.v1.ListTicketsResponse\"\a\xf0\xa0&\a\x90\x02\x010\x01\x12W\n" +
+	"\fCreateTicket\x12\x1f.curator.v1.CreateTicketRequest\x1a .curator.v1.CreateTicketResponse\"\x04\xf0\xa0&\b\x12]\n" +
+	"\vListTickets\x12\x1e.curator.v1.ListTicketsRequest\x1a\x1f.curator.v1.ListTicketsResponse\"\v\xf0\xa0&\a\x80\xa1&\x02\x90\x02\x010\x01\x12W\n" +
 	"\fRevokeTicket\x12\x1f.curator.v1.RevokeTicketRequest\x1a .curator.v1.RevokeTicketResponse\"\x04\xf0\xa0&\b\x12H\n" +
 	"\aAddUser\x12\x1a.curator.v1.AddUserRequest\x1a\x1b.curator.v1.AddUserResponse\"\x04\xf0\xa0&\t\x12Q\n" +
 	"\tListUsers\x12\x1c.curator.v1.ListUsersRequest\x1a\x1d.curator.v1.ListUsersResponse\"\a\xf0\xa0&\a\x90\x02\x01\x12Q\n" +
 	"\n" +
-	"RevokeUser\x12\x1d.curator.v1.RevokeUserRequest\x1a\x1e.curator.v1.RevokeUserResponse\"\x04\xf0\xa0&\t\x12Y\n" +
-	"\vListHistory\x12\x1e.curator.v1.ListHistoryRequest\x1a\x1f.curator.v1.ListHistoryResponse\"\a\xf0\xa0&\a\x90\x02\x010\x01\x12`\n" +
+	"RevokeUser\x12\x1d.curator.v1.RevokeUserRequest\x1a\x1e.curator.v1.RevokeUserResponse\"\x04\xf0\xa0&\t\x12]\n" +
+	"\vListHistory\x12\x1e.curator.v1.ListHistoryRequest\x1a\x1f.curator.v1.ListHistoryResponse\"\v\xf0\xa0&\a\x80\xa1&\x02\x90\x02\x010\x01\x12`\n" +
 	"\x0eGetClusterInfo\x12!.curator.v1.GetClusterInfoRequest\x1a\".curator.v1.GetClusterInfoResponse\"\a\xf0\xa0&\a\x90\x02\x01\x12l\n" +
-	"\x13UpdateClusterConfig\x12&.curator.v1.UpdateClusterConfigRequest\x1a'.curator.v1.UpdateClusterConfigResponse\"\x04\xf0\xa0&\t\x12J\n" +
-	"\x06Backup\x12\x19.curator.v1.BackupRequest\x1a\x1a.curator.v1.BackupResponse\"\a\xf0\xa0&\t\x90\x02\x010\x01B?Z=github.com/nodecurator/nodecurator/proto/curator/v1;curatorv1b\x06proto3"
+	"\x13UpdateClusterConfig\x12&.curator.v1.UpdateClusterConfigRequest\x1a'.curator.v1.UpdateClusterConfigResponse\"\x04\xf0\xa0&\t\x12c\n" +
+	"\x0fFinalizeUpgrade\x12\".curator.v1.FinalizeUpgradeRequest\x1a#.curator.v1.FinalizeUpgradeResponse\"\a\xf0\xa0&\t\x90\x02\x02\x12N\n" +
+	"\x06Backup\x12\x19.curator.v1.BackupRequest\x1a\x1a.curator.v1.BackupResponse\"\v\xf0\xa0&\t\x80\xa1&\x02\x90\x02\x010\x01B?Z=github.com/nodecurator/nodecurator/proto/curator/v1;curatorv1b\x06proto3"
 
 var (
 	file_curator_v1_management_proto_rawDescOnce sync.Once
@@ -3638,7 +3773,7 @@ func file_curator_v1_management_proto_rawDescGZIP() []byte {
 }
 
 var file_curator_v1_management_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_curator_v1_management_proto_msgTypes = make([]protoimpl.MessageInfo, 60)
+var file_curator_v1_management_proto_msgTypes = make([]protoimpl.MessageInfo, 62)
 var file_curator_v1_management_proto_goTypes = []any{
 	(ImportMachinesResponse_Outcome)(0),    // 0: curator.v1.ImportMachinesResponse.Outcome
 	(*GetNodeRequest)(nil),                 // 1: curator.v1.GetNodeRequest
@@ -3695,80 +3830,82 @@ var file_curator_v1_management_proto_goTypes = []any{
 	(*GetClusterInfoResponse)(nil),         // 52: curator.v1.GetClusterInfoResponse
 	(*UpdateClusterConfigRequest)(nil),     // 53: curator.v1.UpdateClusterConfigRequest
 	(*UpdateClusterConfigResponse)(nil),    // 54: curator.v1.UpdateClusterConfigResponse
-	(*BackupRequest)(nil),                  // 55: curator.v1.BackupRequest
-	(*BackupResponse)(nil),                 // 56: curator.v1.BackupResponse
-	(*WatchHealthResponse_NodeHealth)(nil), // 57: curator.v1.WatchHealthResponse.NodeHealth
-	(*ImportMachinesRequest_Machine)(nil),  // 58: curator.v1.ImportMachinesRequest.Machine
-	(*ImportMachinesResponse_Kept)(nil),    // 59: curator.v1.ImportMachinesResponse.Kept
-	(*ImportMachinesResponse_Result)(nil),  // 60: curator.v1.ImportMachinesResponse.Result
-	(*Node)(nil),                           // 61: curator.v1.Node
-	(*Label)(nil),                          // 62: curator.v1.Label
-	(*fieldmaskpb.FieldMask)(nil),          // 63: google.protobuf.FieldMask
-	(Role)(0),                              // 64: curator.v1.Role
-	(*Hold)(nil),                           // 65: curator.v1.Hold
-	(*durationpb.Duration)(nil),            // 66: google.protobuf.Duration
-	(*Ticket)(nil),                         // 67: curator.v1.Ticket
-	(UserRole)(0),                          // 68: curator.v1.UserRole
-	(*User)(nil),                           // 69: curator.v1.User
-	(*timestamppb.Timestamp)(nil),          // 70: google.protobuf.Timestamp
-	(*HistoryEntry)(nil),                   // 71: curator.v1.HistoryEntry
-	(*ClusterConfig)(nil),                  // 72: curator.v1.ClusterConfig
-	(*Member)(nil),                         // 73: curator.v1.Member
-	(Health)(0),                            // 74: curator.v1.Health
-	(*Capacity)(nil),                       // 75: curator.v1.Capacity
-	(Source)(0),                            // 76: curator.v1.Source
-	(*Change)(nil),                         // 77: curator.v1.Change
+	(*FinalizeUpgradeRequest)(nil),         // 55: curator.v1.FinalizeUpgradeRequest
+	(*FinalizeUpgradeResponse)(nil),        // 56: curator.v1.FinalizeUpgradeResponse
+	(*BackupRequest)(nil),                  // 57: curator.v1.BackupRequest
+	(*BackupResponse)(nil),                 // 58: curator.v1.BackupResponse
+	(*WatchHealthResponse_NodeHealth)(nil), // 59: curator.v1.WatchHealthResponse.NodeHealth
+	(*ImportMachinesRequest_Machine)(nil),  // 60: curator.v1.ImportMachinesRequest.Machine
+	(*ImportMachinesResponse_Kept)(nil),    // 61: curator.v1.ImportMachinesResponse.Kept
+	(*ImportMachinesResponse_Result)(nil),  // 62: curator.v1.ImportMachinesResponse.Result
+	(*Node)(nil),                           // 63: curator.v1.Node
+	(*Label)(nil),                          // 64: curator.v1.Label
+	(*fieldmaskpb.FieldMask)(nil),          // 65: google.protobuf.FieldMask
+	(Role)(0),                              // 66: curator.v1.Role
+	(*Hold)(nil),                           // 67: curator.v1.Hold
+	(*durationpb.Duration)(nil),            // 68: google.protobuf.Duration
+	(*Ticket)(nil),                         // 69: curator.v1.Ticket
+	(UserRole)(0),                          // 70: curator.v1.UserRole
+	(*User)(nil),                           // 71: curator.v1.User
+	(*timestamppb.Timestamp)(nil),          // 72: google.protobuf.Timestamp
+	(*HistoryEntry)(nil),                   // 73: curator.v1.HistoryEntry
+	(*ClusterConfig)(nil),                  // 74: curator.v1.ClusterConfig
+	(*Member)(nil),                         // 75: curator.v1.Member
+	(Health)(0),                            // 76: curator.v1.Health
+	(*Capacity)(nil),                       // 77: curator.v1.Capacity
+	(Source)(0),                            // 78: curator.v1.Source
+	(*Change)(nil),                         // 79: curator.v1.Change
 }
 var file_curator_v1_management_proto_depIdxs = []int32{
-	61, // 0: curator.v1.GetNodeResponse.node:type_name -> curator.v1.Node
-	61, // 1: curator.v1.ListNodesResponse.nodes:type_name -> curator.v1.Node
-	57, // 2: curator.v1.WatchHealthResponse.nodes:type_name -> curator.v1.WatchHealthResponse.NodeHealth
-	62, // 3: curator.v1.SetNodeLabelsRequest.upsert:type_name -> curator.v1.Label
-	61, // 4: curator.v1.SetNodeLabelsResponse.node:type_name -> curator.v1.Node
-	62, // 5: curator.v1.SetLabelsBySelectorRequest.upsert:type_name -> curator.v1.Label
-	61, // 6: curator.v1.UpdateNodeRequest.node:type_name -> curator.v1.Node
-	63, // 7: curator.v1.UpdateNodeRequest.update_mask:type_name -> google.protobuf.FieldMask
-	61, // 8: curator.v1.UpdateNodeResponse.node:type_name -> curator.v1.Node
-	61, // 9: curator.v1.ApproveNodeResponse.node:type_name -> curator.v1.Node
-	61, // 10: curator.v1.RejectNodeResponse.node:type_name -> curator.v1.Node
-	64, // 11: curator.v1.UpdateNodeRolesRequest.add:type_name -> curator.v1.Role
-	64, // 12: curator.v1.UpdateNodeRolesRequest.remove:type_name -> curator.v1.Role
-	61, // 13: curator.v1.UpdateNodeRolesResponse.node:type_name -> curator.v1.Node
-	65, // 14: curator.v1.HoldNodeRequest.hold:type_name -> curator.v1.Hold
-	61, // 15: curator.v1.HoldNodeResponse.node:type_name -> curator.v1.Node
-	61, // 16: curator.v1.ReleaseNodeResponse.node:type_name -> curator.v1.Node
-	61, // 17: curator.v1.DecommissionNodeResponse.node:type_name -> curator.v1.Node
-	61, // 18: curator.v1.CancelDecommissionResponse.node:type_name -> curator.v1.Node
-	66, // 19: curator.v1.ReplaceNodeRequest.ttl:type_name -> google.protobuf.Duration
-	61, // 20: curator.v1.ReplaceNodeResponse.node:type_name -> curator.v1.Node
-	61, // 21: curator.v1.RequestKeyRotationResponse.node:type_name -> curator.v1.Node
-	58, // 22: curator.v1.ImportMachinesRequest.machines:type_name -> curator.v1.ImportMachinesRequest.Machine
-	60, // 23: curator.v1.ImportMachinesResponse.results:type_name -> curator.v1.ImportMachinesResponse.Result
-	66, // 24: curator.v1.CreateTicketRequest.ttl:type_name -> google.protobuf.Duration
-	62, // 25: curator.v1.CreateTicketRequest.labels:type_name -> curator.v1.Label
-	64, // 26: curator.v1.CreateTicketRequest.roles:type_name -> curator.v1.Role
-	67, // 27: curator.v1.CreateTicketResponse.info:type_name -> curator.v1.Ticket
-	67, // 28: curator.v1.ListTicketsResponse.tickets:type_name -> curator.v1.Ticket
-	67, // 29: curator.v1.RevokeTicketResponse.info:type_name -> curator.v1.Ticket
-	68, // 30: curator.v1.AddUserRequest.role:type_name -> curator.v1.UserRole
-	66, // 31: curator.v1.AddUserRequest.ttl:type_name -> google.protobuf.Duration
-	69, // 32: curator.v1.AddUserResponse.user:type_name -> curator.v1.User
-	69, // 33: curator.v1.ListUsersResponse.users:type_name -> curator.v1.User
-	70, // 34: curator.v1.ListHistoryRequest.since:type_name -> google.protobuf.Timestamp
-	71, // 35: curator.v1.ListHistoryResponse.entries:type_name -> curator.v1.HistoryEntry
-	72, // 36: curator.v1.GetClusterInfoResponse.config:type_name -> curator.v1.ClusterConfig
-	73, // 37: curator.v1.GetClusterInfoResponse.members:type_name -> curator.v1.Member
-	70, // 38: curator.v1.GetClusterInfoResponse.ca_expire_time:type_name -> google.protobuf.Timestamp
-	72, // 39: curator.v1.UpdateClusterConfigRequest.config:type_name -> curator.v1.ClusterConfig
-	63, // 40: curator.v1.UpdateClusterConfigRequest.update_mask:type_name -> google.protobuf.FieldMask
-	72, // 41: curator.v1.UpdateClusterConfigResponse.config:type_name -> curator.v1.ClusterConfig
-	74, // 42: curator.v1.WatchHealthResponse.NodeHealth.health:type_name -> curator.v1.Health
-	62, // 43: curator.v1.ImportMachinesRequest.Machine.labels:type_name -> curator.v1.Label
-	75, // 44: curator.v1.ImportMachinesRequest.Machine.capacity:type_name -> curator.v1.Capacity
-	76, // 45: curator.v1.ImportMachinesResponse.Kept.source:type_name -> curator.v1.Source
+	63, // 0: curator.v1.GetNodeResponse.node:type_name -> curator.v1.Node
+	63, // 1: curator.v1.ListNodesResponse.nodes:type_name -> curator.v1.Node
+	59, // 2: curator.v1.WatchHealthResponse.nodes:type_name -> curator.v1.WatchHealthResponse.NodeHealth
+	64, // 3: curator.v1.SetNodeLabelsRequest.upsert:type_name -> curator.v1.Label
+	63, // 4: curator.v1.SetNodeLabelsResponse.node:type_name -> curator.v1.Node
+	64, // 5: curator.v1.SetLabelsBySelectorRequest.upsert:type_name -> curator.v1.Label
+	63, // 6: curator.v1.UpdateNodeRequest.node:type_name -> curator.v1.Node
+	65, // 7: curator.v1.UpdateNodeRequest.update_mask:type_name -> google.protobuf.FieldMask
+	63, // 8: curator.v1.UpdateNodeResponse.node:type_name -> curator.v1.Node
+	63, // 9: curator.v1.ApproveNodeResponse.node:type_name -> curator.v1.Node
+	63, // 10: curator.v1.RejectNodeResponse.node:type_name -> curator.v1.Node
+	66, // 11: curator.v1.UpdateNodeRolesRequest.add:type_name -> curator.v1.Role
+	66, // 12: curator.v1.UpdateNodeRolesRequest.remove:type_name -> curator.v1.Role
+	63, // 13: curator.v1.UpdateNodeRolesResponse.node:type_name -> curator.v1.Node
+	67, // 14: curator.v1.HoldNodeRequest.hold:type_name -> curator.v1.Hold
+	63, // 15: curator.v1.HoldNodeResponse.node:type_name -> curator.v1.Node
+	63, // 16: curator.v1.ReleaseNodeResponse.node:type_name -> curator.v1.Node
+	63, // 17: curator.v1.DecommissionNodeResponse.node:type_name -> curator.v1.Node
+	63, // 18: curator.v1.CancelDecommissionResponse.node:type_name -> curator.v1.Node
+	68, // 19: curator.v1.ReplaceNodeRequest.ttl:type_name -> google.protobuf.Duration
+	63, // 20: curator.v1.ReplaceNodeResponse.node:type_name -> curator.v1.Node
+	63, // 21: curator.v1.RequestKeyRotationResponse.node:type_name -> curator.v1.Node
+	60, // 22: curator.v1.ImportMachinesRequest.machines:type_name -> curator.v1.ImportMachinesRequest.Machine
+	62, // 23: curator.v1.ImportMachinesResponse.results:type_name -> curator.v1.ImportMachinesResponse.Result
+	68, // 24: curator.v1.CreateTicketRequest.ttl:type_name -> google.protobuf.Duration
+	64, // 25: curator.v1.CreateTicketRequest.labels:type_name -> curator.v1.Label
+	66, // 26: curator.v1.CreateTicketRequest.roles:type_name -> curator.v1.Role
+	69, // 27: curator.v1.CreateTicketResponse.info:type_name -> curator.v1.Ticket
+	69, // 28: curator.v1.ListTicketsResponse.tickets:type_name -> curator.v1.Ticket
+	69, // 29: curator.v1.RevokeTicketResponse.info:type_name -> curator.v1.Ticket
+	70, // 30: curator.v1.AddUserRequest.role:type_name -> curator.v1.UserRole
+	68, // 31: curator.v1.AddUserRequest.ttl:type_name -> google.protobuf.Duration
+	71, // 32: curator.v1.AddUserResponse.user:type_name -> curator.v1.User
+	71, // 33: curator.v1.ListUsersResponse.users:type_name -> curator.v1.User
+	72, // 34: curator.v1.ListHistoryRequest.since:type_name -> google.protobuf.Timestamp
+	73, // 35: curator.v1.ListHistoryResponse.entries:type_name -> curator.v1.HistoryEntry
+	74, // 36: curator.v1.GetClusterInfoResponse.config:type_name -> curator.v1.ClusterConfig
+	75, // 37: curator.v1.GetClusterInfoResponse.members:type_name -> curator.v1.Member
+	72, // 38: curator.v1.GetClusterInfoResponse.ca_expire_time:type_name -> google.protobuf.Timestamp
+	74, // 39: curator.v1.UpdateClusterConfigRequest.config:type_name -> curator.v1.ClusterConfig
+	65, // 40: curator.v1.UpdateClusterConfigRequest.update_mask:type_name -> google.protobuf.FieldMask
+	74, // 41: curator.v1.UpdateClusterConfigResponse.config:type_name -> curator.v1.ClusterConfig
+	76, // 42: curator.v1.WatchHealthResponse.NodeHealth.health:type_name -> curator.v1.Health
+	64, // 43: curator.v1.ImportMachinesRequest.Machine.labels:type_name -> curator.v1.Label
+	77, // 44: curator.v1.ImportMachinesRequest.Machine.capacity:type_name -> curator.v1.Capacity
+	78, // 45: curator.v1.ImportMachinesResponse.Kept.source:type_name -> curator.v1.Source
 	0,  // 46: curator.v1.ImportMachinesResponse.Result.outcome:type_name -> curator.v1.ImportMachinesResponse.Outcome
-	77, // 47: curator.v1.ImportMachinesResponse.Result.changes:type_name -> curator.v1.Change
-	59, // 48: curator.v1.ImportMachinesResponse.Result.kept:type_name -> curator.v1.ImportMachinesResponse.Kept
+	79, // 47: curator.v1.ImportMachinesResponse.Result.changes:type_name -> curator.v1.Change
+	61, // 48: curator.v1.ImportMachinesResponse.Result.kept:type_name -> curator.v1.ImportMachinesResponse.Kept
 	1,  // 49: curator.v1.ManagementService.GetNode:input_type -> curator.v1.GetNodeRequest
 	3,  // 50: curator.v1.ManagementService.ListNodes:input_type -> curator.v1.ListNodesRequest
 	5,  // 51: curator.v1.ManagementService.WatchHealth:input_type -> curator.v1.WatchHealthRequest
@@ -3796,37 +3933,39 @@ var file_curator_v1_management_proto_depIdxs = []int32{
 	49, // 73: curator.v1.ManagementService.ListHistory:input_type -> curator.v1.ListHistoryRequest
 	51, // 74: curator.v1.ManagementService.GetClusterInfo:input_type -> curator.v1.GetClusterInfoRequest
 	53, // 75: curator.v1.ManagementService.UpdateClusterConfig:input_type -> curator.v1.UpdateClusterConfigRequest
-	55, // 76: curator.v1.ManagementService.Backup:input_type -> curator.v1.BackupRequest
-	2,  // 77: curator.v1.ManagementService.GetNode:output_type -> curator.v1.GetNodeResponse
-	4,  // 78: curator.v1.ManagementService.ListNodes:output_type -> curator.v1.ListNodesResponse
-	6,  // 79: curator.v1.ManagementService.WatchHealth:output_type -> curator.v1.WatchHealthResponse
-	8,  // 80: curator.v1.ManagementService.SetNodeLabels:output_type -> curator.v1.SetNodeLabelsResponse
-	10, // 81: curator.v1.ManagementService.SetLabelsBySelector:output_type -> curator.v1.SetLabelsBySelectorResponse
-	12, // 82: curator.v1.ManagementService.UpdateNode:output_type -> curator.v1.UpdateNodeResponse
-	14, // 83: curator.v1.ManagementService.ApproveNode:output_type -> curator.v1.ApproveNodeResponse
-	16, // 84: curator.v1.ManagementService.RejectNode:output_type -> curator.v1.RejectNodeResponse
-	18, // 85: curator.v1.ManagementService.UpdateNodeRoles:output_type -> curator.v1.UpdateNodeRolesResponse
-	20, // 86: curator.v1.ManagementService.HoldNode:output_type -> curator.v1.HoldNodeResponse
-	22, // 87: curator.v1.ManagementService.ReleaseNode:output_type -> curator.v1.ReleaseNodeResponse
-	24, // 88: curator.v1.ManagementService.DecommissionNode:output_type -> curator.v1.DecommissionNodeResponse
-	26, // 89: curator.v1.ManagementService.CancelDecommission:output_type -> curator.v1.CancelDecommissionResponse
-	28, // 90: curator.v1.ManagementService.DeleteNode:output_type -> curator.v1.DeleteNodeResponse
-	30, // 91: curator.v1.ManagementService.ReplaceNode:output_type -> curator.v1.ReplaceNodeResponse
-	32, // 92: curator.v1.ManagementService.RequestKeyRotation:output_type -> curator.v1.RequestKeyRotationResponse
-	34, // 93: curator.v1.ManagementService.ImportMachines:output_type -> curator.v1.ImportMachinesResponse
-	36, // 94: curator.v1.ManagementService.PruneMachines:output_type -> curator.v1.PruneMachinesResponse
-	38, // 95: curator.v1.ManagementService.CreateTicket:output_type -> curator.v1.CreateTicketResponse
-	40, // 96: curator.v1.ManagementService.ListTickets:output_type -> curator.v1.ListTicketsResponse
-	42, // 97: curator.v1.ManagementService.RevokeTicket:output_type -> curator.v1.RevokeTicketResponse
-	44, // 98: curator.v1.ManagementService.AddUser:output_type -> curator.v1.AddUserResponse
-	46, // 99: curator.v1.ManagementService.ListUsers:output_type -> curator.v1.ListUsersResponse
-	48, // 100: curator.v1.ManagementService.RevokeUser:output_type -> curator.v1.RevokeUserResponse
-	50, // 101: curator.v1.ManagementService.ListHistory:output_type -> curator.v1.ListHistoryResponse
-	52, // 102: curator.v1.ManagementService.GetClusterInfo:output_type -> curator.v1.GetClusterInfoResponse
-	54, // 103: curator.v1.ManagementService.UpdateClusterConfig:output_type -> curator.v1.UpdateClusterConfigResponse
-	56, // 104: curator.v1.ManagementService.Backup:output_type -> curator.v1.BackupResponse
-	77, // [77:105] is the sub-list for method output_type
-	49, // [49:77] is the sub-list for method input_type
+	55, // 76: curator.v1.ManagementService.FinalizeUpgrade:input_type -> curator.v1.FinalizeUpgradeRequest
+	57, // 77: curator.v1.ManagementService.Backup:input_type -> curator.v1.BackupRequest
+	2,  // 78: curator.v1.ManagementService.GetNode:output_type -> curator.v1.GetNodeResponse
+	4,  // 79: curator.v1.ManagementService.ListNodes:output_type -> curator.v1.ListNodesResponse
+	6,  // 80: curator.v1.ManagementService.WatchHealth:output_type -> curator.v1.WatchHealthResponse
+	8,  // 81: curator.v1.ManagementService.SetNodeLabels:output_type -> curator.v1.SetNodeLabelsResponse
+	10, // 82: curator.v1.ManagementService.SetLabelsBySelector:output_type -> curator.v1.SetLabelsBySelectorResponse
+	12, // 83: curator.v1.ManagementService.UpdateNode:output_type -> curator.v1.UpdateNodeResponse
+	14, // 84: curator.v1.ManagementService.ApproveNode:output_type -> curator.v1.ApproveNodeResponse
+	16, // 85: curator.v1.ManagementService.RejectNode:output_type -> curator.v1.RejectNodeResponse
+	18, // 86: curator.v1.ManagementService.UpdateNodeRoles:output_type -> curator.v1.UpdateNodeRolesResponse
+	20, // 87: curator.v1.ManagementService.HoldNode:output_type -> curator.v1.HoldNodeResponse
+	22, // 88: curator.v1.ManagementService.ReleaseNode:output_type -> curator.v1.ReleaseNodeResponse
+	24, // 89: curator.v1.ManagementService.DecommissionNode:output_type -> curator.v1.DecommissionNodeResponse
+	26, // 90: curator.v1.ManagementService.CancelDecommission:output_type -> curator.v1.CancelDecommissionResponse
+	28, // 91: curator.v1.ManagementService.DeleteNode:output_type -> curator.v1.DeleteNodeResponse
+	30, // 92: curator.v1.ManagementService.ReplaceNode:output_type -> curator.v1.ReplaceNodeResponse
+	32, // 93: curator.v1.ManagementService.RequestKeyRotation:output_type -> curator.v1.RequestKeyRotationResponse
+	34, // 94: curator.v1.ManagementService.ImportMachines:output_type -> curator.v1.ImportMachinesResponse
+	36, // 95: curator.v1.ManagementService.PruneMachines:output_type -> curator.v1.PruneMachinesResponse
+	38, // 96: curator.v1.ManagementService.CreateTicket:output_type -> curator.v1.CreateTicketResponse
+	40, // 97: curator.v1.ManagementService.ListTickets:output_type -> curator.v1.ListTicketsResponse
+	42, // 98: curator.v1.ManagementService.RevokeTicket:output_type -> curator.v1.RevokeTicketResponse
+	44, // 99: curator.v1.ManagementService.AddUser:output_type -> curator.v1.AddUserResponse
+	46, // 100: curator.v1.ManagementService.ListUsers:output_type -> curator.v1.ListUsersResponse
+	48, // 101: curator.v1.ManagementService.RevokeUser:output_type -> curator.v1.RevokeUserResponse
+	50, // 102: curator.v1.ManagementService.ListHistory:output_type -> curator.v1.ListHistoryResponse
+	52, // 103: curator.v1.ManagementService.GetClusterInfo:output_type -> curator.v1.GetClusterInfoResponse
+	54, // 104: curator.v1.ManagementService.UpdateClusterConfig:output_type -> curator.v1.UpdateClusterConfigResponse
+	56, // 105: curator.v1.ManagementService.FinalizeUpgrade:output_type -> curator.v1.FinalizeUpgradeResponse
+	58, // 106: curator.v1.ManagementService.Backup:output_type -> curator.v1.BackupResponse
+	78, // [78:107] is the sub-list for method output_type
+	49, // [49:78] is the sub-list for method input_type
 	49, // [49:49] is the sub-list for extension type_name
 	49, // [49:49] is the sub-list for extension extendee
 	0,  // [0:49] is the sub-list for field type_name
@@ -3850,7 +3989,7 @@ func file_curator_v1_management_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_curator_v1_management_proto_rawDesc), len(file_curator_v1_management_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   60,
+			NumMessages:   62,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -46,6 +46,7 @@ const (
 	ManagementService_ListHistory_FullMethodName         = "/curator.v1.ManagementService/ListHistory"
 	ManagementService_GetClusterInfo_FullMethodName      = "/curator.v1.ManagementService/GetClusterInfo"
 	ManagementService_UpdateClusterConfig_FullMethodName = "/curator.v1.ManagementService/UpdateClusterConfig"
+	ManagementService_FinalizeUpgrade_FullMethodName     = "/curator.v1.ManagementService/FinalizeUpgrade"
 	ManagementService_Backup_FullMethodName              = "/curator.v1.ManagementService/Backup"
 )
 
@@ -123,6 +124,10 @@ type ManagementServiceClient interface {
 	GetClusterInfo(ctx context.Context, in *GetClusterInfoRequest, opts ...grpc.CallOption) (*GetClusterInfoResponse, error)
 	// Changes the cluster's settings. The networks must go on covering every node's prefixes.
 	UpdateClusterConfig(ctx context.Context, in *UpdateClusterConfigRequest, opts ...grpc.CallOption) (*UpdateClusterConfigResponse, error)
+	// Raises the feature level in use to the highest that the leader supports, as the first use of a new feature would.
+	// From then on no member can go back to an older release. It fails with MEMBER_TOO_OLD until every member supports
+	// that level.
+	FinalizeUpgrade(ctx context.Context, in *FinalizeUpgradeRequest, opts ...grpc.CallOption) (*FinalizeUpgradeResponse, error)
 	// Streams a consistent backup file. It holds the CA's key: whoever has it can act as the cluster.
 	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error)
 }
@@ -450,6 +455,16 @@ func (c *managementServiceClient) UpdateClusterConfig(ctx context.Context, in *U
 	return out, nil
 }
 
+func (c *managementServiceClient) FinalizeUpgrade(ctx context.Context, in *FinalizeUpgradeRequest, opts ...grpc.CallOption) (*FinalizeUpgradeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FinalizeUpgradeResponse)
+	err := c.cc.Invoke(ctx, ManagementService_FinalizeUpgrade_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *managementServiceClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &ManagementService_ServiceDesc.Streams[5], ManagementService_Backup_FullMethodName, cOpts...)
@@ -543,6 +558,10 @@ type ManagementServiceServer interface {
 	GetClusterInfo(context.Context, *GetClusterInfoRequest) (*GetClusterInfoResponse, error)
 	// Changes the cluster's settings. The networks must go on covering every node's prefixes.
 	UpdateClusterConfig(context.Context, *UpdateClusterConfigRequest) (*UpdateClusterConfigResponse, error)
+	// Raises the feature level in use to the highest that the leader supports, as the first use of a new feature would.
+	// From then on no member can go back to an older release. It fails with MEMBER_TOO_OLD until every member supports
+	// that level.
+	FinalizeUpgrade(context.Context, *FinalizeUpgradeRequest) (*FinalizeUpgradeResponse, error)
 	// Streams a consistent backup file. It holds the CA's key: whoever has it can act as the cluster.
 	Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error
 	mustEmbedUnimplementedManagementServiceServer()
@@ -635,6 +654,9 @@ func (UnimplementedManagementServiceServer) GetClusterInfo(context.Context, *Get
 }
 func (UnimplementedManagementServiceServer) UpdateClusterConfig(context.Context, *UpdateClusterConfigRequest) (*UpdateClusterConfigResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method UpdateClusterConfig not implemented")
+}
+func (UnimplementedManagementServiceServer) FinalizeUpgrade(context.Context, *FinalizeUpgradeRequest) (*FinalizeUpgradeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method FinalizeUpgrade not implemented")
 }
 func (UnimplementedManagementServiceServer) Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error {
 	return status.Error(codes.Unimplemented, "method Backup not implemented")
@@ -1111,6 +1133,24 @@ func _ManagementService_UpdateClusterConfig_Handler(srv interface{}, ctx context
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ManagementService_FinalizeUpgrade_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FinalizeUpgradeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ManagementServiceServer).FinalizeUpgrade(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ManagementService_FinalizeUpgrade_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ManagementServiceServer).FinalizeUpgrade(ctx, req.(*FinalizeUpgradeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _ManagementService_Backup_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(BackupRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -1216,6 +1256,10 @@ var ManagementService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "UpdateClusterConfig",
 			Handler:    _ManagementService_UpdateClusterConfig_Handler,
+		},
+		{
+			MethodName: "FinalizeUpgrade",
+			Handler:    _ManagementService_FinalizeUpgrade_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -220,6 +220,8 @@ const (
 	Source_SOURCE_TICKET Source = 3
 	// The node itself, at enrolment.
 	Source_SOURCE_NODE Source = 4
+	// The cluster itself. No label or capacity has this source.
+	Source_SOURCE_CLUSTER Source = 5
 )
 
 // Enum value maps for Source.
@@ -230,6 +232,7 @@ var (
 		2: "SOURCE_INVENTORY",
 		3: "SOURCE_TICKET",
 		4: "SOURCE_NODE",
+		5: "SOURCE_CLUSTER",
 	}
 	Source_value = map[string]int32{
 		"SOURCE_UNSPECIFIED": 0,
@@ -237,6 +240,7 @@ var (
 		"SOURCE_INVENTORY":   2,
 		"SOURCE_TICKET":      3,
 		"SOURCE_NODE":        4,
+		"SOURCE_CLUSTER":     5,
 	}
 )
 
@@ -986,9 +990,14 @@ type Hold struct {
 	// In the grammar of a label key.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// For people. At most 1 KiB.
-	Reason        string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Which controller keeps the hold, in its own words: at most 253 bytes, without control characters. Each HoldNode
+	// replaces it. Empty if that call named none, or an older leader served it.
+	Owner string `protobuf:"bytes,3,opt,name=owner,proto3" json:"owner,omitempty"`
+	// The cluster placed this hold, as after a restore. Ignored in requests.
+	PlacedByCluster bool `protobuf:"varint,4,opt,name=placed_by_cluster,json=placedByCluster,proto3" json:"placed_by_cluster,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Hold) Reset() {
@@ -1035,6 +1044,93 @@ func (x *Hold) GetReason() string {
 	return ""
 }
 
+func (x *Hold) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *Hold) GetPlacedByCluster() bool {
+	if x != nil {
+		return x.PlacedByCluster
+	}
+	return false
+}
+
+// A hold that was released while a decommission was pending.
+type ReleasedHold struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The hold's owner at that time. Empty if it had none.
+	Owner string `protobuf:"bytes,2,opt,name=owner,proto3" json:"owner,omitempty"`
+	// The user who released it.
+	ReleasedBy string `protobuf:"bytes,3,opt,name=released_by,json=releasedBy,proto3" json:"released_by,omitempty"`
+	// The request to release it named the hold's owner. False means that someone else overrode the hold, or that it
+	// had no owner.
+	ByOwner       bool `protobuf:"varint,4,opt,name=by_owner,json=byOwner,proto3" json:"by_owner,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleasedHold) Reset() {
+	*x = ReleasedHold{}
+	mi := &file_curator_v1_node_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleasedHold) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleasedHold) ProtoMessage() {}
+
+func (x *ReleasedHold) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_node_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleasedHold.ProtoReflect.Descriptor instead.
+func (*ReleasedHold) Descriptor() ([]byte, []int) {
+	return file_curator_v1_node_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ReleasedHold) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ReleasedHold) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *ReleasedHold) GetReleasedBy() string {
+	if x != nil {
+		return x.ReleasedBy
+	}
+	return ""
+}
+
+func (x *ReleasedHold) GetByOwner() bool {
+	if x != nil {
+		return x.ByOwner
+	}
+	return false
+}
+
 // How a decommission stands.
 type Decommission struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
@@ -1045,14 +1141,19 @@ type Decommission struct {
 	Forced  bool    `protobuf:"varint,3,opt,name=forced,proto3" json:"forced,omitempty"`
 	Cleanup Cleanup `protobuf:"varint,4,opt,name=cleanup,proto3,enum=curator.v1.Cleanup" json:"cleanup,omitempty"`
 	// Why the clean-up hook last failed. Empty once it has succeeded.
-	LastError     string `protobuf:"bytes,5,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	LastError string `protobuf:"bytes,5,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
+	// The holds released since the request and not placed again, sorted by name.
+	ReleasedHolds []*ReleasedHold `protobuf:"bytes,6,rep,name=released_holds,json=releasedHolds,proto3" json:"released_holds,omitempty"`
+	// False if released_holds may lack some: an older leader took the request, or more than 32 were released. History
+	// then has the rest.
+	ReleasedHoldsComplete bool `protobuf:"varint,7,opt,name=released_holds_complete,json=releasedHoldsComplete,proto3" json:"released_holds_complete,omitempty"`
+	unknownFields         protoimpl.UnknownFields
+	sizeCache             protoimpl.SizeCache
 }
 
 func (x *Decommission) Reset() {
 	*x = Decommission{}
-	mi := &file_curator_v1_node_proto_msgTypes[9]
+	mi := &file_curator_v1_node_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1064,7 +1165,7 @@ func (x *Decommission) String() string {
 func (*Decommission) ProtoMessage() {}
 
 func (x *Decommission) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_node_proto_msgTypes[9]
+	mi := &file_curator_v1_node_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1077,7 +1178,7 @@ func (x *Decommission) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decommission.ProtoReflect.Descriptor instead.
 func (*Decommission) Descriptor() ([]byte, []int) {
-	return file_curator_v1_node_proto_rawDescGZIP(), []int{9}
+	return file_curator_v1_node_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Decommission) GetRequestTime() *timestamppb.Timestamp {
@@ -1115,6 +1216,20 @@ func (x *Decommission) GetLastError() string {
 	return ""
 }
 
+func (x *Decommission) GetReleasedHolds() []*ReleasedHold {
+	if x != nil {
+		return x.ReleasedHolds
+	}
+	return nil
+}
+
+func (x *Decommission) GetReleasedHoldsComplete() bool {
+	if x != nil {
+		return x.ReleasedHoldsComplete
+	}
+	return false
+}
+
 type NodeRoles_KubernetesWorker struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1123,7 +1238,7 @@ type NodeRoles_KubernetesWorker struct {
 
 func (x *NodeRoles_KubernetesWorker) Reset() {
 	*x = NodeRoles_KubernetesWorker{}
-	mi := &file_curator_v1_node_proto_msgTypes[10]
+	mi := &file_curator_v1_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1135,7 +1250,7 @@ func (x *NodeRoles_KubernetesWorker) String() string {
 func (*NodeRoles_KubernetesWorker) ProtoMessage() {}
 
 func (x *NodeRoles_KubernetesWorker) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_node_proto_msgTypes[10]
+	mi := &file_curator_v1_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1159,7 +1274,7 @@ type NodeRoles_ConsensusMember struct {
 
 func (x *NodeRoles_ConsensusMember) Reset() {
 	*x = NodeRoles_ConsensusMember{}
-	mi := &file_curator_v1_node_proto_msgTypes[11]
+	mi := &file_curator_v1_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1171,7 +1286,7 @@ func (x *NodeRoles_ConsensusMember) String() string {
 func (*NodeRoles_ConsensusMember) ProtoMessage() {}
 
 func (x *NodeRoles_ConsensusMember) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_node_proto_msgTypes[11]
+	mi := &file_curator_v1_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1195,7 +1310,7 @@ type NodeRoles_KubernetesController struct {
 
 func (x *NodeRoles_KubernetesController) Reset() {
 	*x = NodeRoles_KubernetesController{}
-	mi := &file_curator_v1_node_proto_msgTypes[12]
+	mi := &file_curator_v1_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1207,7 +1322,7 @@ func (x *NodeRoles_KubernetesController) String() string {
 func (*NodeRoles_KubernetesController) ProtoMessage() {}
 
 func (x *NodeRoles_KubernetesController) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_node_proto_msgTypes[12]
+	mi := &file_curator_v1_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1233,7 +1348,7 @@ type NodeClusterNetworking_Prefix struct {
 
 func (x *NodeClusterNetworking_Prefix) Reset() {
 	*x = NodeClusterNetworking_Prefix{}
-	mi := &file_curator_v1_node_proto_msgTypes[14]
+	mi := &file_curator_v1_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1245,7 +1360,7 @@ func (x *NodeClusterNetworking_Prefix) String() string {
 func (*NodeClusterNetworking_Prefix) ProtoMessage() {}
 
 func (x *NodeClusterNetworking_Prefix) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_node_proto_msgTypes[14]
+	mi := &file_curator_v1_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1280,7 +1395,7 @@ type NodeLabels_Pair struct {
 
 func (x *NodeLabels_Pair) Reset() {
 	*x = NodeLabels_Pair{}
-	mi := &file_curator_v1_node_proto_msgTypes[15]
+	mi := &file_curator_v1_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1292,7 +1407,7 @@ func (x *NodeLabels_Pair) String() string {
 func (*NodeLabels_Pair) ProtoMessage() {}
 
 func (x *NodeLabels_Pair) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_node_proto_msgTypes[15]
+	mi := &file_curator_v1_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1405,17 +1520,27 @@ const file_curator_v1_node_proto_rawDesc = "" +
 	"externalId\x12#\n" +
 	"\rinstance_type\x18\x03 \x01(\tR\finstanceType\x12\x18\n" +
 	"\aaddress\x18\x04 \x01(\tR\aaddress\x12\x18\n" +
-	"\amissing\x18\x05 \x01(\bR\amissing\"2\n" +
+	"\amissing\x18\x05 \x01(\bR\amissing\"t\n" +
 	"\x04Hold\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\"\xd6\x01\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x14\n" +
+	"\x05owner\x18\x03 \x01(\tR\x05owner\x12*\n" +
+	"\x11placed_by_cluster\x18\x04 \x01(\bR\x0fplacedByCluster\"t\n" +
+	"\fReleasedHold\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05owner\x18\x02 \x01(\tR\x05owner\x12\x1f\n" +
+	"\vreleased_by\x18\x03 \x01(\tR\n" +
+	"releasedBy\x12\x19\n" +
+	"\bby_owner\x18\x04 \x01(\bR\abyOwner\"\xcf\x02\n" +
 	"\fDecommission\x12=\n" +
 	"\frequest_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\vrequestTime\x12!\n" +
 	"\frequested_by\x18\x02 \x01(\tR\vrequestedBy\x12\x16\n" +
 	"\x06forced\x18\x03 \x01(\bR\x06forced\x12-\n" +
 	"\acleanup\x18\x04 \x01(\x0e2\x13.curator.v1.CleanupR\acleanup\x12\x1d\n" +
 	"\n" +
-	"last_error\x18\x05 \x01(\tR\tlastError*\xe5\x01\n" +
+	"last_error\x18\x05 \x01(\tR\tlastError\x12?\n" +
+	"\x0ereleased_holds\x18\x06 \x03(\v2\x18.curator.v1.ReleasedHoldR\rreleasedHolds\x126\n" +
+	"\x17released_holds_complete\x18\a \x01(\bR\x15releasedHoldsComplete*\xe5\x01\n" +
 	"\tNodeState\x12\x1a\n" +
 	"\x16NODE_STATE_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eNODE_STATE_NEW\x10\x01\x12\x16\n" +
@@ -1434,13 +1559,14 @@ const file_curator_v1_node_proto_rawDesc = "" +
 	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16ROLE_KUBERNETES_WORKER\x10\x01\x12\x19\n" +
 	"\x15ROLE_CONSENSUS_MEMBER\x10\x02\x12\x1e\n" +
-	"\x1aROLE_KUBERNETES_CONTROLLER\x10\x03*o\n" +
+	"\x1aROLE_KUBERNETES_CONTROLLER\x10\x03*\x83\x01\n" +
 	"\x06Source\x12\x16\n" +
 	"\x12SOURCE_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fSOURCE_OPERATOR\x10\x01\x12\x14\n" +
 	"\x10SOURCE_INVENTORY\x10\x02\x12\x11\n" +
 	"\rSOURCE_TICKET\x10\x03\x12\x0f\n" +
-	"\vSOURCE_NODE\x10\x04*b\n" +
+	"\vSOURCE_NODE\x10\x04\x12\x12\n" +
+	"\x0eSOURCE_CLUSTER\x10\x05*b\n" +
 	"\aCleanup\x12\x17\n" +
 	"\x13CLEANUP_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13CLEANUP_UNCONFIRMED\x10\x01\x12\x10\n" +
@@ -1460,7 +1586,7 @@ func file_curator_v1_node_proto_rawDescGZIP() []byte {
 }
 
 var file_curator_v1_node_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_curator_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_curator_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_curator_v1_node_proto_goTypes = []any{
 	(NodeState)(0),                         // 0: curator.v1.NodeState
 	(Health)(0),                            // 1: curator.v1.Health
@@ -1476,15 +1602,16 @@ var file_curator_v1_node_proto_goTypes = []any{
 	(*Capacity)(nil),                       // 11: curator.v1.Capacity
 	(*Instance)(nil),                       // 12: curator.v1.Instance
 	(*Hold)(nil),                           // 13: curator.v1.Hold
-	(*Decommission)(nil),                   // 14: curator.v1.Decommission
-	(*NodeRoles_KubernetesWorker)(nil),     // 15: curator.v1.NodeRoles.KubernetesWorker
-	(*NodeRoles_ConsensusMember)(nil),      // 16: curator.v1.NodeRoles.ConsensusMember
-	(*NodeRoles_KubernetesController)(nil), // 17: curator.v1.NodeRoles.KubernetesController
-	nil,                                    // 18: curator.v1.NodeStatus.DetectedCapacityEntry
-	(*NodeClusterNetworking_Prefix)(nil),   // 19: curator.v1.NodeClusterNetworking.Prefix
-	(*NodeLabels_Pair)(nil),                // 20: curator.v1.NodeLabels.Pair
-	(*timestamppb.Timestamp)(nil),          // 21: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),            // 22: google.protobuf.Duration
+	(*ReleasedHold)(nil),                   // 14: curator.v1.ReleasedHold
+	(*Decommission)(nil),                   // 15: curator.v1.Decommission
+	(*NodeRoles_KubernetesWorker)(nil),     // 16: curator.v1.NodeRoles.KubernetesWorker
+	(*NodeRoles_ConsensusMember)(nil),      // 17: curator.v1.NodeRoles.ConsensusMember
+	(*NodeRoles_KubernetesController)(nil), // 18: curator.v1.NodeRoles.KubernetesController
+	nil,                                    // 19: curator.v1.NodeStatus.DetectedCapacityEntry
+	(*NodeClusterNetworking_Prefix)(nil),   // 20: curator.v1.NodeClusterNetworking.Prefix
+	(*NodeLabels_Pair)(nil),                // 21: curator.v1.NodeLabels.Pair
+	(*timestamppb.Timestamp)(nil),          // 22: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),            // 23: google.protobuf.Duration
 }
 var file_curator_v1_node_proto_depIdxs = []int32{
 	6,  // 0: curator.v1.Node.roles:type_name -> curator.v1.NodeRoles
@@ -1495,26 +1622,27 @@ var file_curator_v1_node_proto_depIdxs = []int32{
 	11, // 5: curator.v1.Node.capacity:type_name -> curator.v1.Capacity
 	12, // 6: curator.v1.Node.instance:type_name -> curator.v1.Instance
 	13, // 7: curator.v1.Node.holds:type_name -> curator.v1.Hold
-	14, // 8: curator.v1.Node.decommission:type_name -> curator.v1.Decommission
-	21, // 9: curator.v1.Node.create_time:type_name -> google.protobuf.Timestamp
+	15, // 8: curator.v1.Node.decommission:type_name -> curator.v1.Decommission
+	22, // 9: curator.v1.Node.create_time:type_name -> google.protobuf.Timestamp
 	1,  // 10: curator.v1.Node.health:type_name -> curator.v1.Health
-	22, // 11: curator.v1.Node.heartbeat_age:type_name -> google.protobuf.Duration
-	15, // 12: curator.v1.NodeRoles.kubernetes_worker:type_name -> curator.v1.NodeRoles.KubernetesWorker
-	16, // 13: curator.v1.NodeRoles.consensus_member:type_name -> curator.v1.NodeRoles.ConsensusMember
-	17, // 14: curator.v1.NodeRoles.kubernetes_controller:type_name -> curator.v1.NodeRoles.KubernetesController
-	21, // 15: curator.v1.NodeStatus.timestamp:type_name -> google.protobuf.Timestamp
-	18, // 16: curator.v1.NodeStatus.detected_capacity:type_name -> curator.v1.NodeStatus.DetectedCapacityEntry
-	19, // 17: curator.v1.NodeClusterNetworking.prefixes:type_name -> curator.v1.NodeClusterNetworking.Prefix
-	20, // 18: curator.v1.NodeLabels.pairs:type_name -> curator.v1.NodeLabels.Pair
+	23, // 11: curator.v1.Node.heartbeat_age:type_name -> google.protobuf.Duration
+	16, // 12: curator.v1.NodeRoles.kubernetes_worker:type_name -> curator.v1.NodeRoles.KubernetesWorker
+	17, // 13: curator.v1.NodeRoles.consensus_member:type_name -> curator.v1.NodeRoles.ConsensusMember
+	18, // 14: curator.v1.NodeRoles.kubernetes_controller:type_name -> curator.v1.NodeRoles.KubernetesController
+	22, // 15: curator.v1.NodeStatus.timestamp:type_name -> google.protobuf.Timestamp
+	19, // 16: curator.v1.NodeStatus.detected_capacity:type_name -> curator.v1.NodeStatus.DetectedCapacityEntry
+	20, // 17: curator.v1.NodeClusterNetworking.prefixes:type_name -> curator.v1.NodeClusterNetworking.Prefix
+	21, // 18: curator.v1.NodeLabels.pairs:type_name -> curator.v1.NodeLabels.Pair
 	3,  // 19: curator.v1.Capacity.source:type_name -> curator.v1.Source
-	21, // 20: curator.v1.Decommission.request_time:type_name -> google.protobuf.Timestamp
+	22, // 20: curator.v1.Decommission.request_time:type_name -> google.protobuf.Timestamp
 	4,  // 21: curator.v1.Decommission.cleanup:type_name -> curator.v1.Cleanup
-	3,  // 22: curator.v1.NodeLabels.Pair.source:type_name -> curator.v1.Source
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	14, // 22: curator.v1.Decommission.released_holds:type_name -> curator.v1.ReleasedHold
+	3,  // 23: curator.v1.NodeLabels.Pair.source:type_name -> curator.v1.Source
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_curator_v1_node_proto_init() }
@@ -1528,7 +1656,7 @@ func file_curator_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_curator_v1_node_proto_rawDesc), len(file_curator_v1_node_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   16,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -127,7 +127,9 @@ type AnnounceRequest struct {
 	Endpoint    string                 `protobuf:"bytes,1,opt,name=endpoint,proto3" json:"endpoint,omitempty"`
 	PeerAddress string                 `protobuf:"bytes,2,opt,name=peer_address,json=peerAddress,proto3" json:"peer_address,omitempty"`
 	// The version of its binary.
-	Version       string `protobuf:"bytes,3,opt,name=version,proto3" json:"version,omitempty"`
+	Version string `protobuf:"bytes,3,opt,name=version,proto3" json:"version,omitempty"`
+	// The highest feature level that it supports. 0 means 1.
+	FeatureLevel  uint32 `protobuf:"varint,4,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -183,6 +185,13 @@ func (x *AnnounceRequest) GetVersion() string {
 	return ""
 }
 
+func (x *AnnounceRequest) GetFeatureLevel() uint32 {
+	if x != nil {
+		return x.FeatureLevel
+	}
+	return 0
+}
+
 type AnnounceResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -220,8 +229,11 @@ func (*AnnounceResponse) Descriptor() ([]byte, []int) {
 }
 
 type RelayHeartbeatsRequest struct {
-	state         protoimpl.MessageState              `protogen:"open.v1"`
-	Heartbeats    []*RelayHeartbeatsRequest_Heartbeat `protobuf:"bytes,1,rep,name=heartbeats,proto3" json:"heartbeats,omitempty"`
+	state      protoimpl.MessageState              `protogen:"open.v1"`
+	Heartbeats []*RelayHeartbeatsRequest_Heartbeat `protobuf:"bytes,1,rep,name=heartbeats,proto3" json:"heartbeats,omitempty"`
+	// The sender's, as in AnnounceRequest. An older leader drops what is announced to it, so each later one must hear
+	// it again.
+	FeatureLevel  uint32 `protobuf:"varint,2,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -261,6 +273,13 @@ func (x *RelayHeartbeatsRequest) GetHeartbeats() []*RelayHeartbeatsRequest_Heart
 		return x.Heartbeats
 	}
 	return nil
+}
+
+func (x *RelayHeartbeatsRequest) GetFeatureLevel() uint32 {
+	if x != nil {
+		return x.FeatureLevel
+	}
+	return 0
 }
 
 type RelayHeartbeatsResponse struct {
@@ -563,16 +582,18 @@ const file_curator_peer_v1_peer_proto_rawDesc = "" +
 	"\fJoinResponse\x12-\n" +
 	"\x02ca\x18\x01 \x01(\v2\x1d.curator.storage.v1.AuthorityR\x02ca\x126\n" +
 	"\apeer_ca\x18\x02 \x01(\v2\x1d.curator.storage.v1.AuthorityR\x06peerCa\x12%\n" +
-	"\x0epeer_addresses\x18\x03 \x03(\tR\rpeerAddresses\"j\n" +
+	"\x0epeer_addresses\x18\x03 \x03(\tR\rpeerAddresses\"\x8f\x01\n" +
 	"\x0fAnnounceRequest\x12\x1a\n" +
 	"\bendpoint\x18\x01 \x01(\tR\bendpoint\x12!\n" +
 	"\fpeer_address\x18\x02 \x01(\tR\vpeerAddress\x12\x18\n" +
-	"\aversion\x18\x03 \x01(\tR\aversion\"\x12\n" +
-	"\x10AnnounceResponse\"\xba\x01\n" +
+	"\aversion\x18\x03 \x01(\tR\aversion\x12#\n" +
+	"\rfeature_level\x18\x04 \x01(\rR\ffeatureLevel\"\x12\n" +
+	"\x10AnnounceResponse\"\xdf\x01\n" +
 	"\x16RelayHeartbeatsRequest\x12Q\n" +
 	"\n" +
 	"heartbeats\x18\x01 \x03(\v21.curator.peer.v1.RelayHeartbeatsRequest.HeartbeatR\n" +
-	"heartbeats\x1aM\n" +
+	"heartbeats\x12#\n" +
+	"\rfeature_level\x18\x02 \x01(\rR\ffeatureLevel\x1aM\n" +
 	"\tHeartbeat\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x15\n" +
 	"\x06run_id\x18\x02 \x01(\x06R\x05runId\x12\x10\n" +
@@ -588,16 +609,16 @@ const file_curator_peer_v1_peer_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
 	"public_key\x18\x02 \x01(\fR\tpublicKey\"\x14\n" +
-	"\x12IssueAdminResponse2\xd5\x03\n" +
+	"\x12IssueAdminResponse2\xd9\x03\n" +
 	"\vPeerService\x12L\n" +
 	"\x04Join\x12\x1c.curator.peer.v1.JoinRequest\x1a\x1d.curator.peer.v1.JoinResponse\"\a\xf0\xa0&\n" +
 	"\x90\x02\x02\x12X\n" +
 	"\bAnnounce\x12 .curator.peer.v1.AnnounceRequest\x1a!.curator.peer.v1.AnnounceResponse\"\a\xf0\xa0&\n" +
 	"\x90\x02\x02\x12m\n" +
 	"\x0fRelayHeartbeats\x12'.curator.peer.v1.RelayHeartbeatsRequest\x1a(.curator.peer.v1.RelayHeartbeatsResponse\"\a\xf0\xa0&\n" +
-	"\x90\x02\x02\x12O\n" +
-	"\x05Probe\x12\x1d.curator.peer.v1.ProbeRequest\x1a\x1e.curator.peer.v1.ProbeResponse\"\a\xf0\xa0&\n" +
-	"\x90\x02\x01\x12^\n" +
+	"\x90\x02\x02\x12S\n" +
+	"\x05Probe\x12\x1d.curator.peer.v1.ProbeRequest\x1a\x1e.curator.peer.v1.ProbeResponse\"\v\xf0\xa0&\n" +
+	"\xf8\xa0&\x01\x90\x02\x01\x12^\n" +
 	"\n" +
 	"IssueAdmin\x12\".curator.peer.v1.IssueAdminRequest\x1a#.curator.peer.v1.IssueAdminResponse\"\a\xf0\xa0&\n" +
 	"\x90\x02\x02BAZ?github.com/nodecurator/nodecurator/proto/curator/peer/v1;peerv1b\x06proto3"

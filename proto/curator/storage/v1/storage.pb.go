@@ -149,6 +149,7 @@ const (
 	Source_SOURCE_INVENTORY   Source = 2
 	Source_SOURCE_TICKET      Source = 3
 	Source_SOURCE_NODE        Source = 4
+	Source_SOURCE_CLUSTER     Source = 5
 )
 
 // Enum value maps for Source.
@@ -159,6 +160,7 @@ var (
 		2: "SOURCE_INVENTORY",
 		3: "SOURCE_TICKET",
 		4: "SOURCE_NODE",
+		5: "SOURCE_CLUSTER",
 	}
 	Source_value = map[string]int32{
 		"SOURCE_UNSPECIFIED": 0,
@@ -166,6 +168,7 @@ var (
 		"SOURCE_INVENTORY":   2,
 		"SOURCE_TICKET":      3,
 		"SOURCE_NODE":        4,
+		"SOURCE_CLUSTER":     5,
 	}
 )
 
@@ -302,10 +305,13 @@ func (UserRole) EnumDescriptor() ([]byte, []int) {
 
 // A label, a capacity or a hold. Lists of them are sorted by key.
 type Pair struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Key           string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	Value         string                 `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
-	Source        Source                 `protobuf:"varint,3,opt,name=source,proto3,enum=curator.storage.v1.Source" json:"source,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Value string                 `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	// A curatord of feature level 1 leaves this unspecified in each hold that it writes.
+	Source Source `protobuf:"varint,3,opt,name=source,proto3,enum=curator.storage.v1.Source" json:"source,omitempty"`
+	// The owner of a hold. It counts only while source is specified, since level 1 keeps it without knowing it.
+	Owner         string `protobuf:"bytes,4,opt,name=owner,proto3" json:"owner,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -359,6 +365,13 @@ func (x *Pair) GetSource() Source {
 		return x.Source
 	}
 	return Source_SOURCE_UNSPECIFIED
+}
+
+func (x *Pair) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
 }
 
 type Node struct {
@@ -809,7 +822,8 @@ func (x *Authority) GetKey() []byte {
 // The one record that makes a key prefix a cluster.
 type Cluster struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The format of every record. It rises only for a change that an older curatord would mishandle.
+	// The format of every record, which is also the cluster's feature level. It rises with the first use of a feature
+	// that an older curatord would mishandle, and that curatord then refuses the data.
 	Format uint32 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
 	Id     string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
 	Name   string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
@@ -1301,14 +1315,17 @@ func (x *Node_Instance) GetMissing() bool {
 }
 
 type Node_Decommission struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	RequestTime   int64                  `protobuf:"varint,1,opt,name=request_time,json=requestTime,proto3" json:"request_time,omitempty"`
-	RequestedBy   string                 `protobuf:"bytes,2,opt,name=requested_by,json=requestedBy,proto3" json:"requested_by,omitempty"`
-	Forced        bool                   `protobuf:"varint,3,opt,name=forced,proto3" json:"forced,omitempty"`
-	Cleanup       Cleanup                `protobuf:"varint,4,opt,name=cleanup,proto3,enum=curator.storage.v1.Cleanup" json:"cleanup,omitempty"`
-	LastError     string                 `protobuf:"bytes,5,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	RequestTime int64                  `protobuf:"varint,1,opt,name=request_time,json=requestTime,proto3" json:"request_time,omitempty"`
+	RequestedBy string                 `protobuf:"bytes,2,opt,name=requested_by,json=requestedBy,proto3" json:"requested_by,omitempty"`
+	Forced      bool                   `protobuf:"varint,3,opt,name=forced,proto3" json:"forced,omitempty"`
+	Cleanup     Cleanup                `protobuf:"varint,4,opt,name=cleanup,proto3,enum=curator.storage.v1.Cleanup" json:"cleanup,omitempty"`
+	LastError   string                 `protobuf:"bytes,5,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
+	// Sorted by name.
+	ReleasedHolds         []*Node_ReleasedHold `protobuf:"bytes,6,rep,name=released_holds,json=releasedHolds,proto3" json:"released_holds,omitempty"`
+	ReleasedHoldsComplete bool                 `protobuf:"varint,7,opt,name=released_holds_complete,json=releasedHoldsComplete,proto3" json:"released_holds_complete,omitempty"`
+	unknownFields         protoimpl.UnknownFields
+	sizeCache             protoimpl.SizeCache
 }
 
 func (x *Node_Decommission) Reset() {
@@ -1376,20 +1393,104 @@ func (x *Node_Decommission) GetLastError() string {
 	return ""
 }
 
+func (x *Node_Decommission) GetReleasedHolds() []*Node_ReleasedHold {
+	if x != nil {
+		return x.ReleasedHolds
+	}
+	return nil
+}
+
+func (x *Node_Decommission) GetReleasedHoldsComplete() bool {
+	if x != nil {
+		return x.ReleasedHoldsComplete
+	}
+	return false
+}
+
+type Node_ReleasedHold struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Owner         string                 `protobuf:"bytes,2,opt,name=owner,proto3" json:"owner,omitempty"`
+	ReleasedBy    string                 `protobuf:"bytes,3,opt,name=released_by,json=releasedBy,proto3" json:"released_by,omitempty"`
+	ByOwner       bool                   `protobuf:"varint,4,opt,name=by_owner,json=byOwner,proto3" json:"by_owner,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Node_ReleasedHold) Reset() {
+	*x = Node_ReleasedHold{}
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Node_ReleasedHold) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Node_ReleasedHold) ProtoMessage() {}
+
+func (x *Node_ReleasedHold) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Node_ReleasedHold.ProtoReflect.Descriptor instead.
+func (*Node_ReleasedHold) Descriptor() ([]byte, []int) {
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 4}
+}
+
+func (x *Node_ReleasedHold) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Node_ReleasedHold) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *Node_ReleasedHold) GetReleasedBy() string {
+	if x != nil {
+		return x.ReleasedBy
+	}
+	return ""
+}
+
+func (x *Node_ReleasedHold) GetByOwner() bool {
+	if x != nil {
+		return x.ByOwner
+	}
+	return false
+}
+
 type Node_Member struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Endpoint string                 `protobuf:"bytes,1,opt,name=endpoint,proto3" json:"endpoint,omitempty"`
 	// Empty with an external etcd.
 	PeerAddress string `protobuf:"bytes,2,opt,name=peer_address,json=peerAddress,proto3" json:"peer_address,omitempty"`
 	// The peer address before the last move, which etcd may still have.
-	MovedFrom     string `protobuf:"bytes,3,opt,name=moved_from,json=movedFrom,proto3" json:"moved_from,omitempty"`
+	MovedFrom string `protobuf:"bytes,3,opt,name=moved_from,json=movedFrom,proto3" json:"moved_from,omitempty"`
+	// The highest feature level that it supports, as it last announced. 0 means 1.
+	FeatureLevel  uint32 `protobuf:"varint,4,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Node_Member) Reset() {
 	*x = Node_Member{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[13]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1401,7 +1502,7 @@ func (x *Node_Member) String() string {
 func (*Node_Member) ProtoMessage() {}
 
 func (x *Node_Member) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[13]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1414,7 +1515,7 @@ func (x *Node_Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node_Member.ProtoReflect.Descriptor instead.
 func (*Node_Member) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 4}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 5}
 }
 
 func (x *Node_Member) GetEndpoint() string {
@@ -1438,6 +1539,13 @@ func (x *Node_Member) GetMovedFrom() string {
 	return ""
 }
 
+func (x *Node_Member) GetFeatureLevel() uint32 {
+	if x != nil {
+		return x.FeatureLevel
+	}
+	return 0
+}
+
 type Cluster_Config struct {
 	state             protoimpl.MessageState `protogen:"open.v1"`
 	Networks          []string               `protobuf:"bytes,1,rep,name=networks,proto3" json:"networks,omitempty"`
@@ -1451,7 +1559,7 @@ type Cluster_Config struct {
 
 func (x *Cluster_Config) Reset() {
 	*x = Cluster_Config{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[14]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1463,7 +1571,7 @@ func (x *Cluster_Config) String() string {
 func (*Cluster_Config) ProtoMessage() {}
 
 func (x *Cluster_Config) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[14]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1526,7 +1634,7 @@ type HistoryPage_Change struct {
 
 func (x *HistoryPage_Change) Reset() {
 	*x = HistoryPage_Change{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[15]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1538,7 +1646,7 @@ func (x *HistoryPage_Change) String() string {
 func (*HistoryPage_Change) ProtoMessage() {}
 
 func (x *HistoryPage_Change) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[15]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1583,18 +1691,20 @@ func (x *HistoryPage_Change) GetNewValue() string {
 }
 
 type HistoryPage_Entry struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Actor         string                 `protobuf:"bytes,1,opt,name=actor,proto3" json:"actor,omitempty"`
-	NodeId        string                 `protobuf:"bytes,2,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
-	NodeName      string                 `protobuf:"bytes,3,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
-	Changes       []*HistoryPage_Change  `protobuf:"bytes,4,rep,name=changes,proto3" json:"changes,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Actor    string                 `protobuf:"bytes,1,opt,name=actor,proto3" json:"actor,omitempty"`
+	NodeId   string                 `protobuf:"bytes,2,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
+	NodeName string                 `protobuf:"bytes,3,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
+	Changes  []*HistoryPage_Change  `protobuf:"bytes,4,rep,name=changes,proto3" json:"changes,omitempty"`
+	// What the entry set the node's clean-up to. Feature level 1 wrote it only as text, among the changes.
+	Cleanup       Cleanup `protobuf:"varint,5,opt,name=cleanup,proto3,enum=curator.storage.v1.Cleanup" json:"cleanup,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HistoryPage_Entry) Reset() {
 	*x = HistoryPage_Entry{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[16]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1606,7 +1716,7 @@ func (x *HistoryPage_Entry) String() string {
 func (*HistoryPage_Entry) ProtoMessage() {}
 
 func (x *HistoryPage_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[16]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1650,15 +1760,23 @@ func (x *HistoryPage_Entry) GetChanges() []*HistoryPage_Change {
 	return nil
 }
 
+func (x *HistoryPage_Entry) GetCleanup() Cleanup {
+	if x != nil {
+		return x.Cleanup
+	}
+	return Cleanup_CLEANUP_UNSPECIFIED
+}
+
 var File_curator_storage_v1_storage_proto protoreflect.FileDescriptor
 
 const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\n" +
-	" curator/storage/v1/storage.proto\x12\x12curator.storage.v1\"b\n" +
+	" curator/storage/v1/storage.proto\x12\x12curator.storage.v1\"x\n" +
 	"\x04Pair\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\x122\n" +
-	"\x06source\x18\x03 \x01(\x0e2\x1a.curator.storage.v1.SourceR\x06source\"\xf7\f\n" +
+	"\x06source\x18\x03 \x01(\x0e2\x1a.curator.storage.v1.SourceR\x06source\x12\x14\n" +
+	"\x05owner\x18\x04 \x01(\tR\x05owner\"\x99\x0f\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -1701,19 +1819,28 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"externalId\x12#\n" +
 	"\rinstance_type\x18\x03 \x01(\tR\finstanceType\x12\x18\n" +
 	"\aaddress\x18\x04 \x01(\tR\aaddress\x12\x18\n" +
-	"\amissing\x18\x05 \x01(\bR\amissing\x1a\xc2\x01\n" +
+	"\amissing\x18\x05 \x01(\bR\amissing\x1a\xc8\x02\n" +
 	"\fDecommission\x12!\n" +
 	"\frequest_time\x18\x01 \x01(\x03R\vrequestTime\x12!\n" +
 	"\frequested_by\x18\x02 \x01(\tR\vrequestedBy\x12\x16\n" +
 	"\x06forced\x18\x03 \x01(\bR\x06forced\x125\n" +
 	"\acleanup\x18\x04 \x01(\x0e2\x1b.curator.storage.v1.CleanupR\acleanup\x12\x1d\n" +
 	"\n" +
-	"last_error\x18\x05 \x01(\tR\tlastError\x1af\n" +
+	"last_error\x18\x05 \x01(\tR\tlastError\x12L\n" +
+	"\x0ereleased_holds\x18\x06 \x03(\v2%.curator.storage.v1.Node.ReleasedHoldR\rreleasedHolds\x126\n" +
+	"\x17released_holds_complete\x18\a \x01(\bR\x15releasedHoldsComplete\x1at\n" +
+	"\fReleasedHold\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05owner\x18\x02 \x01(\tR\x05owner\x12\x1f\n" +
+	"\vreleased_by\x18\x03 \x01(\tR\n" +
+	"releasedBy\x12\x19\n" +
+	"\bby_owner\x18\x04 \x01(\bR\abyOwner\x1a\x8b\x01\n" +
 	"\x06Member\x12\x1a\n" +
 	"\bendpoint\x18\x01 \x01(\tR\bendpoint\x12!\n" +
 	"\fpeer_address\x18\x02 \x01(\tR\vpeerAddress\x12\x1d\n" +
 	"\n" +
-	"moved_from\x18\x03 \x01(\tR\tmovedFrom\"\xf8\x02\n" +
+	"moved_from\x18\x03 \x01(\tR\tmovedFrom\x12#\n" +
+	"\rfeature_level\x18\x04 \x01(\rR\ffeatureLevel\"\xf8\x02\n" +
 	"\x06Ticket\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vsecret_hash\x18\x02 \x01(\fR\n" +
@@ -1760,7 +1887,7 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\x06commit\x18\x01 \x01(\x06R\x06commit\x12#\n" +
 	"\rhistory_first\x18\x02 \x01(\x04R\fhistoryFirst\x12!\n" +
 	"\fhistory_next\x18\x03 \x01(\x04R\vhistoryNext\x12#\n" +
-	"\rhistory_bytes\x18\x04 \x01(\x03R\fhistoryBytes\"\xe4\x02\n" +
+	"\rhistory_bytes\x18\x04 \x01(\x03R\fhistoryBytes\"\x9b\x03\n" +
 	"\vHistoryPage\x12\x12\n" +
 	"\x04time\x18\x01 \x01(\x03R\x04time\x12?\n" +
 	"\aentries\x18\x02 \x03(\v2%.curator.storage.v1.HistoryPage.EntryR\aentries\x1ah\n" +
@@ -1768,12 +1895,13 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x1b\n" +
 	"\told_value\x18\x03 \x01(\tR\boldValue\x12\x1b\n" +
-	"\tnew_value\x18\x04 \x01(\tR\bnewValue\x1a\x95\x01\n" +
+	"\tnew_value\x18\x04 \x01(\tR\bnewValue\x1a\xcc\x01\n" +
 	"\x05Entry\x12\x14\n" +
 	"\x05actor\x18\x01 \x01(\tR\x05actor\x12\x17\n" +
 	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x12\x1b\n" +
 	"\tnode_name\x18\x03 \x01(\tR\bnodeName\x12@\n" +
-	"\achanges\x18\x04 \x03(\v2&.curator.storage.v1.HistoryPage.ChangeR\achanges\"6\n" +
+	"\achanges\x18\x04 \x03(\v2&.curator.storage.v1.HistoryPage.ChangeR\achanges\x125\n" +
+	"\acleanup\x18\x05 \x01(\x0e2\x1b.curator.storage.v1.CleanupR\acleanup\"6\n" +
 	"\fBackupRecord\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value*\xb9\x01\n" +
@@ -1790,13 +1918,14 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16ROLE_KUBERNETES_WORKER\x10\x01\x12\x19\n" +
 	"\x15ROLE_CONSENSUS_MEMBER\x10\x02\x12\x1e\n" +
-	"\x1aROLE_KUBERNETES_CONTROLLER\x10\x03*o\n" +
+	"\x1aROLE_KUBERNETES_CONTROLLER\x10\x03*\x83\x01\n" +
 	"\x06Source\x12\x16\n" +
 	"\x12SOURCE_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fSOURCE_OPERATOR\x10\x01\x12\x14\n" +
 	"\x10SOURCE_INVENTORY\x10\x02\x12\x11\n" +
 	"\rSOURCE_TICKET\x10\x03\x12\x0f\n" +
-	"\vSOURCE_NODE\x10\x04*b\n" +
+	"\vSOURCE_NODE\x10\x04\x12\x12\n" +
+	"\x0eSOURCE_CLUSTER\x10\x05*b\n" +
 	"\aCleanup\x12\x17\n" +
 	"\x13CLEANUP_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13CLEANUP_UNCONFIRMED\x10\x01\x12\x10\n" +
@@ -1821,7 +1950,7 @@ func file_curator_storage_v1_storage_proto_rawDescGZIP() []byte {
 }
 
 var file_curator_storage_v1_storage_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_curator_storage_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_curator_storage_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_curator_storage_v1_storage_proto_goTypes = []any{
 	(State)(0),                 // 0: curator.storage.v1.State
 	(Role)(0),                  // 1: curator.storage.v1.Role
@@ -1841,10 +1970,11 @@ var file_curator_storage_v1_storage_proto_goTypes = []any{
 	(*Node_Clusternet)(nil),    // 15: curator.storage.v1.Node.Clusternet
 	(*Node_Instance)(nil),      // 16: curator.storage.v1.Node.Instance
 	(*Node_Decommission)(nil),  // 17: curator.storage.v1.Node.Decommission
-	(*Node_Member)(nil),        // 18: curator.storage.v1.Node.Member
-	(*Cluster_Config)(nil),     // 19: curator.storage.v1.Cluster.Config
-	(*HistoryPage_Change)(nil), // 20: curator.storage.v1.HistoryPage.Change
-	(*HistoryPage_Entry)(nil),  // 21: curator.storage.v1.HistoryPage.Entry
+	(*Node_ReleasedHold)(nil),  // 18: curator.storage.v1.Node.ReleasedHold
+	(*Node_Member)(nil),        // 19: curator.storage.v1.Node.Member
+	(*Cluster_Config)(nil),     // 20: curator.storage.v1.Cluster.Config
+	(*HistoryPage_Change)(nil), // 21: curator.storage.v1.HistoryPage.Change
+	(*HistoryPage_Entry)(nil),  // 22: curator.storage.v1.HistoryPage.Entry
 }
 var file_curator_storage_v1_storage_proto_depIdxs = []int32{
 	2,  // 0: curator.storage.v1.Pair.source:type_name -> curator.storage.v1.Source
@@ -1857,23 +1987,25 @@ var file_curator_storage_v1_storage_proto_depIdxs = []int32{
 	15, // 7: curator.storage.v1.Node.clusternet:type_name -> curator.storage.v1.Node.Clusternet
 	16, // 8: curator.storage.v1.Node.instance:type_name -> curator.storage.v1.Node.Instance
 	17, // 9: curator.storage.v1.Node.decommission:type_name -> curator.storage.v1.Node.Decommission
-	18, // 10: curator.storage.v1.Node.member:type_name -> curator.storage.v1.Node.Member
+	19, // 10: curator.storage.v1.Node.member:type_name -> curator.storage.v1.Node.Member
 	1,  // 11: curator.storage.v1.Node.ticket_roles:type_name -> curator.storage.v1.Role
 	5,  // 12: curator.storage.v1.Ticket.labels:type_name -> curator.storage.v1.Pair
 	1,  // 13: curator.storage.v1.Ticket.roles:type_name -> curator.storage.v1.Role
 	4,  // 14: curator.storage.v1.User.role:type_name -> curator.storage.v1.UserRole
 	9,  // 15: curator.storage.v1.Cluster.ca:type_name -> curator.storage.v1.Authority
 	9,  // 16: curator.storage.v1.Cluster.peer_ca:type_name -> curator.storage.v1.Authority
-	19, // 17: curator.storage.v1.Cluster.config:type_name -> curator.storage.v1.Cluster.Config
-	21, // 18: curator.storage.v1.HistoryPage.entries:type_name -> curator.storage.v1.HistoryPage.Entry
+	20, // 17: curator.storage.v1.Cluster.config:type_name -> curator.storage.v1.Cluster.Config
+	22, // 18: curator.storage.v1.HistoryPage.entries:type_name -> curator.storage.v1.HistoryPage.Entry
 	5,  // 19: curator.storage.v1.Node.Status.detected_capacity:type_name -> curator.storage.v1.Pair
 	3,  // 20: curator.storage.v1.Node.Decommission.cleanup:type_name -> curator.storage.v1.Cleanup
-	20, // 21: curator.storage.v1.HistoryPage.Entry.changes:type_name -> curator.storage.v1.HistoryPage.Change
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	18, // 21: curator.storage.v1.Node.Decommission.released_holds:type_name -> curator.storage.v1.Node.ReleasedHold
+	21, // 22: curator.storage.v1.HistoryPage.Entry.changes:type_name -> curator.storage.v1.HistoryPage.Change
+	3,  // 23: curator.storage.v1.HistoryPage.Entry.cleanup:type_name -> curator.storage.v1.Cleanup
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_curator_storage_v1_storage_proto_init() }
@@ -1887,7 +2019,7 @@ func file_curator_storage_v1_storage_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_curator_storage_v1_storage_proto_rawDesc), len(file_curator_storage_v1_storage_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   17,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,18 @@
+package node
+
+// A FeatureLevel numbers a set of features that a curatord understands. The level that a cluster uses is also the
+// format of its records, and a curatord refuses records above [SupportedLevel].
+type FeatureLevel uint32
+
+const (
+	// FirstLevel is where every cluster starts.
+	FirstLevel FeatureLevel = 1
+	// TypedHolds is the level from which every leader keeps the owners of holds and the list of released ones.
+	TypedHolds FeatureLevel = 2
+
+	// SupportedLevel is the highest level that this code understands.
+	SupportedLevel = TypedHolds
+)
+
+// AnnouncedLevel reads a level from a request or a record. A curatord of the first level announces none.
+func AnnouncedLevel(announced uint32) FeatureLevel { return max(FeatureLevel(announced), FirstLevel) }
