@@ -37,7 +37,7 @@ func (s *service) newTicket(ctx context.Context, ttl *durationpb.Duration) (*sto
 	return &storagev1.Ticket{
 		Id: ticket.ID(), SecretHash: ticket.SecretHash(),
 		CreateTime: now.UnixNano(), CreatedBy: auth.From(ctx).Name(), ExpireTime: now.Add(life).UnixNano(),
-	}, ticket.Word(), nil
+	}, ticket.Encode(), nil
 }
 
 func (s *service) CreateTicket(ctx context.Context, req *curatorv1.CreateTicketRequest) (*curatorv1.CreateTicketResponse, error) {

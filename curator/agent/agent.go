@@ -147,7 +147,7 @@ func (a *agent) dial(key string, wrongCluster func(error)) (*client.Client, erro
 			log.Warn("cannot reach the cluster; will keep trying", "error", err)
 		}
 	})
-	return client.DialTicket(way.Word(), []byte(key), unreachable, client.OnEndpoints(func(endpoints []string) {
+	return client.DialTicket(way.Encode(), []byte(key), unreachable, client.OnEndpoints(func(endpoints []string) {
 		if len(endpoints) > 0 && a.folder.update(func(st *state) { st.Endpoints = endpoints }) != nil {
 			signal(a.wake) // reconcile tries again, and logs
 		}

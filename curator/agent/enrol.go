@@ -123,7 +123,7 @@ func (a *agent) enrolled(id, name string) error {
 }
 
 func (c *Config) registration(ticket *identity.Ticket) (*curatorv1.RegisterRequest, error) {
-	req := &curatorv1.RegisterRequest{Ticket: ticket.Word(), Name: c.Name}
+	req := &curatorv1.RegisterRequest{Ticket: ticket.Encode(), Name: c.Name}
 	if req.Name == "" {
 		host, err := os.Hostname()
 		if err != nil {

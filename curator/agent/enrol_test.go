@@ -87,10 +87,10 @@ func TestEnrolment(t *testing.T) {
 	c.run("another cluster's ticket", func(t *testing.T, m *machine) {
 		good, err := identity.ParseTicket(m.cfg.Ticket)
 		m.ok(err)
-		foreign := identity.NewTicket(identity.NewCA("other").Fingerprint(), good.Endpoints).Word()
+		foreign := identity.NewTicket(identity.NewCA("other").Fingerprint(), good.Endpoints).Encode()
 		m.cfg.Ticket = foreign
 		m.start().failsWith(client.ErrWrongCluster)
-		m.cfg.Ticket = good.Word()
+		m.cfg.Ticket = good.Encode()
 		m.boot().stop()
 		if strings.Contains(m.log.String(), "ignoring") {
 			t.Error("the right ticket was called wrong")

@@ -45,7 +45,7 @@ func TestRemembersMembersThatTheTicketLacks(t *testing.T) {
 	ticket, err := identity.ParseTicket(m.cfg.Ticket)
 	m.ok(err)
 	ticket.Endpoints = []string{first.Endpoint()}
-	m.cfg.Ticket = ticket.Word()
+	m.cfg.Ticket = ticket.Encode()
 	m.boot().stop()
 
 	first.Stop()

@@ -302,7 +302,7 @@ func TestLearning(t *testing.T) {
 func TestTicketAndNodeClients(t *testing.T) {
 	t.Parallel()
 	f, key := newFake(t, testCA), identity.NewKey()
-	enrolling, err := DialTicket(identity.NewTicket(testCA.Fingerprint(), []string{f.addr}).Word(), key.PEM())
+	enrolling, err := DialTicket(identity.NewTicket(testCA.Fingerprint(), []string{f.addr}).Encode(), key.PEM())
 	check(t, err)
 	enrolled, err := Dial(Config{Endpoints: []string{f.addr}, CA: string(testCA.CertificatePEM()), Certificate: string(key.SelfSigned()), Key: string(key.PEM())})
 	check(t, err)

@@ -47,9 +47,9 @@ func (t *Ticket) ID() string { return hex.EncodeToString(t.SecretHash()[:6]) }
 // String keeps the secret out of logs and errors. [Ticket.Word] is the form to hand out.
 func (t Ticket) String() string { return "ticket " + t.ID() }
 
-// Word returns the ticket as one printable word, secret included: a prefix, then in base32 the CA's fingerprint,
+// Encode returns the ticket as one printable word, secret included: a prefix, then in base32 the CA's fingerprint,
 // the secret, the endpoints between commas and a CRC-32 of these.
-func (t *Ticket) Word() string {
+func (t *Ticket) Encode() string {
 	body := slices.Concat(t.CA[:], t.secret[:], []byte(strings.Join(t.Endpoints, ",")))
 	return ticketPrefix + ticketEncoding.EncodeToString(binary.BigEndian.AppendUint32(body, crc32.ChecksumIEEE(body)))
 }

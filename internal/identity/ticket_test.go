@@ -15,14 +15,14 @@ func sampleTicket() *Ticket {
 // Tickets sit in provisioning scripts across upgrades, so their form and their id must never change.
 func TestTicketFormIsStable(t *testing.T) {
 	const word, id = "curator1aebagaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaibigaaaaaaaaaaaaaaaaaaaaaaaaaaae433emuwtcltfpbqw24dmmu5doobtguwfwmrqgaytuzdcha5dumk5hi3tqmzvxmxhpgy", "f93eeba007fe"
-	if ticket := sampleTicket(); ticket.Word() != word || ticket.ID() != id {
-		t.Errorf("got %s with id %s", ticket.Word(), ticket.ID())
+	if ticket := sampleTicket(); ticket.Encode() != word || ticket.ID() != id {
+		t.Errorf("got %s with id %s", ticket.Encode(), ticket.ID())
 	}
 }
 
 func TestTicketsSurvivePasting(t *testing.T) {
 	want := NewTicket(NewKey().Fingerprint(), sampleTicket().Endpoints)
-	word := want.Word()
+	word := want.Encode()
 	if !regexp.MustCompile(`^[a-z0-9]+$`).MatchString(word) {
 		t.Errorf("%q needs quoting", word)
 	}
@@ -41,7 +41,7 @@ func TestTicketsSurvivePasting(t *testing.T) {
 
 func TestAMangledTicketIsNeverAnotherTicket(t *testing.T) {
 	want := sampleTicket()
-	word := want.Word()
+	word := want.Encode()
 	mangled := []string{word + word, word + ".", "--ticket=" + word}
 	for i := range word {
 		mangled = append(mangled, word[:i], word[:i]+word[i+1:])
