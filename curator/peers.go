@@ -3,6 +3,7 @@ package curator
 import (
 	"context"
 
+	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/internal/server/auth"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	peerv1 "github.com/nodecurator/nodecurator/proto/curator/peer/v1"
@@ -25,12 +26,14 @@ func (s *peerService) Join(ctx context.Context, _ *peerv1.JoinRequest) (*peerv1.
 }
 
 func (s *peerService) Announce(ctx context.Context, req *peerv1.AnnounceRequest) (*peerv1.AnnounceResponse, error) {
-	at := &storagev1.Node_Member{Endpoint: req.GetEndpoint(), PeerAddress: req.GetPeerAddress()}
+	at := &storagev1.Node_Member{Endpoint: req.GetEndpoint(), PeerAddress: req.GetPeerAddress(), FeatureLevel: req.GetFeatureLevel()}
 	return &peerv1.AnnounceResponse{}, s.members.Announce(ctx, auth.From(ctx).Node.Id, at, req.GetVersion())
 }
 
-func (s *peerService) RelayHeartbeats(_ context.Context, req *peerv1.RelayHeartbeatsRequest) (*peerv1.RelayHeartbeatsResponse, error) {
+func (s *peerService) RelayHeartbeats(ctx context.Context, req *peerv1.RelayHeartbeatsRequest) (*peerv1.RelayHeartbeatsResponse, error) {
 	s.relay.Receive(req.GetHeartbeats())
+	// The heartbeats have arrived even if this fails, and the next batch brings the level again.
+	_ = s.members.RecordLevel(ctx, auth.From(ctx).Node.Id, node.AnnouncedLevel(req.GetFeatureLevel()))
 	return &peerv1.RelayHeartbeatsResponse{}, nil
 }
 

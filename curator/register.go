@@ -40,7 +40,7 @@ func (s *nodeService) Register(ctx context.Context, req *curatorv1.RegisterReque
 	r := &registration{request: req, word: word, key: caller.Key}
 	write := func() error { return s.store.Write(ctx, s.actorFor(r), r.decide) }
 	if m := req.GetMember(); m != nil {
-		r.member = &storagev1.Node_Member{Endpoint: m.GetEndpoint(), PeerAddress: m.GetPeerAddress()}
+		r.member = &storagev1.Node_Member{Endpoint: m.GetEndpoint(), PeerAddress: m.GetPeerAddress(), FeatureLevel: m.GetFeatureLevel()}
 	}
 	if r.member != nil && caller.Node == nil && !doomed && node.ForMember(s.store.Ticket(word.ID())) {
 		err = s.members.Admit(ctx, "", r.member, write)
@@ -86,6 +86,9 @@ func (r *registration) decide(tx *store.Tx) (err error) {
 		return fault.New(fault.BadTicket, "this ticket is for a member: give it to curatord, and give the agent one without the consensus-member role")
 	} else if !node.ForMember(ticket) && r.member != nil {
 		return fault.New(fault.BadTicket, "this ticket is for agents; make one for a member with curatorctl ticket create --auto-approve --role consensus-member")
+	}
+	if r.member != nil && node.AnnouncedLevel(r.member.FeatureLevel) < tx.Cluster().FeatureLevel() {
+		return fault.New(fault.MemberTooOld, "the cluster uses feature level %d, and this curatord is too old for that; run a newer curatord", tx.Cluster().Format)
 	}
 	if id := ticket.ReplacesNodeId; id != "" {
 		if r.result = tx.Node(id); r.result == nil {

@@ -1,6 +1,7 @@
 package management
 
 import (
+	"strings"
 	"time"
 
 	"google.golang.org/grpc"
@@ -23,7 +24,7 @@ func (s *service) ListHistory(req *curatorv1.ListHistoryRequest, stream grpc.Ser
 	var sendErr error
 	err := s.store.History(stream.Context(), req.GetId(), req.GetSince().AsTime(), func(at time.Time, e *storagev1.HistoryPage_Entry) bool {
 		reply.Entries = append(reply.Entries, &curatorv1.HistoryEntry{
-			Time: timestamppb.New(at), Actor: e.Actor, NodeId: e.NodeId, NodeName: e.NodeName, Changes: node.Changes(e.Changes).Proto(),
+			Time: timestamppb.New(at), Actor: e.Actor, NodeId: e.NodeId, NodeName: e.NodeName, Changes: node.Changes(e.Changes).Proto(), Cleanup: cleanupOf(e),
 		})
 		if size += proto.Size(e); size >= wire.ChunkBytes {
 			sendErr = stream.Send(reply)
@@ -39,4 +40,13 @@ func (s *service) ListHistory(req *curatorv1.ListHistoryRequest, stream grpc.Ser
 		return sendErr
 	}
 	return stream.Send(reply)
+}
+
+func cleanupOf(e *storagev1.HistoryPage_Entry) curatorv1.Cleanup {
+	for _, c := range e.Changes {
+		if c.Kind == "cleanup" {
+			return curatorv1.Cleanup(curatorv1.Cleanup_value["CLEANUP_"+strings.ToUpper(strings.ReplaceAll(c.NewValue, "-", "_"))])
+		}
+	}
+	return 0
 }

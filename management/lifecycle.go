@@ -75,13 +75,15 @@ func (s *service) UpdateNodeRoles(ctx context.Context, req *curatorv1.UpdateNode
 
 func (s *service) HoldNode(ctx context.Context, req *curatorv1.HoldNodeRequest) (*curatorv1.HoldNodeResponse, error) {
 	n, err := s.update(ctx, req, func(_ *store.Tx, n *node.Node) error {
-		return n.Hold(req.GetHold().GetName(), req.GetHold().GetReason())
+		return n.Hold(req.GetHold().GetName(), req.GetHold().GetReason(), req.GetHold().GetOwner())
 	})
 	return &curatorv1.HoldNodeResponse{Node: n}, err
 }
 
 func (s *service) ReleaseNode(ctx context.Context, req *curatorv1.ReleaseNodeRequest) (*curatorv1.ReleaseNodeResponse, error) {
-	n, err := s.update(ctx, req, func(_ *store.Tx, n *node.Node) error { return n.Release(req.GetHold()) })
+	n, err := s.update(ctx, req, func(_ *store.Tx, n *node.Node) error {
+		return n.Release(req.GetHold(), auth.From(ctx).Name(), req.GetOwner())
+	})
 	return &curatorv1.ReleaseNodeResponse{Node: n}, err
 }
 

@@ -69,7 +69,8 @@ func (n *Node) SetClusternet(c *storagev1.Node_Clusternet, networks []netip.Pref
 		return err
 	}
 	old := n.Clusternet
-	if n.Clusternet = clone(c); c != nil {
+	n.Clusternet = clone(c)
+	if c != nil {
 		keepUnknown(n.Clusternet, old)
 	}
 	if p, ok := n.PrefixOutside(networks); ok {

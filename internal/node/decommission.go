@@ -18,27 +18,31 @@ const (
 
 // RequestDecommission asks the node's agent to clean up once no hold is left.
 func (n *Node) RequestDecommission(by string, now time.Time) error {
-	if err := n.checkCanLeave(); err != nil || n.State != Up {
+	if err := n.checkCanDecommission(); err != nil || n.State != Up {
 		return err
 	}
 	if err := n.checkOneMachine(); err != nil {
 		return err
 	}
 	n.State = Requested
-	n.Decommission = &storagev1.Node_Decommission{RequestTime: now.UnixNano(), RequestedBy: by}
+	n.Decommission = newDecommission(by, now)
 	return nil
+}
+
+func newDecommission(by string, now time.Time) *storagev1.Node_Decommission {
+	return &storagev1.Node_Decommission{RequestTime: now.UnixNano(), RequestedBy: by, ReleasedHoldsComplete: true}
 }
 
 // ForceDecommission declares the machine gone. If it comes back it cleans up, so holds count here too.
 func (n *Node) ForceDecommission(by string, now time.Time) error {
-	if err := n.checkCanLeave(); err != nil || n.State == Decommissioned {
+	if err := n.checkCanDecommission(); err != nil || n.State == Decommissioned {
 		return err
 	}
 	if err := n.checkNoHolds(); err != nil {
 		return err
 	}
 	if n.Decommission == nil {
-		n.Decommission = &storagev1.Node_Decommission{RequestTime: now.UnixNano(), RequestedBy: by}
+		n.Decommission = newDecommission(by, now)
 	}
 	if n.Cloned {
 		// Nobody knows which of the two was meant, so neither may learn of this and wipe itself.
@@ -49,7 +53,7 @@ func (n *Node) ForceDecommission(by string, now time.Time) error {
 	return nil
 }
 
-// CancelDecommission takes a request back, unless the agent has been given leave to begin.
+// CancelDecommission takes a request back, unless the agent has been approved to begin.
 func (n *Node) CancelDecommission() error {
 	switch n.State {
 	case Requested:
@@ -63,7 +67,7 @@ func (n *Node) CancelDecommission() error {
 	return nil
 }
 
-// BeginDecommission is the only licence to clean up: if it succeeds, the machine gets wiped.
+// BeginDecommission is the state machine's part of approving a clean-up. If admission agrees too, the machine gets wiped.
 func (n *Node) BeginDecommission() error {
 	if n.State != Requested && !n.cleaning() {
 		return n.wrongState("cleaned up", "no decommission is waiting for it")
@@ -99,20 +103,16 @@ func (n *Node) FinishCleanup(result storagev1.Cleanup) error {
 	return nil
 }
 
-// cleaning reports whether the machine has leave to clean up and has not confirmed yet.
+// cleaning reports whether the machine is approved to clean up and has not confirmed yet.
 func (n *Node) cleaning() bool {
 	return n.State == Decommissioning || n.State == Decommissioned && n.Decommission.GetCleanup() == CleanupUnconfirmed
 }
 
-// Leaving reports whether the machine is yet to be wiped, with no further command.
-func (n *Node) Leaving() bool { return n.Key != nil && (n.State == Requested || n.cleaning()) }
+// Leaving is [Node.AwaitsCleanup].
+func (n *Node) Leaving() bool { return n.AwaitsCleanup() }
 
-// holdForOperator stops a decommission whose grounds are in doubt. That is safety itself, so it may pass the limit.
-func (n *Node) holdForOperator(name, reason string) {
-	if n.Leaving() {
-		n.Holds = put(n.Holds, name, reason+"; release the hold to go on", noSource)
-	}
-}
+// AwaitsCleanup reports whether the machine is yet to be wiped, with no further command.
+func (n *Node) AwaitsCleanup() bool { return n.Key != nil && (n.State == Requested || n.cleaning()) }
 
 // retire frees all that a node in service has. The key stays, so that the machine can learn what became of it.
 func (n *Node) retire() {
@@ -121,9 +121,9 @@ func (n *Node) retire() {
 	n.KeyRotationRequested, n.ReplacementTicket, n.Cloned = false, "", false
 }
 
-func (n *Node) checkCanLeave() error {
+func (n *Node) checkCanDecommission() error {
 	if n.HasRole(ConsensusMember) {
-		return fault.New(fault.WrongState, "%[1]s is a member, which leaves by losing that role: curatorctl node role remove consensus-member %[1]s", n.Name)
+		return fault.New(fault.WrongState, "%[1]s is a member, which is removed by taking that role away: curatorctl node role remove consensus-member %[1]s", n.Name)
 	}
 	if !n.Active() && n.State != Decommissioned {
 		return n.wrongState("decommissioned", "it has never been in service; see curatorctl node reject and node delete")

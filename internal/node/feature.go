@@ -16,3 +16,6 @@ const (
 
 // AnnouncedLevel reads a level from a request or a record. A curatord of the first level announces none.
 func AnnouncedLevel(announced uint32) FeatureLevel { return max(FeatureLevel(announced), FirstLevel) }
+
+// FeatureLevel returns the highest level that a member has said that it supports.
+func (n *Node) FeatureLevel() FeatureLevel { return AnnouncedLevel(n.Member.GetFeatureLevel()) }

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/testing/protocmp"
 
 	"github.com/nodecurator/nodecurator/internal/fault"
@@ -156,7 +158,7 @@ func TestAnInventoryChangesOnlyWhatItOwns(t *testing.T) {
 	if n.Prune("cloud") || n.Instance.Missing || !n.Prune("sheet") || inState(t, Pending).Prune("sheet") {
 		t.Error("only its own source may prune a node, and only an EXPECTED one is deleted")
 	}
-	if must(t, n.Hold("kubernetes", "")); n.Prune("sheet") {
+	if must(t, n.Hold("kubernetes", "", "")); n.Prune("sheet") {
 		t.Error("a held node is deleted")
 	}
 }
@@ -164,7 +166,7 @@ func TestAnInventoryChangesOnlyWhatItOwns(t *testing.T) {
 func TestACloneHasEveryField(t *testing.T) {
 	n := &Node{storagev1.Node{
 		Id: "i", Name: "n", Version: 1, State: Up, CreateTime: 1, Key: []byte{1}, Roles: []Role{1}, TicketRoles: []Role{1},
-		Labels: Pairs(list("l", "1"), ByNode), Capacity: Pairs(list("c", "1"), ByNode), Holds: Pairs(list("h", "1"), noSource),
+		Labels: Pairs(list("l", "1"), ByNode), Capacity: Pairs(list("c", "1"), ByNode), Holds: Pairs(list("h", "1"), untyped),
 		Status: &storagev1.Node_Status{Time: 1}, Clusternet: &storagev1.Node_Clusternet{WireguardPort: 1},
 		Instance: &storagev1.Node_Instance{Missing: true}, Decommission: &storagev1.Node_Decommission{Forced: true},
 		Member: &storagev1.Node_Member{Endpoint: "e"}, KeyRotationRequested: true, ReplacementTicket: "t", Cloned: true,
@@ -177,6 +179,23 @@ func TestACloneHasEveryField(t *testing.T) {
 	}
 	if diff := cmp.Diff(&n.Node, &n.Clone().Node, protocmp.Transform()); diff != "" {
 		t.Error(diff)
+	}
+
+	// A refused write and a dry run change the copy, and count on the original staying as it was.
+	want, changed := proto.CloneOf(&n.Node), n.Clone()
+	changed.ProtoReflect().Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		switch {
+		case field.IsList() && field.Enum() != nil:
+			value.List().Set(0, protoreflect.ValueOfEnum(2))
+		case field.IsList():
+			value.List().Set(0, value.List().NewElement())
+		case field.Message() != nil:
+			proto.Reset(value.Message().Interface())
+		}
+		return true
+	})
+	if diff := cmp.Diff(want, &n.Node, protocmp.Transform()); diff != "" {
+		t.Errorf("a change to the copy reached the original: %s", diff)
 	}
 }
 

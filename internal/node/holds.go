@@ -1,8 +1,11 @@
 package node
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/labels"
@@ -10,16 +13,21 @@ import (
 )
 
 const (
-	maxHolds       = 16
-	maxReasonBytes = 1 << 10
-	restoredHold   = "restored"
-	clonedHold     = "cloned"
-	noSource       = storagev1.Source_SOURCE_UNSPECIFIED
+	maxHolds         = 16
+	maxReleasedHolds = 32
+	maxReasonBytes   = 1 << 10
+
+	// The holds that the cluster places.
+	restoredHold = "restored"
+	clonedHold   = "cloned"
+
+	// untyped is the source of a hold that a curatord of the first feature level wrote.
+	untyped = storagev1.Source_SOURCE_UNSPECIFIED
 )
 
-// Hold places a hold, or changes its reason.
-func (n *Node) Hold(name, reason string) error {
-	if err := validateHoldName(name); err != nil {
+// Hold places a hold, or changes its reason and its owner.
+func (n *Node) Hold(name, reason, owner string) error {
+	if err := cmp.Or(validateHoldName(name), validateHoldOwner("hold.owner", owner)); err != nil {
 		return err
 	}
 	if len(reason) > maxReasonBytes {
@@ -28,22 +36,91 @@ func (n *Node) Hold(name, reason string) error {
 	if n.State == Decommissioning || n.State == Decommissioned {
 		return n.wrongState("held", "a hold only keeps a decommission from starting")
 	}
-	if _, held := find(n.Holds, name); !held && len(n.Holds) >= maxHolds {
+	old := n.hold(name)
+	switch {
+	case old == nil && len(n.Holds) >= maxHolds:
 		return fault.New(fault.Limit, "%s has %d holds, which is the limit; release one first", n.Name, maxHolds)
+	case old != nil && old.Value == reason && holdOwner(old) == owner:
+	case old != nil && placedByCluster(old):
+		// A new reason does not settle the doubt for which the cluster placed it.
+		n.setHold(&Pair{Key: name, Value: reason, Source: byCluster, Owner: owner})
+	default:
+		n.setHold(&Pair{Key: name, Value: reason, Source: ByOperator, Owner: owner})
 	}
-	n.Holds = put(n.Holds, name, reason, noSource)
 	return nil
 }
 
-// Release lifts a hold, if the node has it.
-func (n *Node) Release(name string) error {
+// placeSystemHold stops a decommission that an operator must confirm. System holds are exempt from maxHolds.
+func (n *Node) placeSystemHold(name, reason string) {
+	if n.AwaitsCleanup() {
+		n.setHold(&Pair{Key: name, Value: reason + "; release the hold to go on", Source: byCluster})
+	}
+}
+
+func (n *Node) setHold(hold *Pair) {
+	n.Holds = set(n.Holds, hold)
+	if d := n.Decommission; d != nil {
+		d.ReleasedHolds = slices.DeleteFunc(d.ReleasedHolds, func(r *storagev1.Node_ReleasedHold) bool { return r.Name == hold.Key })
+	}
+}
+
+// Release lifts a hold, if the node has it, for the user called by. A controller gives its own name as owner.
+func (n *Node) Release(name, by, owner string) error {
+	if err := cmp.Or(validateHoldName(name), validateHoldOwner("owner", owner)); err != nil {
+		return err
+	}
+	hold, d := n.hold(name), n.Decommission
+	if hold == nil {
+		return nil
+	}
 	n.Holds = drop(n.Holds, name)
-	return validateHoldName(name)
+	switch {
+	case d == nil:
+	case len(d.ReleasedHolds) >= maxReleasedHolds:
+		d.ReleasedHoldsComplete = false
+	default:
+		released := &storagev1.Node_ReleasedHold{Name: name, Owner: holdOwner(hold), ReleasedBy: by, ByOwner: owner != "" && owner == holdOwner(hold)}
+		// An older leader may have placed the hold again without taking it off the list.
+		i, listed := slices.BinarySearchFunc(d.ReleasedHolds, name, func(r *storagev1.Node_ReleasedHold, name string) int { return strings.Compare(r.Name, name) })
+		if listed {
+			d.ReleasedHolds[i] = released
+		} else {
+			d.ReleasedHolds = slices.Insert(d.ReleasedHolds, i, released)
+		}
+	}
+	return nil
+}
+
+// hold returns the hold of that name, or nil.
+func (n *Node) hold(name string) *Pair {
+	if i, found := find(n.Holds, name); found {
+		return n.Holds[i]
+	}
+	return nil
+}
+
+// holdOwner ignores an owner that an older leader carried over to a hold that it rewrote.
+func holdOwner(hold *Pair) string {
+	if hold.Source == untyped {
+		return ""
+	}
+	return hold.Owner
+}
+
+func placedByCluster(hold *Pair) bool {
+	return hold.Source == byCluster || hold.Source == untyped && (hold.Key == restoredHold || hold.Key == clonedHold)
 }
 
 func validateHoldName(name string) error {
 	if labels.ValidateKey(name) != nil {
 		return fault.Field("hold", "hold name %.70q is not valid; %s", name, keyGrammar)
+	}
+	return nil
+}
+
+func validateHoldOwner(field, owner string) error {
+	if len(owner) > maxNameLength || strings.ContainsFunc(owner, unicode.IsControl) {
+		return fault.Field(field, "a hold's owner must have at most %d bytes and no control characters", maxNameLength)
 	}
 	return nil
 }

@@ -55,8 +55,9 @@ func (n *Node) TakeOver(ticketID string, key identity.Fingerprint) error {
 // FlagClone records whether two live agents hold the node's identity. The flag goes when one of them falls silent,
 // but that may be the one that was meant to be wiped, so a decommission under way also gets a hold.
 func (n *Node) FlagClone(cloned bool) {
-	if n.Cloned = cloned && n.Active() && n.Key != nil; n.Cloned {
-		n.holdForOperator(clonedHold, "two machines had this identity; make sure that only the one to wipe is left")
+	n.Cloned = cloned && n.Active() && n.Key != nil
+	if n.Cloned {
+		n.placeSystemHold(clonedHold, "two machines had this identity; make sure that only the one to wipe is left")
 	}
 }
 

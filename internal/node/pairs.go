@@ -21,6 +21,7 @@ const (
 	ByInventory = storagev1.Source_SOURCE_INVENTORY
 	ByTicket    = storagev1.Source_SOURCE_TICKET
 	ByNode      = storagev1.Source_SOURCE_NODE
+	byCluster   = storagev1.Source_SOURCE_CLUSTER
 )
 
 const keyGrammar = "use 1 to 63 letters, digits, '-', '_' or '.', starting with a letter or a digit"
@@ -30,16 +31,19 @@ func find(pairs []*Pair, key string) (int, bool) {
 }
 
 func put(pairs []*Pair, key, value string, source Source) []*Pair {
-	i, found := find(pairs, key)
-	if found && pairs[i].Value == value && pairs[i].Source == source {
-		return pairs
-	}
-	p := &Pair{Key: key, Value: value, Source: source}
+	return set(pairs, &Pair{Key: key, Value: value, Source: source})
+}
+
+// set adds p, or has it replace the pair with its key unless the two are alike.
+func set(pairs []*Pair, p *Pair) []*Pair {
+	i, found := find(pairs, p.Key)
 	if !found {
 		return slices.Insert(pairs, i, p)
 	}
-	keepUnknown(p, pairs[i])
-	pairs[i] = p
+	if old := pairs[i]; old.Value != p.Value || old.Source != p.Source || old.Owner != p.Owner {
+		keepUnknown(p, old)
+		pairs[i] = p
+	}
 	return pairs
 }
 

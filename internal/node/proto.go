@@ -27,7 +27,7 @@ func (n *Node) Proto() *curatorv1.Node {
 		out.Capacity = append(out.Capacity, &curatorv1.Capacity{Name: c.Key, Quantity: c.Value, Source: curatorv1.Source(c.Source)})
 	}
 	for _, h := range n.Holds {
-		out.Holds = append(out.Holds, &curatorv1.Hold{Name: h.Key, Reason: h.Value})
+		out.Holds = append(out.Holds, &curatorv1.Hold{Name: h.Key, Reason: h.Value, Owner: holdOwner(h), PlacedByCluster: placedByCluster(h)})
 	}
 	if s := n.Status; s != nil {
 		out.Status = &curatorv1.NodeStatus{
@@ -49,7 +49,13 @@ func (n *Node) Proto() *curatorv1.Node {
 	if d := n.Decommission; d != nil {
 		out.Decommission = &curatorv1.Decommission{
 			RequestTime: Timestamp(d.RequestTime), RequestedBy: d.RequestedBy, Forced: d.Forced,
-			Cleanup: curatorv1.Cleanup(d.Cleanup), LastError: d.LastError,
+			Cleanup: curatorv1.Cleanup(d.Cleanup), LastError: d.LastError, ReleasedHoldsComplete: d.ReleasedHoldsComplete,
+		}
+		for _, r := range d.ReleasedHolds {
+			if n.hold(r.Name) == nil { // or an older leader has placed it again
+				released := &curatorv1.ReleasedHold{Name: r.Name, Owner: r.Owner, ReleasedBy: r.ReleasedBy, ByOwner: r.ByOwner}
+				out.Decommission.ReleasedHolds = append(out.Decommission.ReleasedHolds, released)
+			}
 		}
 	}
 	return out

@@ -69,7 +69,7 @@ func (n *Node) AddRole(r Role) error {
 	return nil
 }
 
-// RemoveRole takes a role away. That is how a member leaves for good; the caller must have checked the quorum.
+// RemoveRole takes a role away. That is how a member is removed, which admission allows only if the rest keep a quorum.
 func (n *Node) RemoveRole(r Role) {
 	if r == ConsensusMember && n.HasRole(r) {
 		n.retire()

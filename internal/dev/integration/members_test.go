@@ -22,6 +22,7 @@ import (
 	"github.com/nodecurator/nodecurator/internal/dev/testenv"
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/identity"
+	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
 	"github.com/nodecurator/nodecurator/internal/server/consensus/consensustest"
 	peerv1 "github.com/nodecurator/nodecurator/proto/curator/peer/v1"
@@ -29,7 +30,7 @@ import (
 )
 
 func idleMember(t *testing.T) *v1.RegisterRequest_Member {
-	return &v1.RegisterRequest_Member{Endpoint: testenv.FreeAddr(t), PeerAddress: testenv.FreeAddr(t)}
+	return &v1.RegisterRequest_Member{Endpoint: testenv.FreeAddr(t), PeerAddress: testenv.FreeAddr(t), FeatureLevel: uint32(node.SupportedLevel)}
 }
 
 func external(etcd consensus.ExternalConfig, prefix string) curator.ExternalEtcd {

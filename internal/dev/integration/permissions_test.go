@@ -67,7 +67,7 @@ var allowed = map[string]string{
 	"Commit BeginDecommission ReportCleanup":                          "pending forced node member",
 	"UpdateStatus UpdateClusternet Heartbeat RotateKey":               "node member",
 	"Join Announce RelayHeartbeats Probe IssueAdmin":                  "member",
-	"AddUser RevokeUser UpdateClusterConfig Backup":                   "admin",
+	"AddUser RevokeUser UpdateClusterConfig FinalizeUpgrade Backup":   "admin",
 	"GetNode ListNodes WatchHealth ListTickets ListUsers ListHistory": "viewer operator admin",
 	"GetClusterInfo": "viewer operator admin",
 
@@ -306,7 +306,7 @@ func TestEmptyAndMalformedRequestsGetAClearError(t *testing.T) {
 		"CuratorService": plain(t, all["node"], endpoint), "ManagementService": plain(t, all["admin"], endpoint), "PeerService": plain(t, all["member"], endpoint),
 	}
 	needsNothing := strings.Fields("GetCACertificate WhoAmI Commit UpdateClusternet Heartbeat ListNodes WatchHealth CreateTicket ListTickets " +
-		"ListUsers ListHistory GetClusterInfo Backup Join RelayHeartbeats Probe")
+		"ListUsers ListHistory GetClusterInfo FinalizeUpgrade Backup Join RelayHeartbeats Probe")
 	for _, m := range everyMethod() {
 		conn := conns[m.Parent().Name()]
 		for try := range 40 {

@@ -107,7 +107,7 @@ func announce(tx *store.Tx, n *node.Node, at *storagev1.Node_Member, version str
 	if n.Member.PeerAddress != at.PeerAddress {
 		n.Member.MovedFrom = n.Member.PeerAddress
 	}
-	n.Member.Endpoint, n.Member.PeerAddress = at.Endpoint, at.PeerAddress
+	n.Member.Endpoint, n.Member.PeerAddress, n.Member.FeatureLevel = at.Endpoint, at.PeerAddress, at.FeatureLevel
 	status := &storagev1.Node_Status{Version: version}
 	if address, err := netip.ParseAddrPort(at.Endpoint); err == nil {
 		status.Address = address.Addr().WithZone("").String()

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
 	"github.com/nodecurator/nodecurator/internal/server/peer"
 	"github.com/nodecurator/nodecurator/internal/server/store"
@@ -51,10 +52,10 @@ func (m *Manager) step(ctx context.Context, f func(context.Context, []consensus.
 	return f(ctx, peers)
 }
 
-// Reconcile removes, moves and promotes etcd's members as the records say.
+// Reconcile removes, moves and promotes etcd's members as the records say, and keeps the leader's own record current.
 func (m *Manager) Reconcile(ctx context.Context) error {
-	if !m.etcd.Embedded() {
-		return nil
+	if err := m.RecordLevel(ctx, m.self, node.SupportedLevel); err != nil || !m.etcd.Embedded() {
+		return err
 	}
 	return m.step(ctx, func(context.Context, []consensus.Peer) error { return nil })
 }

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	"github.com/nodecurator/nodecurator/internal/version"
@@ -35,8 +36,10 @@ func (m *Manager) Describe(ctx context.Context, info *curatorv1.GetClusterInfoRe
 	info.ExternalEtcd = !m.etcd.Embedded()
 	info.Members = m.probeAll(ctx, peers, statusProbeTimeout)
 
+	info.FeatureLevel, info.SupportedFeatureLevel = uint32(m.store.Cluster().FeatureLevel()), uint32(node.SupportedLevel)
 	var voters, healthy int
 	for _, member := range info.Members {
+		info.SupportedFeatureLevel = min(info.SupportedFeatureLevel, member.FeatureLevel)
 		if member.NodeId == m.self {
 			info.Leader = member.Name
 		}
@@ -63,7 +66,7 @@ func (m *Manager) probeAll(ctx context.Context, peers []consensus.Peer, timeout 
 	for _, e := range m.store.Members() {
 		p, inEtcd := peerOf(e, peers)
 		member := &curatorv1.Member{
-			NodeId: e.Id, Name: e.Name, Endpoint: e.Member.GetEndpoint(), Version: e.Status.GetVersion(),
+			NodeId: e.Id, Name: e.Name, Endpoint: e.Member.GetEndpoint(), Version: e.Status.GetVersion(), FeatureLevel: uint32(e.FeatureLevel()),
 			Voter: !m.etcd.Embedded() || inEtcd && !p.Learner,
 		}
 		members = append(members, member)

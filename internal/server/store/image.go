@@ -45,7 +45,7 @@ type Image struct {
 
 // NewImage returns a cluster with one user and no nodes.
 func NewImage(cluster *storagev1.Cluster, admin *storagev1.User) *Image {
-	cluster.Format = Format
+	cluster.Format = uint32(node.FirstLevel)
 	return &Image{Cluster: cluster, head: &storagev1.Head{}, others: map[string][]byte{userKeys + admin.Name: wire.Marshal(admin)}}
 }
 

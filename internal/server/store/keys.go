@@ -11,7 +11,7 @@ import (
 )
 
 // Format is the version of the stored records that this code writes, and the newest that it reads.
-const Format = 1
+const Format = uint32(node.SupportedLevel)
 
 // The keys, below the cluster's prefix. The mirror follows all under dataKeys.
 const (

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"maps"
 	"strconv"
@@ -80,12 +81,19 @@ func (tx *Tx) KeyKnown(key identity.Fingerprint) bool {
 }
 
 // Configure replaces the cluster's settings with ones that [CompleteConfig] has passed.
-func (tx *Tx) Configure(config *storagev1.Cluster_Config) (err error) {
-	if proto.Equal(config, tx.Cluster().Config) {
+func (tx *Tx) Configure(config *storagev1.Cluster_Config) error {
+	if proto.Equal(config, tx.latestCluster().Config) {
 		return nil
 	}
-	record := proto.CloneOf(tx.Cluster().Cluster)
-	record.Config = config
+	return tx.updateCluster(func(record *storagev1.Cluster) { record.Config = config })
+}
+
+// latestCluster is [Tx.Cluster] with what this change has done to it.
+func (tx *Tx) latestCluster() *Cluster { return cmp.Or(tx.cluster, tx.Cluster()) }
+
+func (tx *Tx) updateCluster(change func(*storagev1.Cluster)) (err error) {
+	record := proto.CloneOf(tx.latestCluster().Cluster)
+	change(record)
 	tx.cluster, err = parseCluster(record)
 	return err
 }

@@ -1,0 +1,2 @@
+// Package admission decides whether a caller may make a change now.
+package admission
