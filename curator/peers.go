@@ -5,6 +5,9 @@ import (
 
 	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/internal/server/auth"
+	"github.com/nodecurator/nodecurator/internal/server/membership"
+	"github.com/nodecurator/nodecurator/internal/server/peer"
+	"github.com/nodecurator/nodecurator/internal/server/records"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	peerv1 "github.com/nodecurator/nodecurator/proto/curator/peer/v1"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
@@ -13,7 +16,9 @@ import (
 // peerService is what the other members call.
 type peerService struct {
 	peerv1.UnimplementedPeerServiceServer
-	*member
+	store   *store.Store
+	relay   *peer.Relay
+	members *membership.Manager
 }
 
 func (s *peerService) Join(ctx context.Context, _ *peerv1.JoinRequest) (*peerv1.JoinResponse, error) {
@@ -46,5 +51,5 @@ func (s *peerService) IssueAdmin(ctx context.Context, req *peerv1.IssueAdminRequ
 	if err != nil {
 		return nil, err
 	}
-	return &peerv1.IssueAdminResponse{}, s.store.Write(ctx, auth.From(ctx).Actor(), func(tx *store.Tx) error { return tx.PutUser(user) })
+	return &peerv1.IssueAdminResponse{}, s.store.Write(ctx, auth.From(ctx).Request(), func(tx *store.Tx) error { return records.Users.Put(tx, user) })
 }

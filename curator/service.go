@@ -9,8 +9,13 @@ import (
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/identity"
 	"github.com/nodecurator/nodecurator/internal/node"
+	"github.com/nodecurator/nodecurator/internal/server/admission"
 	"github.com/nodecurator/nodecurator/internal/server/auth"
+	"github.com/nodecurator/nodecurator/internal/server/health"
+	"github.com/nodecurator/nodecurator/internal/server/membership"
+	"github.com/nodecurator/nodecurator/internal/server/peer"
 	"github.com/nodecurator/nodecurator/internal/server/store"
+	"github.com/nodecurator/nodecurator/internal/server/watch"
 	"github.com/nodecurator/nodecurator/internal/wire"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
@@ -19,7 +24,13 @@ import (
 // nodeService is the CuratorService, which nodes and watchers call.
 type nodeService struct {
 	curatorv1.UnimplementedCuratorServiceServer
-	*member
+	ca      *identity.CA
+	store   *store.Store
+	hub     *watch.Hub
+	health  *health.Tracker
+	relay   *peer.Relay
+	members *membership.Manager
+
 	failures auth.Throttle
 }
 
@@ -68,18 +79,25 @@ func (s *nodeService) Heartbeat(ctx context.Context, req *curatorv1.HeartbeatReq
 	return &curatorv1.HeartbeatResponse{Interval: durationpb.New(s.store.Cluster().HeartbeatInterval()), Endpoints: s.store.Endpoints()}, nil
 }
 
-// updateSelf changes the caller's own record, which is the only one that a node can reach.
-func (s *nodeService) updateSelf(ctx context.Context, change func(*store.Tx, *node.Node) error) (*curatorv1.Node, error) {
-	caller := auth.From(ctx)
-	var n *node.Node
-	err := s.store.Write(ctx, caller.Actor(), func(tx *store.Tx) error {
+// editSelf returns the change that applies rule to the caller's own record, which is the only one that a node can reach.
+func editSelf(caller *auth.Caller, rule func(*store.Tx, *node.Node) error) func(*store.Tx) (*node.Node, error) {
+	return func(tx *store.Tx) (*node.Node, error) {
 		before := tx.NodeByKey(caller.Key)
 		if before == nil || before.Id != caller.Node.Id {
-			return fault.New(fault.UnknownIdentity, "this key no longer belongs to %s", caller.Name())
+			return nil, fault.New(fault.UnknownIdentity, "this key no longer belongs to %s", caller.Name())
 		}
-		n = tx.Edit(before)
-		return change(tx, n)
-	})
+		n := tx.Edit(before)
+		return n, rule(tx, n)
+	}
+}
+
+// updateSelf applies rule to the caller's own record, and returns that as it then is.
+func (s *nodeService) updateSelf(ctx context.Context, rule func(*store.Tx, *node.Node) error) (*curatorv1.Node, error) {
+	caller := auth.From(ctx)
+	return nodeProto(store.Apply(ctx, s.store, caller.Request(), editSelf(caller, rule)))
+}
+
+func nodeProto(n *node.Node, err error) (*curatorv1.Node, error) {
 	if err != nil {
 		return nil, err
 	}
@@ -114,13 +132,10 @@ func (s *nodeService) RotateKey(ctx context.Context, req *curatorv1.RotateKeyReq
 }
 
 func (s *nodeService) BeginDecommission(ctx context.Context, req *curatorv1.BeginDecommissionRequest) (*curatorv1.BeginDecommissionResponse, error) {
-	n, err := s.updateSelf(ctx, func(_ *store.Tx, n *node.Node) error {
-		if err := n.BeginDecommission(); err != nil || !s.health.Rivalled(n.Id, req.GetRunId()) {
-			return err
-		}
-		return fault.New(fault.WrongState, "another machine, or this one before it restarted, was heard as %s just now; "+
-			"the clean-up waits until only one is", n.Name)
-	})
+	caller := auth.From(ctx)
+	request := caller.Request()
+	request.Action, request.Caller.RunID, request.Heartbeats = admission.BeginCleanup, req.GetRunId(), s.health
+	n, err := nodeProto(store.Apply(ctx, s.store, request, editSelf(caller, func(_ *store.Tx, n *node.Node) error { return n.BeginDecommission() })))
 	return &curatorv1.BeginDecommissionResponse{Node: n}, err
 }
 

@@ -1,23 +1,18 @@
 package management
 
 import (
-	"bufio"
-	"bytes"
 	"context"
 	"slices"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/node"
-	"github.com/nodecurator/nodecurator/internal/server/auth"
-	"github.com/nodecurator/nodecurator/internal/server/backup"
+	"github.com/nodecurator/nodecurator/internal/server/records"
 	"github.com/nodecurator/nodecurator/internal/server/store"
-	"github.com/nodecurator/nodecurator/internal/wire"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -36,26 +31,23 @@ func (s *service) UpdateClusterConfig(ctx context.Context, req *curatorv1.Update
 	if len(paths) == 0 {
 		return nil, fault.Field("update_mask", "the mask is empty; name the settings to change")
 	}
-	reply := &curatorv1.UpdateClusterConfigResponse{}
-	err := s.store.Write(ctx, auth.From(ctx).Actor(), func(tx *store.Tx) error {
+	return store.Apply(ctx, s.store, requestFor(ctx, req), func(tx *store.Tx) (*curatorv1.UpdateClusterConfigResponse, error) {
 		config := proto.CloneOf(tx.Cluster().Config)
 		for _, path := range paths {
 			if err := setConfig(config, req.GetConfig(), path); err != nil {
-				return err
+				return nil, err
 			}
 		}
-		if err := store.CompleteConfig(config); err != nil {
-			return err
+		if err := records.CompleteConfig(config); err != nil {
+			return nil, err
 		}
 		if !slices.Equal(config.Networks, tx.Cluster().Config.Networks) {
 			if err := checkCovered(tx, config.Networks); err != nil {
-				return err
+				return nil, err
 			}
 		}
-		reply.Config = configProto(config)
-		return tx.Configure(config)
+		return &curatorv1.UpdateClusterConfigResponse{Config: configProto(config)}, tx.Configure(config)
 	})
-	return reply, err
 }
 
 func setConfig(config *storagev1.Cluster_Config, from *curatorv1.ClusterConfig, path string) error {
@@ -97,35 +89,4 @@ func configProto(c *storagev1.Cluster_Config) *curatorv1.ClusterConfig {
 		HistoryMaxAge:     durationpb.New(time.Duration(c.HistoryMaxAge)),
 		HistoryMaxBytes:   c.HistoryMaxBytes,
 	}
-}
-
-func (s *service) Backup(_ *curatorv1.BackupRequest, stream grpc.ServerStreamingServer[curatorv1.BackupResponse]) error {
-	var records []*store.Record
-	err := s.scan(stream.Context(), func() (err error) {
-		if records, err = s.store.Dump(stream.Context()); err != nil {
-			return fault.New(fault.NotServing, "etcd could not be read (%v); try again", err)
-		}
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	out := bufio.NewWriterSize(backupWriter{stream}, wire.ChunkBytes)
-	if err := backup.Write(out, records); err != nil {
-		return err
-	}
-	return out.Flush()
-}
-
-type backupWriter struct {
-	stream grpc.ServerStreamingServer[curatorv1.BackupResponse]
-}
-
-func (w backupWriter) Write(p []byte) (int, error) {
-	for part := range slices.Chunk(p, wire.ChunkBytes) {
-		if err := w.stream.Send(&curatorv1.BackupResponse{Data: bytes.Clone(part)}); err != nil {
-			return 0, err
-		}
-	}
-	return len(p), nil
 }

@@ -1,16 +1,14 @@
 package management
 
 import (
-	"strings"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/nodecurator/nodecurator/internal/node"
+	"github.com/nodecurator/nodecurator/internal/server/history"
 	"github.com/nodecurator/nodecurator/internal/wire"
-	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
@@ -22,11 +20,10 @@ func (s *service) ListHistory(req *curatorv1.ListHistoryRequest, stream grpc.Ser
 	}
 	reply, size, count := &curatorv1.ListHistoryResponse{}, 0, uint32(0)
 	var sendErr error
-	err := s.store.History(stream.Context(), req.GetId(), req.GetSince().AsTime(), func(at time.Time, e *storagev1.HistoryPage_Entry) bool {
-		reply.Entries = append(reply.Entries, &curatorv1.HistoryEntry{
-			Time: timestamppb.New(at), Actor: e.Actor, NodeId: e.NodeId, NodeName: e.NodeName, Changes: node.Changes(e.Changes).Proto(), Cleanup: cleanupOf(e),
-		})
-		if size += proto.Size(e); size >= wire.ChunkBytes {
+	err := history.List(stream.Context(), s.store, req.GetId(), req.GetSince().AsTime(), func(at time.Time, e *history.Entry) bool {
+		reply.Entries = append(reply.Entries, history.Proto(at, e))
+		size += proto.Size(e)
+		if size >= wire.ChunkBytes {
 			sendErr = stream.Send(reply)
 			reply, size = &curatorv1.ListHistoryResponse{}, 0
 		}
@@ -40,13 +37,4 @@ func (s *service) ListHistory(req *curatorv1.ListHistoryRequest, stream grpc.Ser
 		return sendErr
 	}
 	return stream.Send(reply)
-}
-
-func cleanupOf(e *storagev1.HistoryPage_Entry) curatorv1.Cleanup {
-	for _, c := range e.Changes {
-		if c.Kind == "cleanup" {
-			return curatorv1.Cleanup(curatorv1.Cleanup_value["CLEANUP_"+strings.ToUpper(strings.ReplaceAll(c.NewValue, "-", "_"))])
-		}
-	}
-	return 0
 }

@@ -3,11 +3,9 @@ package management
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/node"
-	"github.com/nodecurator/nodecurator/internal/server/auth"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -26,16 +24,9 @@ func (s *service) ImportMachines(ctx context.Context, req *curatorv1.ImportMachi
 	if err != nil {
 		return nil, err
 	}
-	results := make([]*curatorv1.ImportMachinesResponse_Result, len(machines))
-	changes := make([]store.Change, len(machines))
-	for i, m := range machines {
-		changes[i] = func(tx *store.Tx) (err error) {
-			tx.DryRun(req.GetDryRun())
-			results[i], err = importMachine(tx, req.GetSource(), m)
-			return err
-		}
-	}
-	errs := s.store.WriteEach(ctx, auth.From(ctx).Actor(), changes)
+	results, errs := store.ApplyEach(ctx, s.store, requestFor(ctx, req), machines, func(tx *store.Tx, m node.Machine) (*curatorv1.ImportMachinesResponse_Result, error) {
+		return importMachine(tx, req.GetSource(), m)
+	})
 	for i, err := range errs {
 		if reason := fault.ReasonOf(err); reason == fault.Taken || reason == fault.Limit {
 			results[i] = &curatorv1.ImportMachinesResponse_Result{
@@ -83,25 +74,36 @@ func (s *service) PruneMachines(ctx context.Context, req *curatorv1.PruneMachine
 	if err := checkListing(req.GetSource(), len(req.GetIds())); err != nil {
 		return nil, err
 	}
-	deleted, marked := make([]string, len(req.GetIds())), make([]string, len(req.GetIds()))
-	changes := make([]store.Change, len(req.GetIds()))
-	for i, ref := range req.GetIds() {
-		changes[i] = func(tx *store.Tx) error {
-			deleted[i], marked[i] = "", ""
-			before := tx.Node(ref)
-			if before == nil {
-				return nil
-			}
-			if n := tx.Edit(before); n.Prune(req.GetSource()) && !req.GetOnlyMark() {
-				tx.Delete(n)
-				deleted[i] = n.Name
-			} else if n.Instance.GetMissing() != before.Instance.GetMissing() {
-				marked[i] = n.Name
-			}
-			return nil
+	results, errs := store.ApplyEach(ctx, s.store, requestFor(ctx, req), req.GetIds(), func(tx *store.Tx, ref string) (pruned, error) {
+		return pruneMachine(tx, req, ref), nil
+	})
+	reply := &curatorv1.PruneMachinesResponse{}
+	for _, r := range results {
+		if r.deleted {
+			reply.Deleted = append(reply.Deleted, r.name)
+		} else if r.marked {
+			reply.MarkedMissing = append(reply.MarkedMissing, r.name)
 		}
 	}
-	err := failureOf(s.store.WriteEach(ctx, auth.From(ctx).Actor(), changes))
-	blank := func(name string) bool { return name == "" }
-	return &curatorv1.PruneMachinesResponse{Deleted: slices.DeleteFunc(deleted, blank), MarkedMissing: slices.DeleteFunc(marked, blank)}, err
+	return reply, failureOf(errs)
+}
+
+// pruned is what became of one node.
+type pruned struct {
+	name            string
+	deleted, marked bool
+}
+
+func pruneMachine(tx *store.Tx, req *curatorv1.PruneMachinesRequest, ref string) pruned {
+	before := tx.Node(ref)
+	if before == nil {
+		return pruned{}
+	}
+	n := tx.Edit(before)
+	removable := n.Prune(req.GetSource())
+	if removable && !req.GetOnlyMark() {
+		tx.Delete(n)
+		return pruned{name: n.Name, deleted: true}
+	}
+	return pruned{name: n.Name, marked: n.Instance.GetMissing() != before.Instance.GetMissing()}
 }

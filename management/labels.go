@@ -8,7 +8,7 @@ import (
 
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/node"
-	"github.com/nodecurator/nodecurator/internal/server/auth"
+	"github.com/nodecurator/nodecurator/internal/server/admission"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	"github.com/nodecurator/nodecurator/labels"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
@@ -19,17 +19,19 @@ func (s *service) SetNodeLabels(ctx context.Context, req *curatorv1.SetNodeLabel
 	if err != nil {
 		return nil, err
 	}
-	reply := &curatorv1.SetNodeLabelsResponse{}
-	reply.Node, err = s.update(ctx, req, func(tx *store.Tx, n *node.Node) (err error) {
-		tx.DryRun(req.GetDryRun())
-		reply.Changed, err = n.Relabel(patch)
-		return err
+	type relabelled struct {
+		node    *node.Node
+		changed bool
+	}
+	result, err := writeNode(ctx, s, req, admission.Update, func(_ *store.Tx, n *node.Node) (relabelled, error) {
+		changed, err := n.Relabel(patch)
+		return relabelled{n, changed}, err
 	})
-	return reply, err
+	if err != nil {
+		return nil, err
+	}
+	return &curatorv1.SetNodeLabelsResponse{Node: result.node.Proto(), Changed: result.changed}, nil
 }
-
-// bulkWindow is how many writes of one call wait at a time, which is the most that another caller waits behind.
-const bulkWindow = 500
 
 func (s *service) SetLabelsBySelector(req *curatorv1.SetLabelsBySelectorRequest, stream grpc.ServerStreamingServer[curatorv1.SetLabelsBySelectorResponse]) error {
 	ctx := stream.Context()
@@ -56,8 +58,8 @@ func (s *service) SetLabelsBySelector(req *curatorv1.SetLabelsBySelectorRequest,
 	if err := stream.Send(&curatorv1.SetLabelsBySelectorResponse{Matched: total}); err != nil {
 		return err
 	}
-	for window := range slices.Chunk(matches, bulkWindow) {
-		progress, failure := s.relabel(ctx, window, selector, patch, req.GetDryRun())
+	for window := range slices.Chunk(matches, store.BulkWindow) {
+		progress, failure := s.relabel(ctx, requestFor(ctx, req), window, selector, patch)
 		done += progress.Done
 		progress.Matched, progress.Done = total, done
 		if err := stream.Send(progress); err != nil {
@@ -74,47 +76,39 @@ func (s *service) SetLabelsBySelector(req *curatorv1.SetLabelsBySelectorRequest,
 const maxBulkDeletes = 1024
 
 // checkedMatches returns the nodes that match, by name, if the patch suits every one of them.
-func (s *service) checkedMatches(ctx context.Context, selector labels.Selector, patch labels.Patch) (matches []*store.Entry, err error) {
+func (s *service) checkedMatches(ctx context.Context, selector labels.Selector, patch labels.Patch) ([]*store.Entry, error) {
 	if _, err := s.store.Sync(ctx); err != nil {
 		return nil, err
 	}
-	err = s.scan(ctx, func() error {
-		matches, _ = s.store.Select(selector)
+	return scan(ctx, s, func() ([]*store.Entry, error) {
+		matches, _ := s.store.Select(selector)
 		store.SortByName(matches)
 		for _, e := range matches {
 			if len(e.Labels)+len(patch.Upsert) <= labels.MaxPerNode {
 				continue
 			}
 			if _, err := e.Clone().Relabel(patch); err != nil {
-				return fault.New(fault.Limit, "%v; no node was changed", err)
+				return nil, fault.New(fault.Limit, "%v; no node was changed", err)
 			}
 		}
-		return nil
+		return matches, nil
 	})
-	return matches, err
 }
 
 // relabel patches those of the nodes that still match, and returns how that went with the first failure.
-func (s *service) relabel(ctx context.Context, nodes []*store.Entry, selector labels.Selector, patch labels.Patch, dryRun bool) (*curatorv1.SetLabelsBySelectorResponse, error) {
-	changed := make([]bool, len(nodes))
-	changes := make([]store.Change, len(nodes))
-	for i, e := range nodes {
-		changes[i] = func(tx *store.Tx) (err error) {
-			tx.DryRun(dryRun)
-			changed[i] = false
-			if n := tx.Node(e.Id); n != nil && n.Matches(selector) {
-				changed[i], err = tx.Edit(n).Relabel(patch)
-			}
-			return err
+func (s *service) relabel(ctx context.Context, request store.Request, nodes []*store.Entry, selector labels.Selector, patch labels.Patch) (*curatorv1.SetLabelsBySelectorResponse, error) {
+	changed, errs := store.ApplyEach(ctx, s.store, request, nodes, func(tx *store.Tx, e *store.Entry) (bool, error) {
+		if n := tx.Node(e.Id); n != nil && n.Matches(selector) {
+			return tx.Edit(n).Relabel(patch)
 		}
-	}
+		return false, nil
+	})
 	progress := &curatorv1.SetLabelsBySelectorResponse{}
-	errs := s.store.WriteEach(ctx, auth.From(ctx).Actor(), changes)
 	for i, err := range errs {
-		if err != nil {
-			continue
+		if err == nil {
+			progress.Done++
 		}
-		if progress.Done++; changed[i] {
+		if changed[i] {
 			progress.Changed = append(progress.Changed, nodes[i].Name)
 		}
 	}

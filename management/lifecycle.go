@@ -6,38 +6,31 @@ import (
 
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/node"
+	"github.com/nodecurator/nodecurator/internal/server/admission"
 	"github.com/nodecurator/nodecurator/internal/server/auth"
+	"github.com/nodecurator/nodecurator/internal/server/records"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
-// adminIfMember refuses anyone but an admin an action on a node that is, or is to be, a member.
-func adminIfMember(ctx context.Context, n *node.Node, action string) error {
-	if n.HasRole(node.ConsensusMember) {
-		return auth.From(ctx).RequireAdmin(action + " a member")
-	}
-	return nil
-}
-
 func (s *service) ApproveNode(ctx context.Context, req *curatorv1.ApproveNodeRequest) (*curatorv1.ApproveNodeResponse, error) {
-	n, err := s.update(ctx, req, func(_ *store.Tx, n *node.Node) error {
-		if err := adminIfMember(ctx, n, "approve"); err != nil {
-			return err
-		}
-		return n.Approve()
-	})
+	n, err := s.update(ctx, req, admission.Approve, func(_ *store.Tx, n *node.Node) error { return n.Approve() })
 	return &curatorv1.ApproveNodeResponse{Node: n}, err
 }
 
 func (s *service) RejectNode(ctx context.Context, req *curatorv1.RejectNodeRequest) (*curatorv1.RejectNodeResponse, error) {
-	n, err := s.update(ctx, req, func(tx *store.Tx, n *node.Node) error {
+	kept, err := writeNode(ctx, s, req, admission.Update, func(tx *store.Tx, n *node.Node) (*node.Node, error) {
 		stays, err := n.Reject()
-		if !stays {
-			tx.Delete(n)
+		if err != nil || stays {
+			return n, err
 		}
-		return err
+		tx.Delete(n)
+		return nil, nil
 	})
-	return &curatorv1.RejectNodeResponse{Node: n}, err
+	if kept == nil {
+		return &curatorv1.RejectNodeResponse{}, err
+	}
+	return &curatorv1.RejectNodeResponse{Node: kept.Proto()}, nil
 }
 
 func (s *service) UpdateNodeRoles(ctx context.Context, req *curatorv1.UpdateNodeRolesRequest) (*curatorv1.UpdateNodeRolesResponse, error) {
@@ -54,12 +47,11 @@ func (s *service) UpdateNodeRoles(ctx context.Context, req *curatorv1.UpdateNode
 			return nil, fault.Field("remove", "the role %s is both added and removed; choose one", node.RoleName(r))
 		}
 	}
+	action := admission.Update
 	if slices.Contains(add, node.ConsensusMember) {
-		if err := auth.From(ctx).RequireAdmin("add a member"); err != nil {
-			return nil, err
-		}
+		action = admission.AddMember
 	}
-	n, err := s.update(ctx, req, func(_ *store.Tx, n *node.Node) error {
+	n, err := s.update(ctx, req, action, func(_ *store.Tx, n *node.Node) error {
 		for _, r := range remove {
 			n.RemoveRole(r)
 		}
@@ -74,22 +66,22 @@ func (s *service) UpdateNodeRoles(ctx context.Context, req *curatorv1.UpdateNode
 }
 
 func (s *service) HoldNode(ctx context.Context, req *curatorv1.HoldNodeRequest) (*curatorv1.HoldNodeResponse, error) {
-	n, err := s.update(ctx, req, func(_ *store.Tx, n *node.Node) error {
+	n, err := s.update(ctx, req, admission.Update, func(_ *store.Tx, n *node.Node) error {
 		return n.Hold(req.GetHold().GetName(), req.GetHold().GetReason(), req.GetHold().GetOwner())
 	})
 	return &curatorv1.HoldNodeResponse{Node: n}, err
 }
 
 func (s *service) ReleaseNode(ctx context.Context, req *curatorv1.ReleaseNodeRequest) (*curatorv1.ReleaseNodeResponse, error) {
-	n, err := s.update(ctx, req, func(_ *store.Tx, n *node.Node) error {
+	n, err := s.update(ctx, req, admission.Update, func(_ *store.Tx, n *node.Node) error {
 		return n.Release(req.GetHold(), auth.From(ctx).Name(), req.GetOwner())
 	})
 	return &curatorv1.ReleaseNodeResponse{Node: n}, err
 }
 
 func (s *service) DecommissionNode(ctx context.Context, req *curatorv1.DecommissionNodeRequest) (*curatorv1.DecommissionNodeResponse, error) {
-	n, err := s.update(ctx, req, func(tx *store.Tx, n *node.Node) error {
-		if tx.DryRun(req.GetDryRun()); req.GetForce() {
+	n, err := s.update(ctx, req, admission.Update, func(tx *store.Tx, n *node.Node) error {
+		if req.GetForce() {
 			return n.ForceDecommission(auth.From(ctx).Name(), tx.Now())
 		}
 		return n.RequestDecommission(auth.From(ctx).Name(), tx.Now())
@@ -98,40 +90,34 @@ func (s *service) DecommissionNode(ctx context.Context, req *curatorv1.Decommiss
 }
 
 func (s *service) CancelDecommission(ctx context.Context, req *curatorv1.CancelDecommissionRequest) (*curatorv1.CancelDecommissionResponse, error) {
-	n, err := s.update(ctx, req, func(tx *store.Tx, n *node.Node) error {
-		tx.DryRun(req.GetDryRun())
-		return n.CancelDecommission()
-	})
+	n, err := s.update(ctx, req, admission.Update, func(_ *store.Tx, n *node.Node) error { return n.CancelDecommission() })
 	return &curatorv1.CancelDecommissionResponse{Node: n}, err
 }
 
 func (s *service) DeleteNode(ctx context.Context, req *curatorv1.DeleteNodeRequest) (*curatorv1.DeleteNodeResponse, error) {
-	_, err := s.update(ctx, req, func(tx *store.Tx, n *node.Node) error {
-		tx.DryRun(req.GetDryRun())
+	return writeNode(ctx, s, req, admission.Update, func(tx *store.Tx, n *node.Node) (*curatorv1.DeleteNodeResponse, error) {
 		tx.Delete(n)
-		return n.CheckDelete(req.GetForce())
+		return &curatorv1.DeleteNodeResponse{}, n.CheckDelete(req.GetForce())
 	})
-	return &curatorv1.DeleteNodeResponse{}, err
 }
 
 func (s *service) ReplaceNode(ctx context.Context, req *curatorv1.ReplaceNodeRequest) (*curatorv1.ReplaceNodeResponse, error) {
-	ticket, word, err := s.newTicket(ctx, req.GetTtl())
+	ticket, encoded, err := s.newTicket(ctx, req.GetTtl())
 	if err != nil {
 		return nil, err
 	}
 	ticket.MaxUses, ticket.AutoApprove = 1, true
-	n, err := s.update(ctx, req, func(tx *store.Tx, n *node.Node) error {
-		if err := adminIfMember(ctx, n, "replace"); err != nil {
+	n, err := s.update(ctx, req, admission.Replace, func(tx *store.Tx, n *node.Node) error {
+		if err := n.Replace(ticket.Id); err != nil {
 			return err
 		}
 		ticket.ReplacesNodeId = n.Id
-		tx.PutTicket(ticket)
-		return n.Replace(ticket.Id)
+		return records.Tickets.Put(tx, ticket)
 	})
-	return &curatorv1.ReplaceNodeResponse{Node: n, Ticket: word}, err
+	return &curatorv1.ReplaceNodeResponse{Node: n, Ticket: encoded}, err
 }
 
 func (s *service) RequestKeyRotation(ctx context.Context, req *curatorv1.RequestKeyRotationRequest) (*curatorv1.RequestKeyRotationResponse, error) {
-	n, err := s.update(ctx, req, func(_ *store.Tx, n *node.Node) error { return n.RequestRotation() })
+	n, err := s.update(ctx, req, admission.Update, func(_ *store.Tx, n *node.Node) error { return n.RequestRotation() })
 	return &curatorv1.RequestKeyRotationResponse{Node: n}, err
 }

@@ -20,14 +20,15 @@ func (s *service) GetNode(_ context.Context, req *curatorv1.GetNodeRequest) (*cu
 	}
 	e := s.store.Node(req.GetId())
 	if e == nil {
-		return nil, s.store.NoSuchNode(req.GetId())
+		return nil, s.noSuchNode(req.GetId())
 	}
 	return &curatorv1.GetNodeResponse{Node: s.withHealth(e.Proto(), e.Id)}, nil
 }
 
 func (s *service) withHealth(n *curatorv1.Node, id string) *curatorv1.Node {
 	health, age := s.health.Of(id)
-	if n.Health, n.HeartbeatAge = health, nil; age >= 0 {
+	n.Health, n.HeartbeatAge = health, nil
+	if age >= 0 {
 		n.HeartbeatAge = durationpb.New(age)
 	}
 	return n
@@ -54,22 +55,19 @@ func (s *service) ListNodes(req *curatorv1.ListNodesRequest, stream grpc.ServerS
 	return nil
 }
 
-func (s *service) list(ctx context.Context, req *curatorv1.ListNodesRequest) (nodes []*store.Entry, err error) {
+func (s *service) list(ctx context.Context, req *curatorv1.ListNodesRequest) ([]*store.Entry, error) {
 	selector, err := node.ParseSelector(req.GetSelector())
 	if err != nil {
 		return nil, err
 	}
-	err = s.scan(ctx, func() error {
+	return scan(ctx, s, func() (nodes []*store.Entry, err error) {
 		nodes, _ = s.store.Select(selector)
 		if req.GetFilter() != "" {
-			if nodes, err = s.filter(ctx, req.GetFilter(), nodes); err != nil {
-				return err
-			}
+			nodes, err = s.filter(ctx, req.GetFilter(), nodes)
 		}
 		store.SortByName(nodes)
-		return nil
+		return nodes, err
 	})
-	return nodes, err
 }
 
 // healthPerMessage keeps a message near 100 KiB.

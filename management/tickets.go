@@ -1,6 +1,7 @@
 package management
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/nodecurator/nodecurator/internal/identity"
 	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/internal/server/auth"
+	"github.com/nodecurator/nodecurator/internal/server/records"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
@@ -23,7 +25,7 @@ const (
 	ticketsPerMessage = 50
 )
 
-// newTicket returns a record that is yet to be stored, and the word for it.
+// newTicket returns a record that is yet to be stored, and the ticket in its encoded form.
 func (s *service) newTicket(ctx context.Context, ttl *durationpb.Duration) (*storagev1.Ticket, string, error) {
 	life, err := parseTTL(ttl, defaultTicketTTL)
 	if err != nil {
@@ -41,7 +43,7 @@ func (s *service) newTicket(ctx context.Context, ttl *durationpb.Duration) (*sto
 }
 
 func (s *service) CreateTicket(ctx context.Context, req *curatorv1.CreateTicketRequest) (*curatorv1.CreateTicketResponse, error) {
-	ticket, word, err := s.newTicket(ctx, req.GetTtl())
+	ticket, encoded, err := s.newTicket(ctx, req.GetTtl())
 	if err != nil {
 		return nil, err
 	}
@@ -55,23 +57,23 @@ func (s *service) CreateTicket(ctx context.Context, req *curatorv1.CreateTicketR
 	}
 	ticket.Labels = node.Pairs(given, node.ByTicket)
 	if node.ForMember(ticket) {
-		if err := auth.From(ctx).RequireAdmin("make a ticket for a member"); err != nil {
+		ticket.MaxUses = cmp.Or(ticket.MaxUses, 1)
+	}
+	return store.Apply(ctx, s.store, requestFor(ctx, req), func(tx *store.Tx) (*curatorv1.CreateTicketResponse, error) {
+		if err := records.Tickets.Put(tx, ticket); err != nil {
 			return nil, err
 		}
-		if ticket.MaxUses > 1 {
+		if node.ForMember(ticket) && ticket.MaxUses > 1 {
 			return nil, fault.Field("max_uses", "a ticket for a member can be used once; make one for each member")
 		}
-		ticket.MaxUses = 1
-	}
-	err = s.store.Write(ctx, auth.From(ctx).Actor(), func(tx *store.Tx) error {
-		tx.PutTicket(ticket)
-		return nil
+		return &curatorv1.CreateTicketResponse{Info: ticketProto(ticket), Ticket: encoded}, nil
 	})
-	return &curatorv1.CreateTicketResponse{Info: ticketProto(ticket), Ticket: word}, err
 }
 
 func (s *service) ListTickets(_ *curatorv1.ListTicketsRequest, stream grpc.ServerStreamingServer[curatorv1.ListTicketsResponse]) error {
-	for part := range slices.Chunk(s.store.Tickets(), ticketsPerMessage) {
+	tickets := records.Tickets.All(s.store)
+	slices.SortStableFunc(tickets, func(a, b *storagev1.Ticket) int { return cmp.Compare(a.CreateTime, b.CreateTime) })
+	for part := range slices.Chunk(tickets, ticketsPerMessage) {
 		reply := &curatorv1.ListTicketsResponse{}
 		for _, t := range part {
 			reply.Tickets = append(reply.Tickets, ticketProto(t))
@@ -86,25 +88,19 @@ func (s *service) ListTickets(_ *curatorv1.ListTicketsRequest, stream grpc.Serve
 func (s *service) RevokeTicket(ctx context.Context, req *curatorv1.RevokeTicketRequest) (*curatorv1.RevokeTicketResponse, error) {
 	id := req.GetId()
 	if id == "" {
-		return nil, fault.Field("id", "name a ticket by its id, or give the whole word")
+		return nil, fault.Field("id", "name a ticket by its id, or give the whole ticket")
 	}
-	if word, err := identity.ParseTicket(id); err == nil {
-		id = word.ID()
+	if whole, err := identity.ParseTicket(id); err == nil {
+		id = whole.ID()
 	}
-	reply := &curatorv1.RevokeTicketResponse{}
-	err := s.store.Write(ctx, auth.From(ctx).Actor(), func(tx *store.Tx) error {
-		ticket := tx.Ticket(id)
+	return store.Apply(ctx, s.store, requestFor(ctx, req), func(tx *store.Tx) (*curatorv1.RevokeTicketResponse, error) {
+		ticket := records.Tickets.Get(tx, id)
 		if ticket == nil {
 			// The id is not quoted, since it may be most of a secret.
-			return fault.New(fault.NotFound, "there is no such ticket; see curatorctl ticket list")
+			return nil, fault.New(fault.NotFound, "there is no such ticket; see curatorctl ticket list")
 		}
-		tx.DeleteTicket(id)
-		if reply.Info = ticketProto(ticket); node.ForMember(ticket) {
-			return auth.From(ctx).RequireAdmin("revoke a ticket for a member")
-		}
-		return nil
+		return &curatorv1.RevokeTicketResponse{Info: ticketProto(ticket)}, records.Tickets.Delete(tx, id)
 	})
-	return reply, err
 }
 
 func ticketProto(t *storagev1.Ticket) *curatorv1.Ticket {

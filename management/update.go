@@ -10,6 +10,7 @@ import (
 
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/node"
+	"github.com/nodecurator/nodecurator/internal/server/admission"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	"github.com/nodecurator/nodecurator/labels"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
@@ -37,7 +38,7 @@ func (s *service) UpdateNode(ctx context.Context, req *curatorv1.UpdateNodeReque
 		return nil, err
 	}
 	labelPatch, capacityPatch := labelMask.patch(newLabels), capacityMask.patch(newCapacity)
-	n, err := s.update(ctx, nodeTarget{req.GetNode()}, func(_ *store.Tx, n *node.Node) error {
+	n, err := s.update(ctx, nodeTarget{req}, admission.Update, func(_ *store.Tx, n *node.Node) error {
 		if _, err := n.Relabel(labelPatch); err != nil {
 			return err
 		}
@@ -46,10 +47,10 @@ func (s *service) UpdateNode(ctx context.Context, req *curatorv1.UpdateNodeReque
 	return &curatorv1.UpdateNodeResponse{Node: n}, err
 }
 
-type nodeTarget struct{ node *curatorv1.Node }
+type nodeTarget struct{ *curatorv1.UpdateNodeRequest }
 
-func (t nodeTarget) GetId() string              { return cmp.Or(t.node.GetId(), t.node.GetName()) }
-func (t nodeTarget) GetExpectedVersion() uint64 { return t.node.GetVersion() }
+func (t nodeTarget) GetId() string              { return cmp.Or(t.GetNode().GetId(), t.GetNode().GetName()) }
+func (t nodeTarget) GetExpectedVersion() uint64 { return t.GetNode().GetVersion() }
 
 // listMask is what a field mask says of the labels, or of the capacity.
 type listMask struct {

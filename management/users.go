@@ -3,17 +3,15 @@ package management
 import (
 	"bytes"
 	"context"
-	"time"
 
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/internal/server/auth"
+	"github.com/nodecurator/nodecurator/internal/server/records"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
-
-const maxUsers = 10_000
 
 func (s *service) AddUser(ctx context.Context, req *curatorv1.AddUserRequest) (*curatorv1.AddUserResponse, error) {
 	ttl, err := parseTTL(req.GetTtl(), 0)
@@ -28,27 +26,24 @@ func (s *service) AddUser(ctx context.Context, req *curatorv1.AddUserRequest) (*
 	if err != nil {
 		return nil, fault.Field("public_key", "no certificate can be made for this key: %v", err)
 	}
-	reply := &curatorv1.AddUserResponse{User: userProto(user), CertificatePem: string(certificate)}
-	err = s.store.Write(ctx, auth.From(ctx).Actor(), func(tx *store.Tx) error {
-		users := tx.Users()
-		switch have := users[user.Name]; {
-		case have != nil && bytes.Equal(have.Key, user.Key) && have.Role == user.Role &&
-			max(have.ExpireTime-have.CreateTime, 0) == int64(ttl) && !auth.Expired(have, time.Now()):
-			reply.User = userProto(have)
-			return nil
-		case have != nil && !auth.Expired(have, time.Now()):
-			return fault.New(fault.Taken, "there is a user %[1]s already; choose another name, or first run curatorctl user revoke %[1]s", user.Name)
-		case have == nil && len(users) >= maxUsers:
-			return fault.New(fault.Limit, "there are %d users, which is the limit; revoke some first", maxUsers)
+	stored, err := store.Apply(ctx, s.store, requestFor(ctx, req), func(tx *store.Tx) (*storagev1.User, error) {
+		switch have := records.Users.Get(tx, user.Name); {
+		case have == nil || auth.Expired(have, tx.Now()):
+			return user, records.Users.Put(tx, user)
+		case bytes.Equal(have.Key, user.Key) && have.Role == user.Role && max(have.ExpireTime-have.CreateTime, 0) == int64(ttl):
+			return have, nil // the same call again
 		}
-		return tx.PutUser(user)
+		return nil, fault.New(fault.Taken, "there is a user %[1]s already; choose another name, or first run curatorctl user revoke %[1]s", user.Name)
 	})
-	return reply, err
+	if err != nil {
+		return nil, err
+	}
+	return &curatorv1.AddUserResponse{User: userProto(stored), CertificatePem: string(certificate)}, nil
 }
 
 func (s *service) ListUsers(context.Context, *curatorv1.ListUsersRequest) (*curatorv1.ListUsersResponse, error) {
 	reply := &curatorv1.ListUsersResponse{}
-	for _, u := range s.store.Users() {
+	for _, u := range records.Users.All(s.store) {
 		reply.Users = append(reply.Users, userProto(u))
 	}
 	return reply, nil
@@ -59,15 +54,13 @@ func (s *service) RevokeUser(ctx context.Context, req *curatorv1.RevokeUserReque
 	if err := auth.ValidateUserName(name); err != nil {
 		return nil, err
 	}
-	return &curatorv1.RevokeUserResponse{}, s.store.Write(ctx, auth.From(ctx).Actor(), func(tx *store.Tx) error {
-		users := tx.Users()
-		if users[name] == nil {
+	return &curatorv1.RevokeUserResponse{}, s.store.Write(ctx, requestFor(ctx, req), func(tx *store.Tx) error {
+		if records.Users.Get(tx, name) == nil {
 			return fault.New(fault.NotFound, "there is no user %s; see curatorctl user list", name)
 		}
-		tx.DeleteUser(name)
-		for _, u := range users {
+		for _, u := range records.Users.All(tx) {
 			if u.Name != name && u.Role == auth.Admin && u.ExpireTime == 0 {
-				return nil
+				return records.Users.Delete(tx, name)
 			}
 		}
 		return fault.New(fault.WrongState, "%s is the last admin whose access does not end; first add another with curatorctl user add NAME --role admin", name)

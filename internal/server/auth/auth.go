@@ -10,6 +10,7 @@ import (
 
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/node"
+	"github.com/nodecurator/nodecurator/internal/server/admission"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
@@ -31,9 +32,9 @@ type Caller struct {
 
 // Identify looks an origin up.
 func Identify(mirror *store.Mirror, o Origin) *Caller {
-	c := &Caller{Origin: o}
-	c.Node, c.User = mirror.Holder(o.Key)
-	return c
+	n, record := mirror.Holder(o.Key)
+	user, _ := record.(*storagev1.User)
+	return &Caller{Origin: o, Node: n, User: user}
 }
 
 type callerKey struct{}
@@ -54,20 +55,16 @@ func (c *Caller) Name() string {
 	return c.User.GetName()
 }
 
-// Actor returns the caller as the store wants it.
-func (c *Caller) Actor() store.Actor {
-	if c.Node != nil {
-		return store.Actor{Name: "node:" + c.Node.Name, Key: c.Key}
+// Request returns the start of a write for this caller.
+func (c *Caller) Request() (r store.Request) {
+	r.Caller = admission.Caller{Name: c.Name(), Key: c.Key, Role: c.User.GetRole()}
+	switch {
+	case c.Node != nil:
+		r.Caller.Kind = admission.Node
+	case c.User != nil:
+		r.Caller.Kind = admission.User
 	}
-	return store.Actor{Name: "user:" + c.User.GetName(), Key: c.Key}
-}
-
-// RequireAdmin refuses anyone else the part of a call that only an admin may ask for.
-func (c *Caller) RequireAdmin(what string) error {
-	if c.User.GetRole() != Admin {
-		return fault.New(fault.Denied, "only an admin may %s, and %s is not one", what, c.Name())
-	}
-	return nil
+	return r
 }
 
 // Check says whether the caller may make a request that needs a permission.

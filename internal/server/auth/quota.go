@@ -66,7 +66,8 @@ func (q *Quota) Return(c *Caller) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.sum--
-	if q.used[a]--; q.used[a] == 0 {
+	q.used[a]--
+	if q.used[a] == 0 {
 		delete(q.used, a)
 	}
 }

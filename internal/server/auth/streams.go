@@ -53,7 +53,8 @@ func (s *Streams) Guard(c *Caller, check func() error, end context.CancelCauseFu
 	return func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if delete(s.open[c.Key], st); len(s.open[c.Key]) == 0 {
+		delete(s.open[c.Key], st)
+		if len(s.open[c.Key]) == 0 {
 			delete(s.open, c.Key)
 		}
 	}
@@ -68,7 +69,7 @@ func (st *stream) recheck() {
 func (s *Streams) update(u store.Update) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, key := range u.LostUserKeys {
+	for _, key := range u.LostKeys {
 		s.suspect[key] = struct{}{}
 	}
 	for _, c := range u.Nodes {

@@ -41,7 +41,7 @@ func Write(w io.Writer, records []*store.Record) error {
 var errDamaged = errors.New("the backup is damaged or cut short: its checksum does not match; use another copy")
 
 // Read returns the cluster in a backup, once all of it has proved whole.
-func Read(r io.Reader) (*store.Image, error) {
+func Read(r io.Reader) (*store.Snapshot, error) {
 	in := bufio.NewReader(r)
 	start, err := in.Peek(len(header))
 	switch {
@@ -69,9 +69,9 @@ func Read(r io.Reader) (*store.Image, error) {
 		}
 		records = append(records, record)
 	}
-	image, err := store.ParseImage(records)
+	snapshot, err := store.ParseSnapshot(records)
 	if err != nil {
 		return nil, fmt.Errorf("the backup cannot be used: %w", err)
 	}
-	return image, nil
+	return snapshot, nil
 }

@@ -13,18 +13,21 @@ import (
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 )
 
-// Admit calls write, which gives the node with that id a member's addresses or puts it in service with them, if
-// they fit the cluster. The id is empty for a node that is yet to be made.
+// Add applies change, which gives the node with that id a member's addresses or puts it in service with them, if they
+// fit the cluster. The id is empty for a node that is yet to be made.
 //
 // etcd knows its members by address, so one must be gone from etcd before another takes its address: a newcomer
 // with an empty log must never pass for a voter.
-func (m *Manager) Admit(ctx context.Context, id string, at *storagev1.Node_Member, write func() error) error {
-	return m.step(ctx, func(context.Context, []consensus.Peer) error {
+func Add[Result any](ctx context.Context, m *Manager, id string, at *storagev1.Node_Member, request store.Request, change func(*store.Tx) (Result, error)) (Result, error) {
+	var result Result
+	err := m.step(ctx, func(context.Context, []consensus.Peer) (err error) {
 		if err := m.checkAddresses(id, at); err != nil {
 			return err
 		}
-		return write()
+		result, err = store.Apply(ctx, m.store, request, change)
+		return err
 	})
+	return result, err
 }
 
 func (m *Manager) checkAddresses(id string, at *storagev1.Node_Member) error {
@@ -92,25 +95,13 @@ func (m *Manager) Join(ctx context.Context, id string) (addresses []string, err 
 
 // Announce records where a member is reached now, and what it runs.
 func (m *Manager) Announce(ctx context.Context, id string, at *storagev1.Node_Member, version string) error {
-	return m.Admit(ctx, id, at, func() error {
-		return m.store.Write(ctx, store.TheCluster, func(tx *store.Tx) error {
-			n := tx.Node(id)
-			if n == nil || !n.IsMember() {
-				return fault.New(fault.Denied, "this member has been removed")
-			}
-			return announce(tx, tx.Edit(n), at, version)
-		})
+	_, err := Add(ctx, m, id, at, store.TheCluster, func(tx *store.Tx) (*node.Node, error) {
+		before := tx.Node(id)
+		if before == nil || !before.IsMember() {
+			return nil, fault.New(fault.Denied, "this member has been removed")
+		}
+		n := tx.Edit(before)
+		return n, n.Announce(at, version, tx.Now())
 	})
-}
-
-func announce(tx *store.Tx, n *node.Node, at *storagev1.Node_Member, version string) error {
-	if n.Member.PeerAddress != at.PeerAddress {
-		n.Member.MovedFrom = n.Member.PeerAddress
-	}
-	n.Member.Endpoint, n.Member.PeerAddress, n.Member.FeatureLevel = at.Endpoint, at.PeerAddress, at.FeatureLevel
-	status := &storagev1.Node_Status{Version: version}
-	if address, err := netip.ParseAddrPort(at.Endpoint); err == nil {
-		status.Address = address.Addr().WithZone("").String()
-	}
-	return n.SetStatus(status, 0, tx.Now())
+	return err
 }

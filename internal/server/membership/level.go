@@ -16,8 +16,8 @@ func (m *Manager) RecordLevel(ctx context.Context, id string, level node.Feature
 		return nil
 	}
 	return m.store.Write(ctx, store.TheCluster, func(tx *store.Tx) error {
-		if n := tx.Node(id); n != nil && n.IsMember() {
-			tx.Edit(n).Member.FeatureLevel = uint32(level)
+		if n := tx.Node(id); n != nil {
+			tx.Edit(n).SetFeatureLevel(level)
 		}
 		return nil
 	})

@@ -74,7 +74,7 @@ func (m *Manager) reconcile(ctx context.Context) ([]consensus.Peer, error) {
 	}
 	members := m.store.Members()
 	if !slices.ContainsFunc(members, func(e *store.Entry) bool { return e.Id == m.self }) {
-		return nil, errors.New("the leader is leaving")
+		return nil, errors.New("the leader is being removed")
 	}
 	var settled []consensus.Peer
 	for _, p := range peers {
@@ -112,8 +112,8 @@ func (m *Manager) forgetMoves(ctx context.Context, members []*store.Entry) error
 			continue
 		}
 		err := m.store.Write(ctx, store.TheCluster, func(tx *store.Tx) error {
-			if n := tx.Node(e.Id); n != nil && n.Member.GetPeerAddress() == e.Member.PeerAddress {
-				tx.Edit(n).Member.MovedFrom = ""
+			if n := tx.Node(e.Id); n != nil {
+				tx.Edit(n).FinishMove(e.Member.PeerAddress)
 			}
 			return nil
 		})

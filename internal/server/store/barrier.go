@@ -9,12 +9,13 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/wait"
 )
 
 const (
 	// A member checks its quorum this often when no caller makes it.
-	probeInterval = 500 * time.Millisecond
-	roundTimeout  = 2 * time.Second
+	probeInterval    = 500 * time.Millisecond
+	readIndexTimeout = 2 * time.Second
 	// offlineAfter outlasts an election, and ends streams well within 5 s of losing the quorum.
 	offlineAfter = 4 * time.Second
 )
@@ -27,21 +28,22 @@ type barrier struct {
 
 	mu sync.Mutex
 	// next has not started, so its answer will be newer than the call of anyone who waits for it.
-	next *round
+	next *readIndexRequest
 	// online ends when the member has been without a quorum for offlineAfter, and is replaced when it is back.
 	online    context.Context
 	goOffline context.CancelCauseFunc
 	stopped   bool
 }
 
-type round struct {
+// readIndexRequest is one read of the head's revision, and the wait for the mirror to reach it.
+type readIndexRequest struct {
 	done    chan struct{}
 	leading bool
 	err     error
 }
 
 func newBarrier() *barrier {
-	b := &barrier{wanted: make(chan struct{}, 1), next: &round{done: make(chan struct{})}}
+	b := &barrier{wanted: make(chan struct{}, 1), next: &readIndexRequest{done: make(chan struct{})}}
 	b.online, b.goOffline = context.WithCancelCause(context.Background())
 	b.goOffline(fault.New(fault.NotServing, "this member is starting, and has no quorum yet"))
 	return b
@@ -91,16 +93,18 @@ func (s *Store) runBarrier(ctx context.Context) error {
 	for first := true; ; {
 		b.mu.Lock()
 		r := b.next
-		b.next = &round{done: make(chan struct{})}
+		b.next = &readIndexRequest{done: make(chan struct{})}
 		b.mu.Unlock()
 
 		started := time.Now()
 		leading, err := s.catchUp(ctx)
-		if r.leading = leading; err != nil {
+		r.leading = leading
+		if err != nil {
 			r.err = errNoQuorum
 		} else {
 			watchdog.Reset(offlineAfter - time.Since(started))
-			if b.setOnline(true) && !first {
+			cameBack := b.setOnline(true)
+			if cameBack && !first {
 				s.log.Info("this member has its quorum again")
 			}
 			first = false
@@ -120,9 +124,9 @@ func (s *Store) runBarrier(ctx context.Context) error {
 
 // catchUp waits for the head's revision rather than etcd's, which also moves for keys that the mirror never sees.
 func (s *Store) catchUp(ctx context.Context) (leading bool, err error) {
-	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
+	ctx, cancel := context.WithTimeout(ctx, readIndexTimeout)
 	defer cancel()
-	for ; ctx.Err() == nil; pause(ctx) {
+	for ; ctx.Err() == nil; wait.Sleep(ctx, retryPause) {
 		_, known := s.currentHead()
 		var fence []clientv3.Cmp
 		if w := s.writer.Load(); w != nil {
@@ -167,7 +171,7 @@ func (b *barrier) setOnline(online bool) (changed bool) {
 	return true
 }
 
-// stop fails the waiting round and, since that is never replaced, every later call too.
+// stop fails the waiting request and, since that is never replaced, every later call too.
 func (b *barrier) stop() {
 	b.mu.Lock()
 	defer b.mu.Unlock()

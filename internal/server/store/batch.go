@@ -33,14 +33,14 @@ type batch struct {
 	// values has the last value of each changed key, since etcd refuses two writes to one. Nil deletes.
 	values      map[string][]byte
 	bytes       int
-	history     []*storagev1.HistoryPage_Entry
+	entries     []*storagev1.HistoryPage_Entry
 	deletesNode bool
 	// trimFrom is the first history page as it was before this batch.
 	trimFrom uint64
 }
 
 // decide runs as many of the requests as fit one transaction, and at least one.
-func (s *Store) decide(requests []*request) (b *batch, taken int) {
+func (s *Store) decide(requests []*queued) (b *batch, taken int) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	b = &batch{delta: newDelta(), store: s, now: time.Now(), headRevision: s.headRevision, values: map[string][]byte{}}
@@ -48,12 +48,13 @@ func (s *Store) decide(requests []*request) (b *batch, taken int) {
 	b.trimFrom = b.head.HistoryFirst
 
 	for _, r := range requests[:min(len(requests), maxBatchRequests)] {
-		tx := &Tx{batch: b, mirror: s.Mirror, actor: r.actor}
-		if r.err = r.ctx.Err(); r.err == nil {
+		tx := &Tx{batch: b, mirror: s.Mirror, request: r.request}
+		r.err = r.ctx.Err()
+		if r.err == nil {
 			r.err = tx.run(r.change)
 		}
 		switch {
-		case r.err != nil || tx.dryRun:
+		case r.err != nil || r.request.DryRun:
 		case b.fits(tx):
 			r.wrote = len(tx.writes) > 0 || tx.trim != nil
 			b.add(tx)
@@ -78,16 +79,15 @@ func (b *batch) add(tx *Tx) {
 	}
 	b.bytes += tx.bytes
 	for _, e := range tx.nodes {
-		if e.after == nil {
-			b.nodes[e.before.Id], b.deletesNode = nil, true
-		} else if e.changed {
-			b.nodes[e.after.Id] = &Entry{Node: e.after}
+		if e.After == nil {
+			b.nodes[e.Before.Id], b.deletesNode = nil, true
+		} else {
+			b.nodes[e.After.Id] = &Entry{Node: e.After}
 		}
 	}
-	maps.Copy(b.tickets, tx.tickets)
-	maps.Copy(b.users, tx.users)
+	maps.Copy(b.records, tx.records)
 	b.cluster = cmp.Or(tx.cluster, b.cluster)
-	b.history = append(b.history, tx.history...)
+	b.entries = append(b.entries, tx.entries...)
 	if tx.trim != nil {
 		b.head.HistoryFirst = tx.trim.next
 		b.head.HistoryBytes -= tx.trim.bytes
@@ -114,8 +114,8 @@ func (b *batch) seal() []clientv3.Op {
 	if b.head.HistoryFirst != b.trimFrom {
 		ops = append(ops, clientv3.OpDelete(s.key(historyKey(b.trimFrom)), clientv3.WithRange(s.key(historyKey(b.head.HistoryFirst)))))
 	}
-	if len(b.history) > 0 {
-		key, page := appendPage(b.head, b.now, b.history)
+	if len(b.entries) > 0 {
+		key, page := appendPage(b.head, b.now, b.entries)
 		ops = append(ops, clientv3.OpPut(s.key(key), string(page)))
 	}
 	b.head.Commit = rand.Uint64()

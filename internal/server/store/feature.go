@@ -12,6 +12,9 @@ import (
 // FeatureLevel returns the level that the cluster uses.
 func (c *Cluster) FeatureLevel() node.FeatureLevel { return node.FeatureLevel(c.Format) }
 
+// FeatureLevel returns the level that the cluster uses.
+func (tx *Tx) FeatureLevel() node.FeatureLevel { return tx.Cluster().FeatureLevel() }
+
 // UseFeature raises the cluster's feature level to at least level, in the same transaction as the rest of the change,
 // if every member supports it. An older curatord refuses the data from then on.
 func (tx *Tx) UseFeature(level node.FeatureLevel) error {

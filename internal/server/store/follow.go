@@ -10,6 +10,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/nodecurator/nodecurator/internal/wait"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 )
 
@@ -22,7 +23,7 @@ const (
 // follow loads the records and applies every later commit. When the watch breaks, by a compaction or otherwise, it
 // loads them again, and observers see only the difference.
 func (s *Store) follow(ctx context.Context) error {
-	for ; ctx.Err() == nil; pause(ctx) {
+	for ; ctx.Err() == nil; wait.Sleep(ctx, retryPause) {
 		kvs, revision, err := s.readAll(ctx, dataKeys)
 		if err != nil {
 			s.log.Debug("cannot load the records yet", "error", err)
@@ -86,7 +87,7 @@ func (s *Store) load(kvs []*mvccpb.KeyValue) error {
 	if whole.cluster == nil || whole.head == nil {
 		return ErrNoCluster
 	}
-	if err := s.checkSameLife(whole.cluster); err != nil {
+	if err := s.checkEpoch(whole.cluster); err != nil {
 		return err
 	}
 	s.replace(whole, u, headRevision)
@@ -96,7 +97,7 @@ func (s *Store) load(kvs []*mvccpb.KeyValue) error {
 var errReplaced = errors.New("etcd's data was replaced or went back in time while this member ran; " +
 	"to go back to a backup, use curatord restore, which also protects watchers and pending decommissions")
 
-func (s *Store) checkSameLife(next *Cluster) error {
+func (s *Store) checkEpoch(next *Cluster) error {
 	if old := s.Cluster(); old != nil && next != nil && old.Epoch != next.Epoch {
 		return errReplaced
 	}
@@ -149,7 +150,7 @@ func (s *Store) applyEvents(events []*clientv3.Event) error {
 			return err
 		}
 	}
-	if err := s.checkSameLife(d.cluster); err != nil {
+	if err := s.checkEpoch(d.cluster); err != nil {
 		return err
 	}
 	s.apply(d, revision)

@@ -76,7 +76,8 @@ func (x *nodeIndex) apply(next map[string]*Entry) []NodeChange {
 			s = &slot{}
 			x.byID[id] = s
 		}
-		if s.Entry = e; old == nil {
+		s.Entry = e
+		if old == nil {
 			x.serial++
 			e.Serial = x.serial
 		} else if e != nil {

@@ -13,14 +13,12 @@ import (
 // Format is the version of the stored records that this code writes, and the newest that it reads.
 const Format = uint32(node.SupportedLevel)
 
-// The keys, below the cluster's prefix. The mirror follows all under dataKeys.
+// The keys, below the cluster's prefix. The mirror follows all under dataKeys, where each [Table] has its own.
 const (
 	dataKeys    = "data/"
 	clusterKey  = dataKeys + "cluster"
 	headKey     = dataKeys + "head"
 	nodeKeys    = dataKeys + "nodes/"
-	ticketKeys  = dataKeys + "tickets/"
-	userKeys    = dataKeys + "users/"
 	historyKeys = "history/"
 
 	// deletionKey is written whenever a node is deleted. Its revision tells a mirror that has just loaded which
@@ -35,14 +33,13 @@ func historyKey(page uint64) string { return fmt.Sprintf("%s%016x", historyKeys,
 // delta is a set of changed records. A nil value is a deletion. Nothing in it changes once it is committed.
 type delta struct {
 	nodes   map[string]*Entry
-	tickets map[string]*storagev1.Ticket
-	users   map[string]*storagev1.User
+	records map[recordID]proto.Message
 	cluster *Cluster
 	head    *storagev1.Head
 }
 
 func newDelta() *delta {
-	return &delta{nodes: map[string]*Entry{}, tickets: map[string]*storagev1.Ticket{}, users: map[string]*storagev1.User{}}
+	return &delta{nodes: map[string]*Entry{}, records: map[recordID]proto.Message{}}
 }
 
 // decode adds one stored key to d. It skips kinds of record that it does not know, which stay in etcd untouched.
@@ -53,12 +50,9 @@ func (d *delta) decode(key string, value []byte, revision int64) (err error) {
 			err = fmt.Errorf("it holds the node %q", n.Id)
 		}
 		d.nodes[n.Id] = &Entry{Node: n, Revision: revision}
-	} else if id, ok := strings.CutPrefix(key, ticketKeys); ok {
-		d.tickets[id] = &storagev1.Ticket{}
-		err = proto.Unmarshal(value, d.tickets[id])
-	} else if name, ok := strings.CutPrefix(key, userKeys); ok {
-		d.users[name] = &storagev1.User{}
-		err = proto.Unmarshal(value, d.users[name])
+	} else if id, ok := parseRecordKey(key); ok {
+		d.records[id] = id.table.newRecord()
+		err = proto.Unmarshal(value, d.records[id])
 	} else if key == headKey {
 		d.head = &storagev1.Head{}
 		err = proto.Unmarshal(value, d.head)
@@ -76,10 +70,8 @@ func (d *delta) decode(key string, value []byte, revision int64) (err error) {
 func (d *delta) forget(key string) error {
 	if id, ok := strings.CutPrefix(key, nodeKeys); ok {
 		d.nodes[id] = nil
-	} else if id, ok := strings.CutPrefix(key, ticketKeys); ok {
-		d.tickets[id] = nil
-	} else if name, ok := strings.CutPrefix(key, userKeys); ok {
-		d.users[name] = nil
+	} else if id, ok := parseRecordKey(key); ok {
+		d.records[id] = nil
 	} else if key == clusterKey || key == headKey {
 		return ErrNoCluster
 	}

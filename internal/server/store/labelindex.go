@@ -71,7 +71,8 @@ func (x labelIndex) add(l *node.Pair, s *slot) {
 func (x labelIndex) remove(l *node.Pair, s *slot) {
 	values := x[l.Key]
 	p := values[l.Value]
-	if delete(p.many, s); len(p.many) == 0 {
+	delete(p.many, s)
+	if len(p.many) == 0 {
 		delete(values, l.Value)
 	}
 	if len(values) == 0 {

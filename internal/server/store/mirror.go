@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/nodecurator/nodecurator/internal/identity"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 )
@@ -21,10 +23,10 @@ type Mirror struct {
 	headRevision int64
 	cluster      *Cluster
 	nodes        *nodeIndex
-	tickets      map[string]*storagev1.Ticket
-	users        map[string]*storagev1.User
-	userKeys     map[identity.Fingerprint]*storagev1.User
-	observers    []func(Update)
+	records      map[table]map[string]proto.Message
+	// recordKeys finds the records whose table has [Table.Key].
+	recordKeys map[identity.Fingerprint]recordID
+	observers  []func(Update)
 }
 
 // Update is one step of the mirror.
@@ -33,8 +35,8 @@ type Update struct {
 	Cluster  *Cluster
 	// Nodes is in the order of the nodes' revisions, with deletions at Revision.
 	Nodes []NodeChange
-	// LostUserKeys are the keys of users that were removed or changed.
-	LostUserKeys []identity.Fingerprint
+	// LostKeys are the keys of records, such as users, that were removed or changed.
+	LostKeys []identity.Fingerprint
 	// Horizon is set by a load: up to this revision there may be deletions that no update has told of.
 	Horizon int64
 }
@@ -43,13 +45,16 @@ type Update struct {
 type NodeChange struct{ Old, New *Entry }
 
 func newMirror() *Mirror {
-	return &Mirror{
-		advanced: make(chan struct{}),
-		nodes:    newNodeIndex(),
-		tickets:  map[string]*storagev1.Ticket{},
-		users:    map[string]*storagev1.User{},
-		userKeys: map[identity.Fingerprint]*storagev1.User{},
+	m := &Mirror{
+		advanced:   make(chan struct{}),
+		nodes:      newNodeIndex(),
+		records:    map[table]map[string]proto.Message{},
+		recordKeys: map[identity.Fingerprint]recordID{},
 	}
+	for _, t := range tables {
+		m.records[t] = map[string]proto.Message{}
+	}
+	return m
 }
 
 // Observe has f called for every update, and must come before the store runs. The mirror is locked during f, so no
@@ -86,17 +91,14 @@ func (m *Mirror) replace(whole *delta, u Update, headRevision int64) {
 			delete(whole.nodes, id)
 		}
 	}
-	markMissing(whole.tickets, m.tickets)
-	markMissing(whole.users, m.users)
-	m.advance(whole, u, headRevision)
-}
-
-func markMissing[R any](now, before map[string]*R) {
-	for key := range before {
-		if _, kept := now[key]; !kept {
-			now[key] = nil
+	for t, byName := range m.records {
+		for name := range byName {
+			if id := (recordID{t, name}); whole.records[id] == nil {
+				whole.records[id] = nil
+			}
 		}
 	}
+	m.advance(whole, u, headRevision)
 }
 
 func (m *Mirror) advance(d *delta, u Update, headRevision int64) {
@@ -104,20 +106,7 @@ func (m *Mirror) advance(d *delta, u Update, headRevision int64) {
 		m.head, m.headRevision = d.head, headRevision
 	}
 	m.cluster = cmp.Or(d.cluster, m.cluster)
-	for id, t := range d.tickets {
-		setOrDelete(m.tickets, id, t)
-	}
-	for name := range d.users {
-		if old := m.users[name]; old != nil {
-			delete(m.userKeys, userKey(old))
-			u.LostUserKeys = append(u.LostUserKeys, userKey(old))
-		}
-	}
-	for name, user := range d.users {
-		if setOrDelete(m.users, name, user); user != nil {
-			m.userKeys[userKey(user)] = user
-		}
-	}
+	u.LostKeys = m.applyRecords(d.records)
 	u.Nodes = m.nodes.apply(d.nodes)
 	at := func(c NodeChange) int64 {
 		if c.New == nil {
@@ -135,17 +124,29 @@ func (m *Mirror) advance(d *delta, u Update, headRevision int64) {
 	m.advanced = make(chan struct{})
 }
 
-func setOrDelete[R any](records map[string]*R, key string, r *R) {
-	if r == nil {
-		delete(records, key)
-	} else {
-		records[key] = r
+// applyRecords frees every old key before it takes a new one, because one commit can pass a key from record to record.
+func (m *Mirror) applyRecords(next map[recordID]proto.Message) (lostKeys []identity.Fingerprint) {
+	for id := range next {
+		if key := id.table.key(m.records[id.table][id.name]); !key.IsZero() {
+			delete(m.recordKeys, key)
+			lostKeys = append(lostKeys, key)
+		}
 	}
+	for id, record := range next {
+		setOrDelete(m.records[id.table], id.name, record)
+		if key := id.table.key(record); !key.IsZero() {
+			m.recordKeys[key] = id
+		}
+	}
+	return lostKeys
 }
 
-func userKey(u *storagev1.User) (f identity.Fingerprint) {
-	copy(f[:], u.Key)
-	return f
+func setOrDelete(byName map[string]proto.Message, name string, record proto.Message) {
+	if record == nil {
+		delete(byName, name)
+	} else {
+		byName[name] = record
+	}
 }
 
 // waitFor returns once the mirror has reached revision.

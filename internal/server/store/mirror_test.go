@@ -16,6 +16,7 @@ import (
 
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
 	"github.com/nodecurator/nodecurator/internal/server/consensus/consensustest"
+	"github.com/nodecurator/nodecurator/internal/server/records"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	st "github.com/nodecurator/nodecurator/internal/server/store/storetest"
 	"github.com/nodecurator/nodecurator/internal/wire"
@@ -37,7 +38,7 @@ func versions(nodes []*store.Entry) (list []string) {
 }
 
 func TestTheLabelIndexAgreesWithAScanOnLeaderAndFollower(t *testing.T) {
-	leading(t, func(t *testing.T, s *store.Store, etcd *consensus.Etcd) {
+	st.Leading(t, func(t *testing.T, s *store.Store, etcd *consensus.Etcd) {
 		follower, random := stored(t, etcd), rand.New(rand.NewPCG(3, 4))
 		for range 60 {
 			var changes []store.Change
@@ -73,7 +74,7 @@ func TestTheLabelIndexAgreesWithAScanOnLeaderAndFollower(t *testing.T) {
 }
 
 func TestThePrefixIndexAgreesWithAScan(t *testing.T) {
-	leading(t, func(t *testing.T, s *store.Store, _ *consensus.Etcd) {
+	st.Leading(t, func(t *testing.T, s *store.Store, _ *consensus.Etcd) {
 		random, model := rand.New(rand.NewPCG(5, 6)), map[string]netip.Prefix{}
 		for range 100 {
 			var changes []store.Change
@@ -115,7 +116,7 @@ func (w gatedWatcher) Watch(ctx context.Context, key string, opts ...clientv3.Op
 }
 
 func TestAFollowerThatMissesACompactionTellsOnlyTheDifference(t *testing.T) {
-	leading(t, func(t *testing.T, s *store.Store, etcd *consensus.Etcd) {
+	st.Leading(t, func(t *testing.T, s *store.Store, etcd *consensus.Etcd) {
 		st.Write(t, s, st.Put("kept"), st.Put("changed"), st.Put("deleted"))
 		through, _ := intercepted(etcd)
 		gate := make(chan struct{})
@@ -125,7 +126,7 @@ func TestAFollowerThatMissesACompactionTellsOnlyTheDifference(t *testing.T) {
 		follower.Observe(func(u store.Update) { last = u })
 		st.Run(t, follower)
 
-		st.Write(t, s, st.Put("changed", "k", "v"), st.Delete("deleted"), func(tx *store.Tx) error { tx.DeleteUser("admin"); return nil })
+		st.Write(t, s, st.Put("changed", "k", "v"), st.Delete("deleted"), func(tx *store.Tx) error { return records.Users.Delete(tx, "admin") })
 		deletion := s.Revision()
 		st.Write(t, s, st.Put("added"))
 		_, err := etcd.Client.Compact(t.Context(), s.Revision(), clientv3.WithCompactPhysical())
@@ -136,14 +137,14 @@ func TestAFollowerThatMissesACompactionTellsOnlyTheDifference(t *testing.T) {
 		if diff := cmp.Diff(versions(all(s)), versions(all(follower))); diff != "" {
 			t.Error(diff)
 		}
-		if len(last.Nodes) != 3 || last.Horizon != deletion || len(last.LostUserKeys) != 1 || len(follower.Users()) != 0 {
+		if len(last.Nodes) != 3 || last.Horizon != deletion || len(last.LostKeys) != 1 || len(records.Users.All(follower)) != 0 {
 			t.Errorf("got %+v", last)
 		}
 	})
 }
 
 func TestUnknownFieldsAndRecordsSurviveARewrite(t *testing.T) {
-	leading(t, func(t *testing.T, s *store.Store, etcd *consensus.Etcd) {
+	st.Leading(t, func(t *testing.T, s *store.Store, etcd *consensus.Etcd) {
 		st.Write(t, s, st.Put("a", "k", "1"))
 		future := protowire.AppendString(protowire.AppendTag(nil, 999, protowire.BytesType), "from the future")
 		n := s.Node("a").Clone()
@@ -163,8 +164,8 @@ func TestUnknownFieldsAndRecordsSurviveARewrite(t *testing.T) {
 		if count := strings.Count(string(got.Kvs[0].Value), "from the future"); count != 2 {
 			t.Errorf("%d of 2 unknown fields are left", count)
 		}
-		records, err := s.Dump(t.Context())
-		if err != nil || !slices.ContainsFunc(records, func(r *store.Record) bool { return r.Key == "data/gadgets/1" }) {
+		dump, err := s.Dump(t.Context())
+		if err != nil || !slices.ContainsFunc(dump, func(r *store.Record) bool { return r.Key == "data/gadgets/1" }) {
 			t.Errorf("a backup lacks the unknown record (%v)", err)
 		}
 	})
@@ -172,7 +173,7 @@ func TestUnknownFieldsAndRecordsSurviveARewrite(t *testing.T) {
 
 func TestRecordsThatCannotBeTrustedStopTheStore(t *testing.T) {
 	t.Parallel()
-	newer := proto.CloneOf(st.Image(t).Cluster)
+	newer := proto.CloneOf(st.Snapshot(t).Cluster)
 	newer.Format = store.Format + 1
 	etcd := consensustest.Embedded(t)
 	for complaint, op := range map[string]clientv3.Op{

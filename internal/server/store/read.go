@@ -1,18 +1,15 @@
 package store
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
+	"google.golang.org/protobuf/proto"
 
-	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/identity"
 	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/labels"
-	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 )
 
 // Revision returns the etcd revision that the mirror has reached.
@@ -42,11 +39,15 @@ func (m *Mirror) NodeAt(ref string) (*Entry, int64) {
 	return m.nodes.find(ref), m.revision
 }
 
-// Holder returns the node or the user whose key that is. At most one of them is not nil.
-func (m *Mirror) Holder(key identity.Fingerprint) (*Entry, *storagev1.User) {
+// Holder returns the node or the record whose key that is. At most one of them is not nil.
+func (m *Mirror) Holder(key identity.Fingerprint) (*Entry, proto.Message) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return m.nodes.byKey[key].entry(), m.userKeys[key]
+	if e := m.nodes.byKey[key].entry(); e != nil {
+		return e, nil
+	}
+	id := m.recordKeys[key]
+	return nil, m.records[id.table][id.name]
 }
 
 // Select returns the nodes that match, in no order, and the revision at which they do.
@@ -86,57 +87,24 @@ func (m *Mirror) Count() map[node.State]int {
 	return maps.Clone(m.nodes.inState)
 }
 
-// Ticket returns the ticket with that id, or nil.
-func (m *Mirror) Ticket(id string) *storagev1.Ticket {
+// Names returns the names of all nodes, in no order, or nil if there are more than limit.
+func (m *Mirror) Names(limit int) []string {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return m.tickets[id]
+	if len(m.nodes.byName) > limit {
+		return nil
+	}
+	return slices.Collect(maps.Keys(m.nodes.byName))
 }
 
-// Tickets returns all tickets, oldest first.
-func (m *Mirror) Tickets() []*storagev1.Ticket {
+func (m *Mirror) record(id recordID) proto.Message {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return slices.SortedFunc(maps.Values(m.tickets), func(a, b *storagev1.Ticket) int { return cmp.Compare(a.CreateTime, b.CreateTime) })
+	return m.records[id.table][id.name]
 }
 
-// Users returns all users, by name.
-func (m *Mirror) Users() []*storagev1.User {
+func (m *Mirror) allRecords(t table) map[string]proto.Message {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return slices.SortedFunc(maps.Values(m.users), func(a, b *storagev1.User) int { return strings.Compare(a.Name, b.Name) })
-}
-
-// Beyond suggestFleet nodes a suggestion would cost too much for an error that programs meet all the time.
-const (
-	suggestFleet    = 2000
-	suggestDistance = 2
-)
-
-// NoSuchNode returns the error for a node that does not exist, with a close name if there is one.
-func (m *Mirror) NoSuchNode(ref string) error {
-	var names []string
-	m.mu.RLock()
-	if len(m.nodes.byName) <= suggestFleet && !node.IsID(ref) {
-		names = slices.Collect(maps.Keys(m.nodes.byName))
-	}
-	m.mu.RUnlock()
-
-	closest, least := "", min(suggestDistance, len(ref)/2)+1
-	for _, name := range names {
-		if max(len(name)-len(ref), len(ref)-len(name)) > suggestDistance {
-			continue
-		}
-		if d := levenshtein.ComputeDistance(strings.ToLower(ref), name); d < least || d == least && name < closest {
-			closest, least = name, d
-		}
-	}
-	if closest == "" {
-		return noSuchNode(ref)
-	}
-	return fault.New(fault.NotFound, "there is no node %q; did you mean %s?", ref, closest)
-}
-
-func noSuchNode(ref string) error {
-	return fault.New(fault.NotFound, "there is no node %q; see curatorctl node list", ref)
+	return maps.Clone(m.records[t])
 }

@@ -11,17 +11,17 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
+	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 )
 
 // Store is one member's view of the records.
 type Store struct {
 	*Mirror
-
-	etcd    *consensus.Etcd
-	log     *slog.Logger
-	barrier *barrier
-	// onCommit hears of each transaction that wrote something.
+	etcd     *consensus.Etcd
+	log      *slog.Logger
+	describe func(Effects) []*storagev1.HistoryPage_Entry
 	onCommit func(requests int, took time.Duration)
+	barrier  *barrier
 
 	// writer is set while this member leads.
 	writer atomic.Pointer[writer]
@@ -29,12 +29,22 @@ type Store struct {
 	inFlight atomic.Pointer[delta]
 }
 
-// New returns a store that is empty until it runs. onCommit may be nil.
-func New(etcd *consensus.Etcd, log *slog.Logger, onCommit func(requests int, took time.Duration)) *Store {
-	if onCommit == nil {
-		onCommit = func(int, time.Duration) {}
+// Config is what a store needs.
+type Config struct {
+	Etcd *consensus.Etcd
+	Log  *slog.Logger
+	// Describe returns what to enter in the journal for a change.
+	Describe func(Effects) []*storagev1.HistoryPage_Entry
+	// OnCommit, if set, hears of each transaction that wrote something.
+	OnCommit func(requests int, took time.Duration)
+}
+
+// New returns a store that is empty until it runs.
+func New(cfg Config) *Store {
+	if cfg.OnCommit == nil {
+		cfg.OnCommit = func(int, time.Duration) {}
 	}
-	return &Store{Mirror: newMirror(), etcd: etcd, log: log, barrier: newBarrier(), onCommit: onCommit}
+	return &Store{Mirror: newMirror(), etcd: cfg.Etcd, log: cfg.Log, describe: cfg.Describe, onCommit: cfg.OnCommit, barrier: newBarrier()}
 }
 
 // Run keeps the mirror current until ctx ends. It rides out outages, and fails only if the records cannot be trusted.
@@ -48,10 +58,3 @@ func (s *Store) Run(ctx context.Context) error {
 func (s *Store) key(name string) string { return s.etcd.Prefix + name }
 
 const retryPause = 100 * time.Millisecond
-
-func pause(ctx context.Context) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(retryPause):
-	}
-}

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"iter"
 	"net/netip"
 	"slices"
@@ -9,13 +8,11 @@ import (
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/identity"
 	"github.com/nodecurator/nodecurator/internal/node"
+	"github.com/nodecurator/nodecurator/internal/server/admission"
 )
 
-// nodeEdit has a nil before for a new node, and a nil after for a deleted one.
-type nodeEdit struct {
-	before, after *node.Node
-	changed       bool
-}
+// NodeEdit is a node as a change found it and left it. Before is nil for a new node, and After for a deleted one.
+type NodeEdit struct{ Before, After *node.Node }
 
 // Node returns the node with that id or name, or nil. It must not be changed.
 func (tx *Tx) Node(ref string) *node.Node {
@@ -85,11 +82,12 @@ func (tx *Tx) Count(state node.State) int {
 	return count
 }
 
-// Edit returns a copy of a node to change. It is stored, under the next version, if it ends up different.
-// A change edits each node at most once.
+// Edit returns a copy of a node to change. If admission agrees and it ends up different, it is stored under the
+// next version. A change edits or deletes each node at most once.
 func (tx *Tx) Edit(n *node.Node) *node.Node {
-	tx.nodes = append(tx.nodes, nodeEdit{before: n, after: n.Clone()})
-	return tx.nodes[len(tx.nodes)-1].after
+	after := n.Clone()
+	tx.nodes = append(tx.nodes, NodeEdit{Before: n, After: after})
+	return after
 }
 
 // EditNamed is [Tx.Edit] for the node of that name, or else for a fresh record, when before is nil.
@@ -98,40 +96,68 @@ func (tx *Tx) EditNamed(name string) (before, n *node.Node) {
 		return before, tx.Edit(before)
 	}
 	n = node.New(name, tx.Now())
-	tx.nodes = append(tx.nodes, nodeEdit{after: n})
+	tx.nodes = append(tx.nodes, NodeEdit{After: n})
 	return nil, n
 }
 
 // Delete removes a node that [Tx.Edit] returned.
 func (tx *Tx) Delete(n *node.Node) {
-	tx.nodes[slices.IndexFunc(tx.nodes, func(e nodeEdit) bool { return e.after == n })].after = nil
+	tx.nodes[slices.IndexFunc(tx.nodes, func(e NodeEdit) bool { return e.After == n })].After = nil
 }
 
-// Deletes reports whether the change has called [Tx.Delete] for n.
-func (tx *Tx) Deletes(n *node.Node) bool {
-	return slices.ContainsFunc(tx.nodes, func(e nodeEdit) bool { return e.after == nil && e.before.Id == n.Id })
+func (tx *Tx) admit(e NodeEdit) error {
+	return admission.Check(admission.Write{Request: &tx.request.Request, Before: e.Before, After: e.After, Fleet: tx})
 }
 
-func (tx *Tx) finishNode(e *nodeEdit) error {
-	if e.after == nil {
-		tx.put(nodeKeys+e.before.Id, nil)
-	} else {
-		if e.before != nil && e.before.Equal(e.after) {
-			return nil
+// denial is for a change that its own rules have refused. A caller who may not even ask for it is told that instead.
+func (tx *Tx) denial() error {
+	for _, e := range tx.nodes {
+		if e.Before == nil {
+			continue
 		}
-		if err := tx.checkClaims(e.before, e.after); err != nil {
+		if err := tx.admit(NodeEdit{Before: e.Before, After: e.Before}); fault.ReasonOf(err) == fault.Denied {
 			return err
 		}
-		if e.changed = true; !tx.dryRun {
-			e.after.Version++
+	}
+	return nil
+}
+
+// finishNodes has every edit admitted, even one that changes nothing, and encodes those that differ.
+func (tx *Tx) finishNodes() error {
+	changed := tx.nodes[:0]
+	for _, e := range tx.nodes {
+		if err := tx.admit(e); err != nil {
+			return err
 		}
-		tx.put(nodeKeys+e.after.Id, &e.after.Node)
+		if e.Before != nil && e.After != nil && e.Before.Equal(e.After) {
+			continue
+		}
+		if err := tx.finishNode(e); err != nil {
+			return err
+		}
+		changed = append(changed, e)
 	}
-	// A replacement ticket lives only as long as its node waits for it.
-	if e.before != nil && e.before.ReplacementTicket != "" && (e.after == nil || e.after.ReplacementTicket != e.before.ReplacementTicket) {
-		tx.DeleteTicket(e.before.ReplacementTicket)
+	tx.nodes = changed
+	return nil
+}
+
+func (tx *Tx) finishNode(e NodeEdit) error {
+	if e.After == nil {
+		tx.put(nodeKeys+e.Before.Id, nil)
+	} else {
+		if err := tx.checkClaims(e.Before, e.After); err != nil {
+			return err
+		}
+		if !tx.request.DryRun {
+			e.After.Version++
+		}
+		tx.put(nodeKeys+e.After.Id, &e.After.Node)
 	}
-	tx.record(cmp.Or(e.after, e.before), node.Diff(e.before, e.after))
+	for _, t := range tables {
+		if err := t.followNode(tx, e); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
@@ -140,7 +166,7 @@ func (tx *Tx) checkClaims(before, n *node.Node) error {
 	if before != nil && sameClaims(before, n) {
 		return nil
 	}
-	if key := n.Fingerprint(); !key.IsZero() && (before == nil || key != before.Fingerprint()) && tx.KeyKnown(key) {
+	if key := n.Fingerprint(); !key.IsZero() && (before == nil || key != before.Fingerprint()) && tx.keyKnown(key) {
 		return errKeyTaken
 	}
 	if key := n.Clusternet.GetWireguardKey(); key != "" {

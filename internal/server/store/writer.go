@@ -10,7 +10,6 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/nodecurator/nodecurator/internal/fault"
-	"github.com/nodecurator/nodecurator/internal/identity"
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
 )
 
@@ -31,27 +30,12 @@ var (
 	errDeposed    = errors.New("another member has taken over")
 )
 
-// Actor is whom a write is for.
-type Actor struct {
-	// Name goes into history.
-	Name string
-	// Key, unless zero, must still be on record when the write is decided, so that none follows a revocation.
-	Key identity.Fingerprint
-}
-
-// TheCluster is the actor of what the leader does by itself.
-var TheCluster = Actor{Name: "cluster"}
-
-// Change decides one atomic write, on all that is committed and all that is before it in its batch. If it returns
-// an error, nothing of it is kept. It holds up every other write, so it does no I/O and uses no [Mirror]; and it may
-// be called again, if its batch turns out to be full.
-type Change func(*Tx) error
-
-type request struct {
-	ctx    context.Context
-	actor  Actor
-	change Change
-	done   *sync.WaitGroup
+// queued is a change that waits for the writer.
+type queued struct {
+	ctx     context.Context
+	request *Request
+	change  Change
+	done    *sync.WaitGroup
 
 	wrote bool
 	err   error
@@ -64,38 +48,8 @@ type writer struct {
 	wake  chan struct{}
 
 	mu     sync.Mutex
-	queue  []*request
+	queue  []*queued
 	closed bool
-}
-
-// Write makes one change, and returns once it is on disk on a quorum and in this member's mirror. A refusal or a
-// change of nothing passes the fence too, so a deposed leader answers nothing from its stale records.
-func (s *Store) Write(ctx context.Context, actor Actor, change Change) error {
-	return s.WriteEach(ctx, actor, []Change{change})[0]
-}
-
-// WriteEach is [Store.Write] for several changes, in order, each with an outcome of its own.
-func (s *Store) WriteEach(ctx context.Context, actor Actor, changes []Change) []error {
-	var done sync.WaitGroup
-	done.Add(len(changes))
-	requests := make([]request, len(changes))
-	for i, change := range changes {
-		requests[i] = request{ctx: ctx, actor: actor, change: change, done: &done}
-	}
-	refusal := ErrNotLeader
-	if w := s.writer.Load(); w != nil {
-		refusal = w.enqueue(requests)
-	}
-	if refusal == nil {
-		done.Wait() // bounded by commitTimeout, and no change may run once its caller has gone on
-	}
-	errs := make([]error, len(requests))
-	for i := range requests {
-		if errs[i] = refusal; refusal == nil {
-			errs[i] = requests[i].err
-		}
-	}
-	return errs
 }
 
 // Leading reports whether this member takes writes, as far as it knows.
@@ -149,7 +103,7 @@ func (w *writer) catchUp(ctx context.Context) error {
 	return w.store.waitFor(ctx, revision)
 }
 
-func (w *writer) enqueue(requests []request) error {
+func (w *writer) enqueue(requests []queued) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.closed {
@@ -191,7 +145,8 @@ func (w *writer) run(ctx context.Context, ended <-chan struct{}) error {
 		err := w.commit(ctx, b, taken)
 		for _, r := range waiting[:taken] {
 			if err != nil {
-				if r.err = ErrNotLeader; r.wrote && !errors.Is(err, errDeposed) {
+				r.err = ErrNotLeader
+				if r.wrote && !errors.Is(err, errDeposed) {
 					r.err = errUnknown
 				}
 			}

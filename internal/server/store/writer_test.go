@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,25 +15,17 @@ import (
 
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/identity"
+	"github.com/nodecurator/nodecurator/internal/node"
+	"github.com/nodecurator/nodecurator/internal/server/admission"
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
 	"github.com/nodecurator/nodecurator/internal/server/consensus/consensustest"
+	"github.com/nodecurator/nodecurator/internal/server/records"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	st "github.com/nodecurator/nodecurator/internal/server/store/storetest"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-// leading runs a test on a store that leads, over an embedded etcd and over an external one.
-func leading(t *testing.T, test func(*testing.T, *store.Store, *consensus.Etcd)) {
-	t.Parallel()
-	consensustest.Each(t, func(t *testing.T, etcd *consensus.Etcd) {
-		s := st.Found(t, etcd)
-		st.Run(t, s)
-		st.Lead(t, s, etcd)
-		test(t, s, etcd)
-	})
-}
 
 // stored returns a store that has just read all from etcd.
 func stored(t *testing.T, etcd *consensus.Etcd) *store.Store {
@@ -49,7 +42,7 @@ func refused(t *testing.T, err error, want fault.Reason) {
 }
 
 func TestOneBatchIsOneCommitAndEachChangeSeesThoseBeforeIt(t *testing.T) {
-	leading(t, func(t *testing.T, s *store.Store, etcd *consensus.Etcd) {
+	st.Leading(t, func(t *testing.T, s *store.Store, etcd *consensus.Etcd) {
 		before, refusal := s.Revision(), errors.New("no")
 		errs := s.WriteEach(t.Context(), store.TheCluster, []store.Change{
 			st.Put("a", "k", "1"),
@@ -70,13 +63,13 @@ func TestOneBatchIsOneCommitAndEachChangeSeesThoseBeforeIt(t *testing.T) {
 }
 
 func TestAChangeOfNothingAndADryRunStoreNothing(t *testing.T) {
-	leading(t, func(t *testing.T, s *store.Store, etcd *consensus.Etcd) {
+	st.Leading(t, func(t *testing.T, s *store.Store, etcd *consensus.Etcd) {
 		st.Write(t, s, st.Put("a", "k", "1"))
 		before := s.Revision()
-		st.Write(t, s, st.Put("a", "k", "1"), func(tx *store.Tx) error {
-			tx.DryRun(true)
-			return st.Put("a", "k", "2")(tx)
-		})
+		st.Write(t, s, st.Put("a", "k", "1"))
+		dryRun := store.TheCluster
+		dryRun.DryRun = true
+		st.Must(t, s.Write(t.Context(), dryRun, st.Put("a", "k", "2")))
 		if again := stored(t, etcd); s.Revision() != before || again.Node("a").Version != 1 || again.Node("a").Revision != before {
 			t.Errorf("something was written: %v", again.Node("a").Node)
 		}
@@ -84,7 +77,7 @@ func TestAChangeOfNothingAndADryRunStoreNothing(t *testing.T) {
 }
 
 func TestBatchesStayWithinEtcdsLimitsOnCountAndSize(t *testing.T) {
-	leading(t, func(t *testing.T, s *store.Store, etcd *consensus.Etcd) {
+	st.Leading(t, func(t *testing.T, s *store.Store, etcd *consensus.Etcd) {
 		var full []string
 		for i := range 128 {
 			full = append(full, fmt.Sprintf("%063d", i), strings.Repeat("v", 63))
@@ -214,10 +207,11 @@ func TestADeposedLeaderCommitsAndAnswersNothing(t *testing.T) {
 }
 
 func TestAWriteBehindItsCallersRevocationIsRefused(t *testing.T) {
-	leading(t, func(t *testing.T, s *store.Store, _ *consensus.Etcd) {
-		admin := store.Actor{Name: "user:admin", Key: identity.Fingerprint(s.Users()[0].Key)}
+	st.Leading(t, func(t *testing.T, s *store.Store, _ *consensus.Etcd) {
+		var admin store.Request
+		admin.Caller = admission.Caller{Kind: admission.User, Name: "admin", Key: identity.Fingerprint(records.Users.Get(s, "admin").Key)}
 		errs := s.WriteEach(t.Context(), admin, []store.Change{
-			func(tx *store.Tx) error { tx.DeleteUser("admin"); return nil },
+			func(tx *store.Tx) error { return records.Users.Delete(tx, "admin") },
 			st.Put("a"),
 		})
 		st.Must(t, errs[0])
@@ -226,7 +220,7 @@ func TestAWriteBehindItsCallersRevocationIsRefused(t *testing.T) {
 }
 
 func TestWritersRacingForOneClaimGetItOnce(t *testing.T) {
-	leading(t, func(t *testing.T, s *store.Store, _ *consensus.Etcd) {
+	st.Leading(t, func(t *testing.T, s *store.Store, _ *consensus.Etcd) {
 		for kind, claim := range map[string]func(n *storagev1.Node, i int){
 			"key":       func(n *storagev1.Node, _ int) { n.Key = []byte("one key") },
 			"wireguard": func(n *storagev1.Node, _ int) { n.Clusternet = &storagev1.Node_Clusternet{WireguardKey: "one"} },
@@ -258,7 +252,7 @@ func TestWritersRacingForOneClaimGetItOnce(t *testing.T) {
 }
 
 func TestAFullQueueRefusesInsteadOfGrowing(t *testing.T) {
-	leading(t, func(t *testing.T, s *store.Store, _ *consensus.Etcd) {
+	st.Leading(t, func(t *testing.T, s *store.Store, _ *consensus.Etcd) {
 		started, release := make(chan struct{}), make(chan struct{})
 		changes := make([]store.Change, 20_000)
 		for i := range changes {
@@ -274,4 +268,41 @@ func TestAFullQueueRefusesInsteadOfGrowing(t *testing.T) {
 		refused(t, err, fault.Overloaded)
 		st.Write(t, s, st.Put("a"))
 	})
+}
+
+func TestNoNodeWriteSkipsAdmission(t *testing.T) {
+	st.Leading(t, func(t *testing.T, s *store.Store, _ *consensus.Etcd) {
+		st.Write(t, s, st.Put("a"))
+		// A request for nobody is denied, whether it makes, changes, keeps or deletes a node, and in a dry run too.
+		for _, request := range []store.Request{{}, {DryRun: true}} {
+			for _, err := range s.WriteEach(t.Context(), request, []store.Change{st.Put("b"), st.Put("a", "k", "v"), st.Put("a"), st.Delete("a")}) {
+				refused(t, err, fault.Denied)
+			}
+		}
+	})
+}
+
+func TestNodesThatWaitForApprovalAreCountedAcrossBatches(t *testing.T) {
+	t.Parallel()
+	etcd := consensustest.Embedded(t)
+	s := st.Found(t, etcd)
+	st.Run(t, s)
+	st.Lead(t, s, etcd)
+	put := func(name string, state node.State) store.Change {
+		return func(tx *store.Tx) error {
+			_, n := tx.EditNamed(name)
+			n.State = state
+			return nil
+		}
+	}
+	var changes []store.Change
+	for i := range 19_999 {
+		changes = append(changes, put(fmt.Sprint("n", i), node.Pending))
+	}
+	st.Must(t, s.WriteAll(t.Context(), store.TheCluster, changes))
+	errs := s.WriteEach(t.Context(), store.TheCluster, []store.Change{
+		put("last", node.Pending), put("too-many", node.Pending), put("approved", node.Standby), put("n0", node.Standby), put("room-again", node.Pending),
+	})
+	refused(t, errs[1], fault.EnrolmentThrottled)
+	st.Must(t, errors.Join(slices.Delete(errs, 1, 2)...))
 }

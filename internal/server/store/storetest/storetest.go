@@ -10,32 +10,37 @@ import (
 	"github.com/nodecurator/nodecurator/internal/identity"
 	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
+	"github.com/nodecurator/nodecurator/internal/server/consensus/consensustest"
+	"github.com/nodecurator/nodecurator/internal/server/history"
+	"github.com/nodecurator/nodecurator/internal/server/records"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	"github.com/nodecurator/nodecurator/labels"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 )
 
-// Image returns a cluster with default settings, a user called admin, and no nodes.
-func Image(t testing.TB) *store.Image {
+// Snapshot returns a cluster with default settings, a user called admin, and no nodes.
+func Snapshot(t testing.TB) *store.Snapshot {
 	t.Helper()
 	ca, key := identity.NewCA("test"), identity.NewKey().Fingerprint()
 	cluster := &storagev1.Cluster{
 		Name: "test", Ca: &storagev1.Authority{Certificate: ca.CertificatePEM(), Key: ca.KeyPEM()}, Config: &storagev1.Cluster_Config{},
 	}
-	Must(t, store.CompleteConfig(cluster.Config))
-	return store.NewImage(cluster, &storagev1.User{Name: "admin", Key: key[:]})
+	Must(t, records.CompleteConfig(cluster.Config))
+	snapshot := store.NewSnapshot(cluster)
+	records.Users.Add(snapshot, &storagev1.User{Name: "admin", Key: key[:]})
+	return snapshot
 }
 
-// Found seeds etcd with [Image], and returns a store that does not run yet.
+// Found seeds etcd with [Snapshot], and returns a store that does not run yet.
 func Found(t testing.TB, etcd *consensus.Etcd) *store.Store {
 	t.Helper()
-	Must(t, Image(t).Seed(t.Context(), etcd, "test", "founded"))
+	Must(t, Snapshot(t).Seed(t.Context(), etcd, "test", history.ClusterEvent("test", "founded")))
 	return New(etcd)
 }
 
 // New returns a store that does not run yet.
 func New(etcd *consensus.Etcd) *store.Store {
-	return store.New(etcd, slog.New(slog.DiscardHandler), nil)
+	return store.New(store.Config{Etcd: etcd, Log: slog.New(slog.DiscardHandler), Describe: history.Describe})
 }
 
 // Run runs s until the test ends or stop is called, and returns once it has caught up.
@@ -82,6 +87,17 @@ func Lead(t testing.TB, s *store.Store, etcd *consensus.Etcd) <-chan error {
 		return s.Write(ctx, store.TheCluster, func(*store.Tx) error { return nil })
 	})
 	return ended
+}
+
+// Leading runs a parallel test on a store that leads, over an embedded etcd and over an external one.
+func Leading(t *testing.T, test func(*testing.T, *store.Store, *consensus.Etcd)) {
+	t.Parallel()
+	consensustest.Each(t, func(t *testing.T, etcd *consensus.Etcd) {
+		s := Found(t, etcd)
+		Run(t, s)
+		Lead(t, s, etcd)
+		test(t, s, etcd)
+	})
 }
 
 // Put is a change that gives a node, which it makes if need be, just these labels: a key, its value, and so on.

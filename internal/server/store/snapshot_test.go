@@ -11,6 +11,7 @@ import (
 	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
 	"github.com/nodecurator/nodecurator/internal/server/consensus/consensustest"
+	"github.com/nodecurator/nodecurator/internal/server/history"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	st "github.com/nodecurator/nodecurator/internal/server/store/storetest"
 )
@@ -18,12 +19,12 @@ import (
 func TestAnInterruptedSeedStartsNothingAndOnlyItsOwnerFinishesIt(t *testing.T) {
 	t.Parallel()
 	consensustest.Each(t, func(t *testing.T, etcd *consensus.Etcd) {
-		image := func(nodes int) *store.Image {
-			image := st.Image(t)
+		snapshot := func(nodes int) *store.Snapshot {
+			snapshot := st.Snapshot(t)
 			for i := range nodes {
-				image.Nodes = append(image.Nodes, node.New(fmt.Sprint("n", i), time.Now()))
+				snapshot.Nodes = append(snapshot.Nodes, node.New(fmt.Sprint("n", i), time.Now()))
 			}
-			return image
+			return snapshot
 		}
 		through, i := intercepted(etcd)
 		crash := errors.New("power cut")
@@ -36,24 +37,24 @@ func TestAnInterruptedSeedStartsNothingAndOnlyItsOwnerFinishesIt(t *testing.T) {
 			return commit()
 		}
 		i.next.Store(&pass)
-		if err := image(1500).Seed(t.Context(), through, "first", "restored"); !errors.Is(err, crash) {
+		if err := snapshot(1500).Seed(t.Context(), through, "first", history.ClusterEvent("test", "restored")); !errors.Is(err, crash) {
 			t.Fatalf("got %v", err)
 		}
 		if err := st.New(etcd).Run(t.Context()); !errors.Is(err, store.ErrNoCluster) {
-			t.Errorf("a store ran on part of an image: %v", err)
+			t.Errorf("a store ran on part of a snapshot: %v", err)
 		}
-		for _, err := range []error{store.Vacant(t.Context(), etcd), image(1).Seed(t.Context(), etcd, "second", "founded")} {
+		for _, err := range []error{store.Vacant(t.Context(), etcd), snapshot(1).Seed(t.Context(), etcd, "second", history.ClusterEvent("test", "founded"))} {
 			if !errors.Is(err, store.ErrOccupied) {
 				t.Errorf("got %v", err)
 			}
 		}
 
-		st.Must(t, image(1200).Seed(t.Context(), etcd, "first", "restored"))
-		st.Must(t, image(2).Seed(t.Context(), etcd, "first", "restored"))
+		st.Must(t, snapshot(1200).Seed(t.Context(), etcd, "first", history.ClusterEvent("test", "restored")))
+		st.Must(t, snapshot(2).Seed(t.Context(), etcd, "first", history.ClusterEvent("test", "restored")))
 		s := stored(t, etcd)
 		st.Lead(t, s, etcd)
 		st.Write(t, s, st.Put("in-use"))
-		if err := image(1).Seed(t.Context(), etcd, "first", "restored"); !errors.Is(err, store.ErrOccupied) || len(all(stored(t, etcd))) != 3 {
+		if err := snapshot(1).Seed(t.Context(), etcd, "first", history.ClusterEvent("test", "restored")); !errors.Is(err, store.ErrOccupied) || len(all(stored(t, etcd))) != 3 {
 			t.Errorf("seeding over a cluster in use: %v", err)
 		}
 	})
@@ -65,7 +66,7 @@ func TestSeedingLeavesOtherPeoplesKeysAlone(t *testing.T) {
 		st.Must(t, store.Vacant(t.Context(), etcd))
 		_, err := etcd.Client.Put(t.Context(), etcd.Prefix+"history/of-another-program", "x")
 		st.Must(t, err)
-		for _, err := range []error{store.Vacant(t.Context(), etcd), st.Image(t).Seed(t.Context(), etcd, "first", "founded")} {
+		for _, err := range []error{store.Vacant(t.Context(), etcd), st.Snapshot(t).Seed(t.Context(), etcd, "first", history.ClusterEvent("test", "founded"))} {
 			if !errors.Is(err, store.ErrOccupied) {
 				t.Errorf("got %v", err)
 			}

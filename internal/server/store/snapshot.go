@@ -33,8 +33,8 @@ func (s *Store) Dump(ctx context.Context) ([]*Record, error) {
 	return records, err
 }
 
-// Image is a whole cluster that is not in etcd yet: one about to be founded, or restored.
-type Image struct {
+// Snapshot is a whole cluster that is not in etcd yet: one about to be founded, or restored.
+type Snapshot struct {
 	Cluster *storagev1.Cluster
 	Nodes   []*node.Node
 
@@ -43,14 +43,14 @@ type Image struct {
 	others map[string][]byte
 }
 
-// NewImage returns a cluster with one user and no nodes.
-func NewImage(cluster *storagev1.Cluster, admin *storagev1.User) *Image {
+// NewSnapshot returns a cluster at the first feature level, with no nodes and no records.
+func NewSnapshot(cluster *storagev1.Cluster) *Snapshot {
 	cluster.Format = uint32(node.FirstLevel)
-	return &Image{Cluster: cluster, head: &storagev1.Head{}, others: map[string][]byte{userKeys + admin.Name: wire.Marshal(admin)}}
+	return &Snapshot{Cluster: cluster, head: &storagev1.Head{}, others: map[string][]byte{}}
 }
 
-// ParseImage checks and decodes what [Store.Dump] returned.
-func ParseImage(records []*Record) (*Image, error) {
+// ParseSnapshot checks and decodes what [Store.Dump] returned.
+func ParseSnapshot(records []*Record) (*Snapshot, error) {
 	d, others := newDelta(), map[string][]byte{}
 	for _, r := range records {
 		if err := d.decode(r.Key, r.Value, 0); err != nil {
@@ -63,11 +63,11 @@ func ParseImage(records []*Record) (*Image, error) {
 	if d.cluster == nil || d.head == nil {
 		return nil, errors.New("it holds no cluster")
 	}
-	image := &Image{Cluster: d.cluster.Cluster, head: d.head, others: others}
+	snapshot := &Snapshot{Cluster: d.cluster.Cluster, head: d.head, others: others}
 	for _, e := range d.nodes {
-		image.Nodes = append(image.Nodes, e.Node)
+		snapshot.Nodes = append(snapshot.Nodes, e.Node)
 	}
-	return image, nil
+	return snapshot, nil
 }
 
 // ErrOccupied says that the prefix holds another cluster, or part of one.
@@ -101,12 +101,12 @@ func ReadCluster(ctx context.Context, etcd *consensus.Etcd) (*Cluster, error) {
 	return decodeCluster(reply.Kvs[0].Value)
 }
 
-// Seed writes the image under a vacant prefix, with a new epoch, and notes the event in its history.
+// Seed writes the snapshot under a vacant prefix, with a new epoch, and enters event in its journal.
 //
 // It first claims the prefix for owner, any text that is unique to the caller. The same owner can run it again
 // after a crash, and starts afresh, unless the cluster has made a commit since. The cluster's own record is written
-// last, so nothing can start from part of an image.
-func (im *Image) Seed(ctx context.Context, etcd *consensus.Etcd, owner, event string) error {
+// last, so nothing can start from part of a snapshot.
+func (s *Snapshot) Seed(ctx context.Context, etcd *consensus.Etcd, owner string, event *storagev1.HistoryPage_Entry) error {
 	claimKey := etcd.Prefix + seedKey
 	claim := clientv3.OpPut(claimKey, owner)
 	again := clientv3.OpTxn([]clientv3.Cmp{
@@ -122,7 +122,7 @@ func (im *Image) Seed(ctx context.Context, etcd *consensus.Etcd, owner, event st
 	}
 	// This also shuts out what an earlier try still has under way.
 	fence := clientv3.Compare(clientv3.ModRevision(claimKey), "=", claimed.Header.Revision)
-	for _, ops := range im.transactions(etcd, claimKey, event) {
+	for _, ops := range s.transactions(etcd, claimKey, event) {
 		reply, err := etcd.Client.Txn(ctx).If(fence).Then(ops...).Commit()
 		if err != nil {
 			return fmt.Errorf("writing to etcd: %w", err)
@@ -134,17 +134,15 @@ func (im *Image) Seed(ctx context.Context, etcd *consensus.Etcd, owner, event st
 	return nil
 }
 
-func (im *Image) transactions(etcd *consensus.Etcd, claimKey, event string) [][]clientv3.Op {
-	im.Cluster.Epoch = rand.Uint64()
-	values := maps.Clone(im.others)
-	for _, n := range im.Nodes {
+func (s *Snapshot) transactions(etcd *consensus.Etcd, claimKey string, event *storagev1.HistoryPage_Entry) [][]clientv3.Op {
+	s.Cluster.Epoch = rand.Uint64()
+	values := maps.Clone(s.others)
+	for _, n := range s.Nodes {
 		values[nodeKeys+n.Id] = wire.Marshal(&n.Node)
 	}
-	key, page := appendPage(im.head, time.Now(), []*storagev1.HistoryPage_Entry{
-		{Actor: TheCluster.Name, Changes: node.Changes{{Kind: "cluster", Key: im.Cluster.Name, NewValue: event}}},
-	})
+	key, page := appendPage(s.head, time.Now(), []*storagev1.HistoryPage_Entry{event})
 	values[key] = page
-	values[headKey] = wire.Marshal(im.head)
+	values[headKey] = wire.Marshal(s.head)
 
 	// What an earlier try left goes first: all of the records but the claim.
 	data := etcd.Prefix + dataKeys
@@ -165,5 +163,5 @@ func (im *Image) transactions(etcd *consensus.Etcd, claimKey, event string) [][]
 		}
 		ops, size = append(ops, clientv3.OpPut(etcd.Prefix+key, string(values[key]))), size+cost
 	}
-	return append(txns, ops, []clientv3.Op{clientv3.OpPut(etcd.Prefix+clusterKey, string(wire.Marshal(im.Cluster)))})
+	return append(txns, ops, []clientv3.Op{clientv3.OpPut(etcd.Prefix+clusterKey, string(wire.Marshal(s.Cluster)))})
 }

@@ -15,9 +15,19 @@ import (
 // A removal waits longer than a status does for a slow member, since silence gets it refused.
 const removalProbeTimeout = 3 * time.Second
 
-// Remove calls write, which takes the role or the record from the node with that id, if the cluster can do without
-// it. Once it has succeeded, no quorum counts on that member any more, and it can be switched off.
-func (m *Manager) Remove(ctx context.Context, id string, dryRun bool, write func() error) error {
+// Remove applies change, which takes the role or the record from the member with that id, if the cluster can do
+// without it. Once it has succeeded, no quorum counts on that member any more, and it can be switched off.
+func Remove[Result any](ctx context.Context, m *Manager, id string, request store.Request, change func(*store.Tx) (Result, error)) (Result, error) {
+	var result Result
+	request.QuorumChecked = true
+	err := m.remove(ctx, id, request.DryRun, func() (err error) {
+		result, err = store.Apply(ctx, m.store, request, change)
+		return err
+	})
+	return result, err
+}
+
+func (m *Manager) remove(ctx context.Context, id string, dryRun bool, write func() error) error {
 	return m.step(ctx, func(ctx context.Context, peers []consensus.Peer) error {
 		if err := checkRemoval(m.probeAll(ctx, peers, removalProbeTimeout), id, m.etcd.Embedded()); err != nil {
 			return err
@@ -48,11 +58,11 @@ func checkRemoval(members []*curatorv1.Member, id string, embedded bool) error {
 	if i < 0 || !members[i].Voter {
 		return nil
 	}
-	leaving := members[i]
+	removed := members[i]
 	var healthy int
 	var down []string
 	for _, m := range members {
-		if m == leaving || !m.Voter {
+		if m == removed || !m.Voter {
 			continue
 		}
 		if m.Healthy {
@@ -63,10 +73,10 @@ func checkRemoval(members []*curatorv1.Member, id string, embedded bool) error {
 	}
 	switch rest := healthy + len(down); {
 	case rest == 0:
-		return fault.New(fault.WrongState, "%s is the last member and cannot be removed; join another first", leaving.Name)
+		return fault.New(fault.WrongState, "%s is the last member and cannot be removed; join another first", removed.Name)
 	case embedded && healthy < quorum(rest):
 		return fault.New(fault.WrongState, "without %s only %d of %d members would be healthy, which is no quorum; first bring back or remove %s",
-			leaving.Name, healthy, rest, strings.Join(down, ", "))
+			removed.Name, healthy, rest, strings.Join(down, ", "))
 	}
 	return nil
 }

@@ -1,0 +1,35 @@
+package node
+
+import (
+	"net/netip"
+	"time"
+
+	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
+)
+
+// Announce records where a member is reached now, and what it runs.
+func (n *Node) Announce(at *storagev1.Node_Member, version string, now time.Time) error {
+	if n.Member.PeerAddress != at.PeerAddress {
+		n.Member.MovedFrom = n.Member.PeerAddress
+	}
+	n.Member.Endpoint, n.Member.PeerAddress, n.Member.FeatureLevel = at.Endpoint, at.PeerAddress, at.FeatureLevel
+	status := &storagev1.Node_Status{Version: version}
+	if address, err := netip.ParseAddrPort(at.Endpoint); err == nil {
+		status.Address = address.Addr().WithZone("").String()
+	}
+	return n.SetStatus(status, 0, now)
+}
+
+// FinishMove frees a member's former peer address once etcd has it at settled, unless it has moved again since.
+func (n *Node) FinishMove(settled string) {
+	if n.Member != nil && n.Member.PeerAddress == settled {
+		n.Member.MovedFrom = ""
+	}
+}
+
+// SetFeatureLevel records the highest level that a member supports.
+func (n *Node) SetFeatureLevel(level FeatureLevel) {
+	if n.IsMember() {
+		n.Member.FeatureLevel = uint32(level)
+	}
+}

@@ -1,0 +1,56 @@
+package admission
+
+import (
+	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/identity"
+	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
+)
+
+// Kind is what sort of caller a write is for. The zero value may do nothing.
+type Kind int
+
+// The kinds of caller.
+const (
+	// Cluster is the leader, acting by itself.
+	Cluster Kind = iota + 1
+	User
+	Node
+	// Enrolling is a machine that has a ticket and no record yet.
+	Enrolling
+)
+
+// Caller is whom a write is for.
+type Caller struct {
+	Kind Kind
+	// Name is that of the user or the node.
+	Name string
+	// Key, unless zero, must still be on record when the write is decided, so that none follows a revocation.
+	Key identity.Fingerprint
+
+	// Role is set for a user.
+	Role storagev1.UserRole
+	// RunID is the run of a node's agent that calls, or 0 if it does not say.
+	RunID uint64
+}
+
+// RequireAdmin refuses anyone but an admin.
+func (c Caller) RequireAdmin(what string) error {
+	if c.Kind != User || c.Role != storagev1.UserRole_USER_ROLE_ADMIN {
+		return fault.New(fault.Denied, "only an admin may %s, and %s is not one", what, c.Name)
+	}
+	return nil
+}
+
+func knownCaller(w Write) error {
+	if kind := w.Caller.Kind; kind == Cluster || kind == User || kind == Node || kind == Enrolling && w.Action == Enrol {
+		return nil
+	}
+	return fault.New(fault.Denied, "this caller may not change nodes")
+}
+
+func ownRecordOnly(w Write) error {
+	if w.Caller.Kind == Node && (w.Before == nil || w.After == nil || w.Before.Key == nil || w.Before.Fingerprint() != w.Caller.Key) {
+		return fault.New(fault.Denied, "%s may change only its own record", w.Caller.Name)
+	}
+	return nil
+}

@@ -1,0 +1,86 @@
+// Package history records who changed what, lists it, and keeps it within the cluster's bounds. The store commits the
+// entries with the change that they describe.
+package history
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nodecurator/nodecurator/internal/node"
+	"github.com/nodecurator/nodecurator/internal/server/admission"
+	"github.com/nodecurator/nodecurator/internal/server/store"
+	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
+)
+
+// Entry is what one caller did to one record.
+type Entry = storagev1.HistoryPage_Entry
+
+// Describe returns the entries for one change.
+func Describe(e store.Effects) (entries []*Entry) {
+	for _, edit := range e.Nodes {
+		changes := node.Diff(edit.Before, edit.After)
+		if len(changes) == 0 {
+			continue
+		}
+		n := cmp.Or(edit.After, edit.Before)
+		entry := &Entry{Actor: actor(e.Caller), NodeId: n.Id, NodeName: n.Name, Changes: changes}
+		if now := cleanupOf(edit.After); now != cleanupOf(edit.Before) {
+			entry.Cleanup = now
+		}
+		entries = append(entries, entry)
+	}
+
+	var others node.Changes
+	for _, r := range e.Records {
+		others.Add(r.Kind, r.Name, r.Before, r.After)
+	}
+	if e.NewCluster != nil {
+		describeCluster(&others, e.OldCluster, e.NewCluster)
+	}
+	switch {
+	case len(others) == 0:
+	case len(entries) == 1:
+		// A ticket that was used or made for a node belongs in that node's history.
+		entries[0].Changes = append(entries[0].Changes, others...)
+	default:
+		entries = append(entries, &Entry{Actor: actor(e.Caller), Changes: others})
+	}
+	return entries
+}
+
+// ClusterEvent returns the entry for something that happened to a whole cluster, such as "restored".
+func ClusterEvent(cluster, event string) *Entry {
+	return &Entry{Actor: actor(store.TheCluster.Caller), Changes: node.Changes{{Kind: "cluster", Key: cluster, NewValue: event}}}
+}
+
+func actor(c admission.Caller) string {
+	switch c.Kind {
+	case admission.User:
+		return "user:" + c.Name
+	case admission.Node, admission.Enrolling:
+		return "node:" + c.Name
+	default:
+		return "cluster"
+	}
+}
+
+func cleanupOf(n *node.Node) storagev1.Cleanup {
+	if n == nil {
+		return storagev1.Cleanup_CLEANUP_UNSPECIFIED
+	}
+	return n.Decommission.GetCleanup()
+}
+
+func describeCluster(changes *node.Changes, before, after *store.Cluster) {
+	old, next := before.Config, after.Config
+	duration := func(ns int64) string { return time.Duration(ns).String() }
+	changes.Add("config", "networks", strings.Join(old.Networks, ","), strings.Join(next.Networks, ","))
+	changes.Add("config", "heartbeat_interval", duration(old.HeartbeatInterval), duration(next.HeartbeatInterval))
+	changes.Add("config", "heartbeat_timeout", duration(old.HeartbeatTimeout), duration(next.HeartbeatTimeout))
+	changes.Add("config", "history_max_age", duration(old.HistoryMaxAge), duration(next.HistoryMaxAge))
+	changes.Add("config", "history_max_bytes", strconv.FormatInt(old.HistoryMaxBytes, 10), strconv.FormatInt(next.HistoryMaxBytes, 10))
+	changes.Add("config", "feature_level", fmt.Sprint(before.FeatureLevel()), fmt.Sprint(after.FeatureLevel()))
+}

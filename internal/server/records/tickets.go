@@ -1,0 +1,72 @@
+package records
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/nodecurator/nodecurator/internal/node"
+	"github.com/nodecurator/nodecurator/internal/server/admission"
+	"github.com/nodecurator/nodecurator/internal/server/store"
+	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
+)
+
+// Tickets let machines enrol.
+var Tickets = store.Define(store.Table[*storagev1.Ticket]{
+	Kind:         "ticket",
+	Name:         (*storagev1.Ticket).GetId,
+	Summary:      summarizeTicket,
+	Level:        node.FirstLevel,
+	Admit:        admitTicket,
+	OnNodeChange: dropReplacementTicket,
+})
+
+func summarizeTicket(t *storagev1.Ticket) string {
+	if t.ReplacesNodeId != "" {
+		return "replacement"
+	}
+	text := fmt.Sprintf("used %d", t.Uses)
+	if t.MaxUses != 0 {
+		text += fmt.Sprintf(" of %d", t.MaxUses)
+	}
+	if t.AutoApprove {
+		text += ", auto-approve"
+	}
+	for _, r := range t.Roles {
+		text += ", " + node.RoleName(r)
+	}
+	return text
+}
+
+// admitTicket keeps tickets for members to admins, since a member can make itself an admin.
+func admitTicket(caller admission.Caller, before, after *storagev1.Ticket) error {
+	switch {
+	case node.ForMember(after) && !node.ForMember(before):
+		return caller.RequireAdmin("make a ticket for a member")
+	case node.ForMember(before) && after == nil && caller.Kind != admission.Cluster:
+		return caller.RequireAdmin("revoke a ticket for a member")
+	}
+	return nil
+}
+
+// dropReplacementTicket deletes a replacement ticket once its node no longer waits for it.
+func dropReplacementTicket(tx *store.Tx, tickets *store.Table[*storagev1.Ticket], e store.NodeEdit) error {
+	if e.Before == nil || e.Before.ReplacementTicket == "" || e.After != nil && e.After.ReplacementTicket == e.Before.ReplacementTicket {
+		return nil
+	}
+	return tickets.Delete(tx, e.Before.ReplacementTicket)
+}
+
+// An expired ticket is kept this long, so that its user is told why it no longer works.
+const expiredTicketLife = 7 * 24 * time.Hour
+
+// DropOldTickets deletes the tickets that expired long ago. Only the leader can.
+func DropOldTickets(ctx context.Context, s *store.Store) error {
+	var changes []store.Change
+	for _, t := range Tickets.All(s) {
+		if time.Since(time.Unix(0, t.ExpireTime)) > expiredTicketLife {
+			changes = append(changes, func(tx *store.Tx) error { return Tickets.Delete(tx, t.Id) })
+		}
+	}
+	return s.WriteAll(ctx, store.TheCluster, changes)
+}

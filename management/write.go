@@ -1,0 +1,88 @@
+package management
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/node"
+	"github.com/nodecurator/nodecurator/internal/server/admission"
+	"github.com/nodecurator/nodecurator/internal/server/auth"
+	"github.com/nodecurator/nodecurator/internal/server/membership"
+	"github.com/nodecurator/nodecurator/internal/server/store"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+// requestFor returns the write that an RPC's message asks for. Any message with a dry_run field gets a dry run.
+func requestFor(ctx context.Context, message proto.Message) store.Request {
+	request := auth.From(ctx).Request()
+	if m, ok := message.(interface{ GetDryRun() bool }); ok {
+		request.DryRun = m.GetDryRun()
+	}
+	return request
+}
+
+// target is a message that names a node.
+type target interface {
+	proto.Message
+	GetId() string
+	GetExpectedVersion() uint64
+}
+
+var errNoNode = errors.New("no such node")
+
+// writeNode makes one change to the node that t names. change gets a copy of it to edit.
+func writeNode[Result any](ctx context.Context, s *service, t target, action admission.Action, change func(*store.Tx, *node.Node) (Result, error)) (Result, error) {
+	var none Result
+	ref, request := t.GetId(), requestFor(ctx, t)
+	if err := node.ValidateRef(ref); err != nil {
+		return none, err
+	}
+	request.Action = action
+	decide := func(tx *store.Tx) (Result, error) {
+		before := tx.Node(ref)
+		if before == nil {
+			return none, errNoNode
+		}
+		if err := before.CheckVersion(t.GetExpectedVersion()); err != nil {
+			return none, err
+		}
+		return change(tx, tx.Edit(before))
+	}
+	result, err := store.Apply(ctx, s.store, request, decide)
+	if unchecked, ok := errors.AsType[*admission.QuorumUnchecked](err); ok {
+		// Asking the members takes too long for the writer, so it happens between two tries.
+		ref = unchecked.NodeID
+		result, err = membership.Remove(ctx, s.members, ref, request, decide)
+	}
+	if errors.Is(err, errNoNode) {
+		return none, s.noSuchNode(ref)
+	}
+	return result, err
+}
+
+// update is [writeNode] for a rule that keeps the node. It returns the node as it then is.
+func (s *service) update(ctx context.Context, t target, action admission.Action, rule func(*store.Tx, *node.Node) error) (*curatorv1.Node, error) {
+	n, err := writeNode(ctx, s, t, action, func(tx *store.Tx, n *node.Node) (*node.Node, error) { return n, rule(tx, n) })
+	if err != nil {
+		return nil, err
+	}
+	return n.Proto(), nil
+}
+
+// failureOf returns the error, if any, of a call that made several writes. Once one of them may have landed, it must
+// not say that nothing was changed.
+func failureOf(errs []error) error {
+	i := slices.IndexFunc(errs, func(err error) bool { return err != nil })
+	if i < 0 {
+		return nil
+	}
+	mayHaveLanded := func(err error) bool { return err == nil || fault.ReasonOf(err) == fault.OutcomeUnknown }
+	if reason := fault.ReasonOf(errs[i]); reason != fault.Limit && reason != fault.None && slices.ContainsFunc(errs, mayHaveLanded) {
+		return fault.New(fault.OutcomeUnknown, "%v; part of the change may be made, and the same call again finishes it", errs[i])
+	}
+	return errs[i]
+}
