@@ -7,6 +7,8 @@ import (
 	"github.com/nodecurator/nodecurator/internal/dev/testenv"
 	"github.com/nodecurator/nodecurator/internal/identity"
 	"github.com/nodecurator/nodecurator/internal/node"
+	"github.com/nodecurator/nodecurator/internal/server/admission"
+	"github.com/nodecurator/nodecurator/internal/server/auth"
 	"github.com/nodecurator/nodecurator/internal/server/consensus/consensustest"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	st "github.com/nodecurator/nodecurator/internal/server/store/storetest"
@@ -29,10 +31,12 @@ func TestEtcdFollowsTheRecordsAfterACrashBetweenTheTwo(t *testing.T) {
 		return found
 	}
 	edit := func(name string, change func(*node.Node) error) {
-		st.Write(t, s, func(tx *store.Tx) error {
+		var admin store.Request
+		admin.Caller, admin.QuorumChecked = admission.Caller{Kind: admission.User, Role: auth.Admin}, true
+		st.Must(t, s.Write(t.Context(), admin, func(tx *store.Tx) error {
 			_, n := tx.EditNamed(name)
 			return change(n)
-		})
+		}))
 	}
 	first, second := testenv.FreeAddr(t), testenv.FreeAddr(t)
 	st.Must(t, etcd.AddLearner(t.Context(), first))
