@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
+	"github.com/nodecurator/nodecurator/internal/server/consensus/external"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
@@ -75,7 +76,7 @@ func (c *Config) log() *slog.Logger { return cmp.Or(c.Logger, slog.New(slog.Disc
 
 func (c *Config) connect() (*consensus.Etcd, error) {
 	e := c.Etcd
-	return consensus.Connect(consensus.ExternalConfig{
+	return external.Connect(external.Config{
 		Endpoints: e.Endpoints, CACert: e.CACert, Cert: e.Cert, Key: e.Key, Prefix: e.Prefix, Maintain: e.Maintain, Log: c.log(),
 	})
 }

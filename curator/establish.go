@@ -46,7 +46,7 @@ func (f *folder) establish(ctx context.Context, cfg *Config, at *listeners) (etc
 	return etcd, err
 }
 
-// openEtcd starts or connects to the member's etcd. peers is as in [consensus.EmbeddedConfig].
+// openEtcd starts or connects to the member's etcd. peers is as in [embedded.Config].
 func (f *folder) openEtcd(cfg *Config, at *listeners, peers []string) (*consensus.Etcd, error) {
 	if f.state.External {
 		return cfg.connect()
@@ -56,12 +56,12 @@ func (f *folder) openEtcd(cfg *Config, at *listeners, peers []string) (*consensu
 		return nil, err
 	}
 	embedded.Peers = peers
-	return consensus.StartEmbedded(embedded)
+	return embedded.Start(embedded)
 }
 
-func (f *folder) embedded(cfg *Config, at *listeners) (consensus.EmbeddedConfig, error) {
+func (f *folder) embedded(cfg *Config, at *listeners) (embedded.Config, error) {
 	ca, err := f.state.PeerCA.parse()
-	return consensus.EmbeddedConfig{
+	return embedded.Config{
 		Dir: f.path(etcdFolder), PeerListen: at.peerListen, PeerAddress: at.peerAddress, PeerCA: ca,
 		QuotaBytes: cfg.QuotaBytes, Log: cfg.log(),
 	}, err

@@ -12,7 +12,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/nodecurator/nodecurator/internal/identity"
-	"github.com/nodecurator/nodecurator/internal/server/consensus"
+	"github.com/nodecurator/nodecurator/internal/server/consensus/embedded"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 )
 
@@ -181,7 +181,7 @@ func (f *folder) checkStart(cfg *Config) error {
 		return fmt.Errorf("%s belongs to a member that uses an external etcd; give --etcd-endpoints", f.dir)
 	case !s.External && cfg.external():
 		return fmt.Errorf("%s holds an embedded etcd; leave out --etcd-endpoints, or move the cluster with a backup and curatord restore", f.dir)
-	case s.Phase == phaseMember && !s.External && !consensus.HasData(f.path(etcdFolder)):
+	case s.Phase == phaseMember && !s.External && !embedded.HasData(f.path(etcdFolder)):
 		return fmt.Errorf("%s has lost etcd's data; remove this member and join anew, or restore a backup, in an empty folder", f.dir)
 	case cfg.Ticket == "":
 		return nil

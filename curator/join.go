@@ -14,6 +14,7 @@ import (
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/identity"
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
+	"github.com/nodecurator/nodecurator/internal/server/consensus/embedded"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	peerv1 "github.com/nodecurator/nodecurator/proto/curator/peer/v1"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
@@ -47,7 +48,7 @@ func (f *folder) join(ctx context.Context, cfg *Config, at *listeners) (etcd *co
 	}
 
 	// With data it may have a vote already, and the cluster may be unable to answer without it.
-	if consensus.HasData(f.path(etcdFolder)) {
+	if embedded.HasData(f.path(etcdFolder)) {
 		etcd, err = f.openEtcd(cfg, at, nil)
 	} else {
 		etcd, err = f.enrol(ctx, cfg, at)

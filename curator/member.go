@@ -20,6 +20,7 @@ import (
 	"github.com/nodecurator/nodecurator/internal/monitor"
 	"github.com/nodecurator/nodecurator/internal/server/auth"
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
+	"github.com/nodecurator/nodecurator/internal/server/consensus/embedded"
 	"github.com/nodecurator/nodecurator/internal/server/health"
 	"github.com/nodecurator/nodecurator/internal/server/membership"
 	"github.com/nodecurator/nodecurator/internal/server/peer"
@@ -80,8 +81,8 @@ func newMember(cfg *Config, f *folder, at *listeners, etcd *consensus.Etcd) (m *
 	if err != nil {
 		return nil, err
 	}
-	if etcd.Embedded() {
-		clientTLS.ServerName = consensus.PeerName(at.peerAddress)
+	if etcd.Members != nil {
+		clientTLS.ServerName = embedded.PeerName(at.peerAddress)
 	}
 
 	m.metrics = newMetrics(m)
@@ -183,7 +184,7 @@ func (m *member) checkStanding() error {
 // leave keeps a removed member's etcd running until the leader has taken it out, since the others may need its vote
 // for that very change. A stop before then leaves the folder able to start and finish this.
 func (m *member) leave(ctx context.Context) error {
-	if !m.etcd.Embedded() {
+	if m.etcd.Members == nil {
 		return ErrRemoved
 	}
 	for {
@@ -191,7 +192,7 @@ func (m *member) leave(ctx context.Context) error {
 			m.log.Debug("nobody took the leadership over", "error", err)
 		}
 		limited, cancel := context.WithTimeout(ctx, time.Second)
-		peers, err := m.etcd.Peers(limited)
+		peers, err := m.etcd.Members.Peers(limited)
 		cancel()
 		if m.etcd.Err() != nil || err == nil && !slices.ContainsFunc(peers, func(p consensus.Peer) bool { return p.Self }) {
 			return ErrRemoved

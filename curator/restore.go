@@ -13,7 +13,6 @@ import (
 	"github.com/nodecurator/nodecurator/curator/client"
 	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/internal/server/backup"
-	"github.com/nodecurator/nodecurator/internal/server/consensus"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 )
 
@@ -176,7 +175,7 @@ func readMember(dir string, other phase) (*folder, error) {
 // rescue writes the member's records to rescueFile. Reading them without a quorum changes an etcd for good, so it
 // reads a copy.
 func (f *folder) rescue(ctx context.Context, cfg *Config) (err error) {
-	if !consensus.HasData(f.path(etcdFolder)) {
+	if !embedded.HasData(f.path(etcdFolder)) {
 		return fmt.Errorf("%s has lost etcd's data; recover another member, or restore a backup", f.dir)
 	}
 	at, err := scratchPeer()
@@ -195,7 +194,7 @@ func (f *folder) rescue(ctx context.Context, cfg *Config) (err error) {
 	if err := os.CopyFS(embedded.Dir, os.DirFS(f.path(etcdFolder))); err != nil {
 		return err
 	}
-	etcd, err := consensus.StartEmbedded(embedded)
+	etcd, err := embedded.Start(embedded)
 	if err != nil {
 		return err
 	}

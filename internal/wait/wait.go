@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -20,6 +21,9 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	}
 	return ctx.Err() == nil
 }
+
+// Jitter returns d, give or take a quarter, so that processes do not act in step.
+func Jitter(d time.Duration) time.Duration { return d*3/4 + rand.N(d/2+1) }
 
 // Backoff returns pauses that double from first up to limit. Each varies by a quarter, so that processes that failed
 // together do not try again together.

@@ -23,8 +23,9 @@ import (
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/identity"
 	"github.com/nodecurator/nodecurator/internal/node"
-	"github.com/nodecurator/nodecurator/internal/server/consensus"
 	"github.com/nodecurator/nodecurator/internal/server/consensus/consensustest"
+	"github.com/nodecurator/nodecurator/internal/server/consensus/embedded"
+	"github.com/nodecurator/nodecurator/internal/server/consensus/external"
 	peerv1 "github.com/nodecurator/nodecurator/proto/curator/peer/v1"
 	v1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -33,7 +34,7 @@ func idleMember(t *testing.T) *v1.RegisterRequest_Member {
 	return &v1.RegisterRequest_Member{Endpoint: testenv.FreeAddr(t), PeerAddress: testenv.FreeAddr(t), FeatureLevel: uint32(node.SupportedLevel)}
 }
 
-func external(etcd consensus.ExternalConfig, prefix string) curator.ExternalEtcd {
+func externalEtcd(etcd external.Config, prefix string) curator.ExternalEtcd {
 	return curator.ExternalEtcd{Endpoints: etcd.Endpoints, CACert: etcd.CACert, Cert: etcd.Cert, Key: etcd.Key, Prefix: prefix}
 }
 
@@ -157,7 +158,7 @@ func TestAJoinWithAMistypedAddressGoesOnOnceThatIsCorrected(t *testing.T) {
 	ctx, giveUp := context.WithCancel(limit(t))
 	done := make(chan result[*curator.Server])
 	go func() { done <- is(curator.Start(ctx, config)) }()
-	becomes(t, "its etcd has started", true, func() bool { return consensus.HasData(config.DataDir + "/etcd") })
+	becomes(t, "its etcd has started", true, func() bool { return embedded.HasData(config.DataDir + "/etcd") })
 	giveUp()
 	complains(t, (<-done).err, "canceled")
 
@@ -236,7 +237,7 @@ func TestSeveralMembersShareAnExternalEtcd(t *testing.T) {
 	etcd, ctx := consensustest.ExternalServer(t), limit(t)
 	config := func(name, prefix string) curator.Config {
 		c := newConfig(t, name)
-		c.Etcd = external(etcd, prefix)
+		c.Etcd = externalEtcd(etcd, prefix)
 		return c
 	}
 	first := config("a", "/fleet")

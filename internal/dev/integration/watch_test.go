@@ -75,7 +75,7 @@ func TestALargeSnapshotArrivesAndAReaderThatStopsDelaysNobody(t *testing.T) {
 func TestAClientThatIsAwayAcrossADeleteAndACompactionEndsRight(t *testing.T) {
 	t.Parallel()
 	etcd, config := consensustest.ExternalServer(t), newConfig(t, "m")
-	config.Etcd = external(etcd, "/away/")
+	config.Etcd = externalEtcd(etcd, "/away/")
 	server, adminConfig := found(t, config)
 	admin := dial(t, adminConfig)
 	expect(t, admin, "n", 3, unlabelled)

@@ -18,6 +18,7 @@ import (
 	"github.com/nodecurator/nodecurator/internal/dev/testenv"
 	"github.com/nodecurator/nodecurator/internal/identity"
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
+	"github.com/nodecurator/nodecurator/internal/server/consensus/embedded"
 	"github.com/nodecurator/nodecurator/internal/server/consensus/partition"
 )
 
@@ -45,13 +46,14 @@ type cluster struct {
 	ca      *identity.CA
 	net     *partition.Network
 	quota   int64
+	level   slog.Level
 	log     testenv.Buffer
 	members []*member
 }
 
 type member struct {
 	*consensus.Etcd
-	cfg consensus.EmbeddedConfig
+	cfg embedded.Config
 }
 
 func (m *member) address() string { return m.cfg.PeerAddress }
@@ -77,8 +79,8 @@ func newCluster(t testing.TB, size int, adjust ...func(*cluster)) *cluster {
 
 // prepare returns a member that has not been started.
 func (c *cluster) prepare() *member {
-	m := &member{cfg: consensus.EmbeddedConfig{
-		Dir: c.t.TempDir(), PeerCA: c.ca, QuotaBytes: c.quota, Log: slog.New(slog.NewTextHandler(&c.log, nil)),
+	m := &member{cfg: embedded.Config{
+		Dir: c.t.TempDir(), PeerCA: c.ca, QuotaBytes: c.quota, Log: slog.New(slog.NewTextHandler(&c.log, &slog.HandlerOptions{Level: c.level})),
 	}}
 	c.readdress(m)
 	c.t.Cleanup(func() {
@@ -96,7 +98,7 @@ func (c *cluster) readdress(m *member) {
 
 func (c *cluster) start(m *member) {
 	c.t.Helper()
-	e, err := consensus.StartEmbedded(m.cfg)
+	e, err := embedded.Start(m.cfg)
 	check(c.t, err)
 	m.Etcd = e
 }
@@ -104,7 +106,7 @@ func (c *cluster) start(m *member) {
 // admit adds m as a learner, and gives it the list to start with.
 func (c *cluster) admit(m *member) {
 	c.t.Helper()
-	check(c.t, c.leader().AddLearner(patient(c.t), m.address()))
+	check(c.t, c.leader().Members.AddLearner(patient(c.t), m.address()))
 	m.cfg.Peers = addresses(c.t, c.leader())
 }
 
@@ -113,7 +115,7 @@ func (c *cluster) join(m *member) {
 	// The list can be ahead of the member that the joiner checks it with.
 	testenv.Eventually(c.t, "a joiner's start", func() (err error) {
 		c.admit(m)
-		m.Etcd, err = consensus.StartEmbedded(m.cfg)
+		m.Etcd, err = embedded.Start(m.cfg)
 		return err
 	})
 	c.promote(m)
@@ -121,7 +123,7 @@ func (c *cluster) join(m *member) {
 
 func (c *cluster) promote(m *member) {
 	c.t.Helper()
-	testenv.Eventually(c.t, "promotion", func() error { return c.leader().Promote(patient(c.t), m.address()) })
+	testenv.Eventually(c.t, "promotion", func() error { return c.leader().Members.Promote(patient(c.t), m.address()) })
 	check(c.t, m.WaitVoter(patient(c.t)))
 }
 
@@ -170,7 +172,7 @@ func (c *cluster) elect(except ...*member) (*member, *consensus.Term) {
 
 func addresses(t testing.TB, m *member) []string {
 	t.Helper()
-	peers, err := m.Peers(patient(t))
+	peers, err := m.Members.Peers(patient(t))
 	check(t, err)
 	var list []string
 	for _, p := range peers {

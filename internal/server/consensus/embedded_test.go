@@ -20,7 +20,7 @@ import (
 
 	"github.com/nodecurator/nodecurator/internal/dev/testenv"
 	"github.com/nodecurator/nodecurator/internal/identity"
-	"github.com/nodecurator/nodecurator/internal/server/consensus"
+	"github.com/nodecurator/nodecurator/internal/server/consensus/embedded"
 )
 
 var kills = flag.Int("kills", 4, "how many first starts of each kind to kill")
@@ -31,7 +31,7 @@ func TestRestart(t *testing.T) {
 	m := c.members[0]
 	put(t, m.Etcd, "k", "v")
 	check(t, m.Close())
-	if !consensus.HasData(m.cfg.Dir) {
+	if !embedded.HasData(m.cfg.Dir) {
 		t.Error("a member left no data")
 	}
 	if _, err := m.Client.Get(t.Context(), "k"); err == nil {
@@ -94,7 +94,7 @@ func TestMistakesAreErrors(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 1)
 	running := c.members[0]
-	type config = consensus.EmbeddedConfig
+	type config = embedded.Config
 	for _, tt := range []struct {
 		name   string
 		change func(*config)
@@ -114,12 +114,12 @@ func TestMistakesAreErrors(t *testing.T) {
 			m := c.prepare()
 			wrong := m.cfg
 			tt.change(&wrong)
-			_, err := consensus.StartEmbedded(wrong)
+			_, err := embedded.Start(wrong)
 			wantError(t, err, tt.want)
 			if strings.Contains(err.Error(), "backup") {
 				t.Errorf("a mistake is called damage: %v", err)
 			}
-			if consensus.HasData(m.cfg.Dir) {
+			if embedded.HasData(m.cfg.Dir) {
 				t.Error("a failed start counts as data")
 			}
 		})
@@ -157,7 +157,7 @@ const victimVariable = "CONSENSUS_TEST_VICTIM"
 
 // victim is a member's configuration, for another process.
 type victim struct {
-	Config    consensus.EmbeddedConfig
+	Config    embedded.Config
 	Cert, Key []byte
 }
 
@@ -171,7 +171,7 @@ func runVictim(spec string) {
 		panic(err)
 	}
 	fmt.Println("starting")
-	if _, err := consensus.StartEmbedded(v.Config); err != nil {
+	if _, err := embedded.Start(v.Config); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
@@ -179,7 +179,7 @@ func runVictim(spec string) {
 	os.Exit(0)
 }
 
-func victimCommand(t *testing.T, cfg consensus.EmbeddedConfig) *exec.Cmd {
+func victimCommand(t *testing.T, cfg embedded.Config) *exec.Cmd {
 	t.Helper()
 	v := victim{Config: cfg, Cert: cfg.PeerCA.CertificatePEM(), Key: cfg.PeerCA.KeyPEM()}
 	v.Config.PeerCA, v.Config.Log = nil, nil
@@ -190,7 +190,7 @@ func victimCommand(t *testing.T, cfg consensus.EmbeddedConfig) *exec.Cmd {
 	return cmd
 }
 
-func killDuringStart(t *testing.T, cfg consensus.EmbeddedConfig, after time.Duration) {
+func killDuringStart(t *testing.T, cfg embedded.Config, after time.Duration) {
 	t.Helper()
 	cmd := victimCommand(t, cfg)
 	cmd.Stderr = os.Stderr
@@ -216,15 +216,15 @@ func TestKilledFirstStart(t *testing.T) {
 			c := newCluster(t, 0)
 			founder, joiner := c.prepare(), c.prepare()
 			killDuringStart(t, founder.cfg, delay())
-			t.Log("the founder left data:", consensus.HasData(founder.cfg.Dir))
+			t.Log("the founder left data:", embedded.HasData(founder.cfg.Dir))
 			c.start(founder)
 			c.members = []*member{founder}
 			put(t, founder.Etcd, "k", "v")
 
 			c.admit(joiner)
 			killDuringStart(t, joiner.cfg, delay())
-			t.Log("the joiner left data:", consensus.HasData(joiner.cfg.Dir))
-			if consensus.HasData(joiner.cfg.Dir) {
+			t.Log("the joiner left data:", embedded.HasData(joiner.cfg.Dir))
+			if embedded.HasData(joiner.cfg.Dir) {
 				joiner.cfg.Peers = nil
 			}
 			c.start(joiner)

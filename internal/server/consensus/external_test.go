@@ -19,15 +19,15 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/nodecurator/nodecurator/internal/dev/testenv"
-	"github.com/nodecurator/nodecurator/internal/server/consensus"
 	"github.com/nodecurator/nodecurator/internal/server/consensus/consensustest"
+	"github.com/nodecurator/nodecurator/internal/server/consensus/external"
 )
 
 func TestExternalConfig(t *testing.T) {
 	t.Parallel()
 	good := consensustest.ExternalServer(t)
 	address := strings.TrimPrefix(good.Endpoints[0], "https://")
-	type config = consensus.ExternalConfig
+	type config = external.Config
 	for prefix, want := range map[string]string{"": "/curator/", "/a": "/a/", "a/": "a/"} {
 		cfg := good
 		cfg.Prefix, cfg.Endpoints = prefix, []string{" " + address, good.Endpoints[0] + "/", ""}
@@ -46,7 +46,7 @@ func TestExternalConfig(t *testing.T) {
 	} {
 		cfg := good
 		change(&cfg)
-		_, err := consensus.Connect(cfg)
+		_, err := external.Connect(cfg)
 		wantError(t, err, want)
 	}
 
@@ -58,18 +58,20 @@ func TestExternalConfig(t *testing.T) {
 	}
 	e := consensustest.Connect(t, good)
 	check(t, e.StepDown(t.Context()))
-	wantError(t, e.Remove(t.Context(), address), "external etcd")
+	if e.Members != nil {
+		t.Error("an external etcd offers to change its members")
+	}
 }
 
 func TestUnreachableEtcdSaysWhy(t *testing.T) {
 	t.Parallel()
 	untrusted := consensustest.ExternalServer(t)
 	untrusted.CACert = untrusted.Cert
-	for want, cfg := range map[string]consensus.ExternalConfig{
+	for want, cfg := range map[string]external.Config{
 		"unknown authority":  untrusted,
 		"connection refused": {Endpoints: []string{testenv.FreeAddr(t)}},
 	} {
-		e, err := consensus.Connect(cfg)
+		e, err := external.Connect(cfg)
 		check(t, err)
 		testenv.Eventually(t, "the reason", func() error {
 			err := e.WaitVoter(within(t, 300*time.Millisecond))
@@ -148,14 +150,14 @@ func TestFrozenEndpoint(t *testing.T) {
 func TestEveryExternalMemberShrinks(t *testing.T) {
 	t.Parallel()
 	endpoints := externalTrio(t)
-	cfg := consensus.ExternalConfig{Endpoints: endpoints, Maintain: true}
+	cfg := external.Config{Endpoints: endpoints, Maintain: true}
 	e := consensustest.Connect(t, cfg)
 	waste(t, e)
 	trickle(t, e)
 	background(t, e.MaintainQuickly)
 	background(t, consensustest.Connect(t, cfg).MaintainQuickly)
 	for _, endpoint := range endpoints {
-		awaitSmall(t, consensustest.Connect(t, consensus.ExternalConfig{Endpoints: []string{endpoint}}))
+		awaitSmall(t, consensustest.Connect(t, external.Config{Endpoints: []string{endpoint}}))
 	}
 }
 

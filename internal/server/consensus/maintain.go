@@ -11,6 +11,9 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/storage"
+
+	"github.com/nodecurator/nodecurator/internal/server/consensus/etcdlog"
+	"github.com/nodecurator/nodecurator/internal/wait"
 )
 
 // schedule says when upkeep is due.
@@ -37,29 +40,6 @@ const (
 	upkeepTimeout = 5 * time.Minute
 )
 
-// space describes one member's database file.
-type space struct{ size, inUse, quota int64 }
-
-// full leaves a margin, so that an alarm is not disarmed only to return with the next write.
-func (s space) full() bool { return s.size >= s.limit() }
-
-func (s space) limit() int64 {
-	if s.quota < 0 { // etcd's way to say none
-		return 1 << 62
-	}
-	return cmp.Or(s.quota, storage.DefaultQuotaBytes) / 20 * 19
-}
-
-// replica is a database file that this process may defragment.
-type replica struct {
-	id uint64
-	space
-	// defragment returns errNotNow if that would not be safe. It is urgent when writes have stopped anyway.
-	defragment func(ctx context.Context, urgent bool) error
-}
-
-var errNotNow = errors.New("another member is busy or away")
-
 // sample is a revision and when it was first seen.
 type sample struct {
 	revision int64
@@ -70,7 +50,7 @@ type sample struct {
 type upkeep struct {
 	*Etcd
 	schedule
-	repeats throttle
+	repeats etcdlog.Throttle
 
 	samples     []sample // not yet compacted, oldest first
 	compacted   int64
@@ -80,22 +60,26 @@ type upkeep struct {
 	squeezed map[uint64]int64
 }
 
+func newUpkeep(e *Etcd, s schedule) *upkeep {
+	return &upkeep{Etcd: e, schedule: s, wasteSince: map[uint64]time.Time{}, squeezed: map[uint64]int64{}}
+}
+
 // Maintain compacts, defragments and recovers from a full quota until ctx or e ends. Every member runs it. It
 // needs no term, puts no key and takes no lease, since a full etcd allows none of them. It leaves an external etcd
 // alone unless that was asked for.
 func (e *Etcd) Maintain(ctx context.Context) { e.maintainOn(ctx, defaultSchedule) }
 
 func (e *Etcd) maintainOn(ctx context.Context, s schedule) {
-	ctx, cancel := e.bind(ctx)
+	ctx, cancel := e.Life.bind(ctx)
 	defer cancel()
-	if !e.maintain {
+	if !e.MaintainDatabase {
 		<-ctx.Done()
 		return
 	}
-	u := &upkeep{Etcd: e, schedule: s, wasteSince: map[uint64]time.Time{}, squeezed: map[uint64]int64{}}
-	for sleep(ctx, s.tick) {
+	u := newUpkeep(e, s)
+	for wait.Sleep(ctx, wait.Jitter(s.tick)) {
 		if err := u.step(ctx); err != nil {
-			e.log.Debug("etcd upkeep is put off", "error", err)
+			e.Log.Debug("etcd upkeep is put off", "error", err)
 		}
 	}
 }
@@ -104,8 +88,8 @@ func (u *upkeep) step(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, upkeepTimeout)
 	defer cancel()
 	// Without a quorum this fails, and nothing below would work or be safe.
-	try, cancel := u.attemptContext(ctx)
-	_, revision, err := u.readClaim(try)
+	try, cancel := u.Backend.Attempt(ctx)
+	_, revision, err := u.leaderKey().Read(try)
 	cancel()
 	if err != nil {
 		return err
@@ -130,7 +114,7 @@ func (u *upkeep) compactOld(ctx context.Context, revision int64) error {
 		u.samples = u.samples[1:]
 	}
 	oldest := u.samples[0]
-	if now.Sub(oldest.at) < u.keep || now.Before(u.nextCompact) || u.Embedded() && !u.member.isLeader() {
+	if now.Sub(oldest.at) < u.keep || now.Before(u.nextCompact) || !u.Backend.Compacts() {
 		return nil
 	}
 	err := u.compact(ctx, oldest.revision)
@@ -153,14 +137,14 @@ func (u *upkeep) compact(ctx context.Context, revision int64) error {
 
 // trim defragments one replica that has long been mostly empty.
 func (u *upkeep) trim(ctx context.Context) error {
-	var due *replica
-	for _, r := range u.replicas(ctx) {
-		since, known := u.wasteSince[r.id]
-		switch free := r.size - r.inUse; {
-		case free < u.wasteBytes || free < r.size/2:
-			delete(u.wasteSince, r.id)
+	var due *Replica
+	for _, r := range u.Backend.Replicas(ctx) {
+		since, known := u.wasteSince[r.ID]
+		switch free := r.Size - r.InUse; {
+		case free < u.wasteBytes || free < r.Size/2:
+			delete(u.wasteSince, r.ID)
 		case !known:
-			u.wasteSince[r.id] = time.Now()
+			u.wasteSince[r.ID] = time.Now()
 		case due == nil && time.Since(since) >= u.wasteFor:
 			due = &r
 		}
@@ -177,33 +161,33 @@ func (u *upkeep) makeRoom(ctx context.Context, revision int64) error {
 	if err := u.compact(ctx, revision); err != nil {
 		return err
 	}
-	replicas := u.replicas(ctx)
+	replicas := u.Backend.Replicas(ctx)
 	for _, r := range replicas {
 		// inUse falls only with later commits, so it cannot show that a first try is in vain.
-		if r.full() && (u.squeezed[r.id] != revision || r.inUse < r.limit()/10*9) {
+		if r.Full() && (u.squeezed[r.ID] != revision || r.InUse < r.limit()/10*9) {
 			if err := u.defragment(ctx, r, true); err != nil {
 				return err
 			}
-			u.squeezed[r.id] = revision
+			u.squeezed[r.ID] = revision
 			return nil
 		}
 	}
-	if i := slices.IndexFunc(replicas, replica.full); i >= 0 {
+	if i := slices.IndexFunc(replicas, Replica.Full); i >= 0 {
 		const message = "live data fills etcd's quota, so writes stay refused; restart with a larger quota"
-		if u.repeats.allow(message) {
-			u.log.Error(message, "bytes", replicas[i].size, "quota", cmp.Or(replicas[i].quota, storage.DefaultQuotaBytes))
+		if u.repeats.Allow(message) {
+			u.Log.Error(message, "bytes", replicas[i].Size, "quota", cmp.Or(replicas[i].Quota, storage.DefaultQuotaBytes))
 		}
 		return nil
 	}
-	if len(replicas) == 0 || u.Embedded() && !u.member.othersHaveRoom(ctx) {
-		return errNotNow
+	if len(replicas) == 0 || !u.Backend.OthersHaveRoom(ctx) {
+		return ErrNotNow
 	}
 	return u.disarm(ctx)
 }
 
-// disarm clears every member's alarm: one that has died or left cannot clear its own.
+// disarm clears every member's alarm: one that has died or been removed cannot clear its own.
 func (u *upkeep) disarm(ctx context.Context) error {
-	ctx, cancel := u.attemptContext(ctx)
+	ctx, cancel := u.Backend.Attempt(ctx)
 	defer cancel()
 	list, err := u.Client.AlarmList(ctx)
 	if err != nil {
@@ -216,34 +200,27 @@ func (u *upkeep) disarm(ctx context.Context) error {
 		if _, err := u.Client.AlarmDisarm(ctx, (*clientv3.AlarmMember)(alarm)); err != nil {
 			return err
 		}
-		u.log.Info("etcd's database has room again; writes resume")
+		u.Log.Info("etcd's database has room again; writes resume")
 	}
 	return nil
 }
 
-func (u *upkeep) defragment(ctx context.Context, r replica, urgent bool) error {
+func (u *upkeep) defragment(ctx context.Context, r Replica, urgent bool) error {
 	start := time.Now()
-	err := r.defragment(ctx, urgent)
+	err := r.Defragment(ctx, urgent)
 	switch {
 	case err == nil:
-		delete(u.wasteSince, r.id)
-		u.log.Debug("defragmented etcd's database", "bytes_before", r.size, "took", time.Since(start))
-	case !errors.Is(err, errNotNow) && ctx.Err() == nil:
+		delete(u.wasteSince, r.ID)
+		u.Log.Debug("defragmented etcd's database", "bytes_before", r.Size, "took", time.Since(start))
+	case !errors.Is(err, ErrNotNow) && ctx.Err() == nil:
 		u.warn("cannot defragment etcd's database", "error", err)
-		sleep(ctx, 20*u.tick) // a disk that is full would otherwise be filled again and again
+		wait.Sleep(ctx, 20*u.tick) // a disk that is full would otherwise be filled again and again
 	}
 	return err
 }
 
-func (u *upkeep) replicas(ctx context.Context) []replica {
-	if u.Embedded() {
-		return []replica{{id: uint64(u.member.server.MemberID()), space: u.member.space(), defragment: u.defragmentSelf}}
-	}
-	return u.externalReplicas(ctx)
-}
-
 func (u *upkeep) warn(message string, args ...any) {
-	if u.repeats.allow(message) {
-		u.log.Warn(message, args...)
+	if u.repeats.Allow(message) {
+		u.Log.Warn(message, args...)
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/nodecurator/nodecurator/internal/dev/testenv"
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
 	"github.com/nodecurator/nodecurator/internal/server/consensus/consensustest"
+	"github.com/nodecurator/nodecurator/internal/server/consensus/embedded"
 )
 
 const smallQuota = 4 << 20
@@ -95,13 +96,17 @@ func trickle(t *testing.T, e *consensus.Etcd) {
 func TestIdleUpkeepWritesNothing(t *testing.T) {
 	t.Parallel()
 	e := consensustest.Embedded(t)
-	background(t, e.MaintainQuickly)
-	awaitCompaction(t, e)
-	testenv.Eventually(t, "many rounds of upkeep without a write", func() error {
-		before := e.RaftIndex()
-		time.Sleep(500 * time.Millisecond)
-		return expect(e.RaftIndex() == before, "raft's log grows")
-	})
+	// The last entry that etcd writes of its own accord sets the cluster's version, which a new member needs too.
+	check(t, e.Members.AddLearner(patient(t), testenv.FreeAddr(t)))
+	raftIndex, step := e.Backend.(*embedded.Member).CommittedIndex, e.UpkeepStep()
+	put(t, e, "k", "v")
+	before := raftIndex()
+	for range 50 {
+		check(t, step(patient(t)))
+	}
+	if grown := raftIndex() - before; grown != 1 {
+		t.Errorf("50 steps after one write added %d entries to raft's log, want one compaction", grown)
+	}
 }
 
 func TestEveryMemberShrinks(t *testing.T) {
@@ -123,11 +128,11 @@ func TestDefragmentingSparesTheQuorum(t *testing.T) {
 	c := newCluster(t, 3)
 	leader := c.leader()
 	a, b := c.except(leader)[0], c.except(leader)[1]
-	a.SetDefragmenting(true)
+	done := a.Backend.(*embedded.Member).AnnounceDefragmenting()
 	if b.Defragment(patient(t)) {
 		t.Error("two members defragmented at once")
 	}
-	a.SetDefragmenting(false)
+	done()
 	testenv.Eventually(t, "the leader to defragment", func() error { return expect(leader.Defragment(patient(t)), "it declines") })
 	if leader.LeadsRaft() {
 		t.Error("the leader defragmented without stepping down")

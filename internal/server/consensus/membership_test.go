@@ -3,6 +3,7 @@ package consensus_test
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"strings"
 	"sync"
@@ -14,6 +15,7 @@ import (
 	"github.com/nodecurator/nodecurator/internal/dev/testenv"
 	"github.com/nodecurator/nodecurator/internal/identity"
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
+	"github.com/nodecurator/nodecurator/internal/server/consensus/embedded"
 )
 
 func TestJoin(t *testing.T) {
@@ -25,18 +27,18 @@ func TestJoin(t *testing.T) {
 	c.admit(a)
 	c.admit(a)
 	c.admit(abandoned)
-	wantIs(t, founder.Promote(patient(t), abandoned.address()), consensus.ErrNotReady)
-	wantIs(t, founder.Promote(patient(t), b.address()), consensus.ErrNoPeer)
-	if _, err := consensus.StartEmbedded(a.cfg); err == nil || consensus.HasData(a.cfg.Dir) {
-		t.Fatalf("a start with an old list: error %v, data %v", err, consensus.HasData(a.cfg.Dir))
+	wantIs(t, founder.Members.Promote(patient(t), abandoned.address()), consensus.ErrNotReady)
+	wantIs(t, founder.Members.Promote(patient(t), b.address()), consensus.ErrNoPeer)
+	if _, err := embedded.Start(a.cfg); err == nil || embedded.HasData(a.cfg.Dir) {
+		t.Fatalf("a start with an old list: error %v, data %v", err, embedded.HasData(a.cfg.Dir))
 	}
 
 	c.admit(b)
 	c.admit(a)
 	var starts sync.WaitGroup
 	var errA, errB error
-	starts.Go(func() { a.Etcd, errA = consensus.StartEmbedded(a.cfg) })
-	starts.Go(func() { b.Etcd, errB = consensus.StartEmbedded(b.cfg) })
+	starts.Go(func() { a.Etcd, errA = embedded.Start(a.cfg) })
+	starts.Go(func() { b.Etcd, errB = embedded.Start(b.cfg) })
 	starts.Wait()
 	check(t, errors.Join(errA, errB))
 	wantValue(t, a.Etcd, "k", "v")
@@ -45,10 +47,10 @@ func TestJoin(t *testing.T) {
 
 	// Promoting b now would leave the founder without a quorum.
 	b.Crash()
-	wantIs(t, founder.Promote(patient(t), b.address()), consensus.ErrNotReady)
+	wantIs(t, founder.Members.Promote(patient(t), b.address()), consensus.ErrNotReady)
 	forced := b.cfg
 	forced.ForceNew = true
-	_, err := consensus.StartEmbedded(forced)
+	_, err := embedded.Start(forced)
 	wantError(t, err, "had not finished joining")
 
 	b.cfg.Peers = nil
@@ -56,7 +58,7 @@ func TestJoin(t *testing.T) {
 	c.promote(a)
 	c.promote(a)
 	c.promote(b)
-	peers, err := b.Peers(patient(t))
+	peers, err := b.Members.Peers(patient(t))
 	check(t, err)
 	for _, p := range peers {
 		if p.Learner != (p.Address == abandoned.address()) || p.Self != (p.Address == b.address()) {
@@ -66,8 +68,8 @@ func TestJoin(t *testing.T) {
 
 	// An address can come back at once.
 	for range 2 {
-		check(t, a.Remove(patient(t), abandoned.address()))
-		check(t, a.AddLearner(patient(t), abandoned.address()))
+		check(t, a.Members.Remove(patient(t), abandoned.address()))
+		check(t, a.Members.AddLearner(patient(t), abandoned.address()))
 	}
 	wantMembers(t, a, founder, a, b, abandoned)
 }
@@ -78,7 +80,7 @@ func TestAnotherCAIsNoPeer(t *testing.T) {
 	m := c.prepare()
 	c.admit(m)
 	m.cfg.PeerCA = identity.NewCA("peers")
-	_, err := consensus.StartEmbedded(m.cfg)
+	_, err := embedded.Start(m.cfg)
 	wantError(t, err, "unknown authority")
 }
 
@@ -97,8 +99,8 @@ func TestRemove(t *testing.T) {
 
 	down := c.except(c.leader())[0]
 	check(t, down.Close())
-	check(t, c.leader().Remove(patient(t), down.address()))
-	check(t, c.leader().Remove(patient(t), down.address()))
+	check(t, c.leader().Members.Remove(patient(t), down.address()))
+	check(t, c.leader().Members.Remove(patient(t), down.address()))
 	c.start(down)
 	wantRemoved(down)
 
@@ -111,20 +113,20 @@ func TestRemove(t *testing.T) {
 			_, _ = leader.Client.Get(ctx, leader.Prefix+"k", clientv3.WithSerializable())
 		}
 	})
-	check(t, c.except(leader)[0].Remove(patient(t), leader.address()))
+	check(t, c.except(leader)[0].Members.Remove(patient(t), leader.address()))
 	await(t, "a removed member to stop", leader.Done())
 	for range watch { // until it is closed
 	}
 	wantRemoved(leader)
 
 	self := c.leader()
-	check(t, self.Remove(patient(t), self.address()))
+	check(t, self.Members.Remove(patient(t), self.address()))
 	wantRemoved(self)
 	c.start(self)
 	wantRemoved(self)
 
 	last := c.leader()
-	wantError(t, last.Remove(patient(t), last.address()), "last member")
+	wantError(t, last.Members.Remove(patient(t), last.address()), "last member")
 	wantMembers(t, last, last)
 	wantValue(t, last.Etcd, "k", "v")
 
@@ -136,29 +138,33 @@ func TestRemove(t *testing.T) {
 
 func TestAddressIsReused(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 2)
+	c := newCluster(t, 2, func(c *cluster) { c.level = slog.LevelDebug })
 	founder, old := c.members[0], c.members[1]
 	testenv.Eventually(t, "both to count as started", func() error {
-		peers, err := founder.Peers(patient(t))
+		peers, err := founder.Members.Peers(patient(t))
 		return errors.Join(err, expect(len(peers) == 2 && peers[0].Started && peers[1].Started, "peers are %+v", peers))
 	})
 	check(t, old.Close())
 	blank := old.cfg
 	blank.Dir = t.TempDir()
-	_, err := consensus.StartEmbedded(blank)
+	_, err := embedded.Start(blank)
 	wantIs(t, err, consensus.ErrAddressInUse)
 	c.start(old)
 
 	// The leader's messages for a new member reach the one that had the address before. etcd means to answer
 	// those with a 403, which the sender would take for its own removal; the version that we use does not.
-	check(t, founder.Move(patient(t), old.address(), testenv.FreeAddr(t)))
-	check(t, c.leader().AddLearner(patient(t), old.address()))
-	select {
-	case <-founder.Done():
+	check(t, founder.Members.Move(patient(t), old.address(), testenv.FreeAddr(t)))
+	check(t, c.leader().Members.AddLearner(patient(t), old.address()))
+	// By the tenth, the sender has long had the answer to the first.
+	testenv.Eventually(t, "ten misdirected messages, or a member that stops", func() error {
+		rejected := strings.Count(c.log.String(), "rejected Raft message to mismatch member")
+		return expect(rejected >= 10 || founder.Err() != nil || old.Err() != nil, "%d were rejected", rejected)
+	})
+	if founder.Err() != nil {
 		t.Error("the founder took a misdirected message for its own removal")
-	case <-old.Done():
+	}
+	if old.Err() != nil {
 		t.Error("the other member took a misdirected message for its own removal")
-	case <-time.After(time.Second):
 	}
 }
 
@@ -171,11 +177,11 @@ func TestMove(t *testing.T) {
 	c.readdress(mover)
 	c.start(mover)
 	// The stayer is no quorum, and can reach the mover only over connections that the mover opens.
-	check(t, mover.Move(patient(t), old, mover.address()))
-	check(t, mover.Move(patient(t), old, mover.address()))
+	check(t, mover.Members.Move(patient(t), old, mover.address()))
+	check(t, mover.Members.Move(patient(t), old, mover.address()))
 	wantMembers(t, stayer, stayer, mover)
-	wantError(t, mover.Move(patient(t), mover.address(), stayer.address()), "another member")
-	wantIs(t, mover.Move(patient(t), old, old), consensus.ErrNoPeer)
+	wantError(t, mover.Members.Move(patient(t), mover.address(), stayer.address()), "another member")
+	wantIs(t, mover.Members.Move(patient(t), old, old), consensus.ErrNoPeer)
 	testenv.Eventually(t, "the mover to be found at its address", func() error { return stayer.StepDown(patient(t)) })
 }
 

@@ -2,52 +2,33 @@ package consensus
 
 import (
 	"context"
-	"errors"
-	"fmt"
+	"time"
+
+	"github.com/nodecurator/nodecurator/internal/wait"
 )
 
-// refusal is an error that another attempt would not cure.
-type refusal struct{ error }
+const (
+	// AttemptTimeout bounds one try at a small request. Raft drops proposals without telling anyone, and etcd's
+	// own limit is over 6 s.
+	AttemptTimeout = 2 * time.Second
+	// RetryPause comes between two tries.
+	RetryPause = 100 * time.Millisecond
+)
 
-// retry repeats attempt until it succeeds or is refused, or ctx or e ends. An attempt that failed may still take
-// effect later, so each must start from what it reads.
-func (e *Etcd) retry(ctx context.Context, attempt func(context.Context) error) error {
-	ctx, cancel := e.bind(ctx)
-	defer cancel()
-	var last error
-	for ctx.Err() == nil {
-		try, cancel := e.attemptContext(ctx)
-		err := attempt(try)
-		cancel()
-		if refused, ok := errors.AsType[refusal](err); ok {
-			return refused.error
-		}
-		if err == nil {
-			return nil
-		}
-		if ctx.Err() == nil {
-			last = err
-		}
-		sleep(ctx, retryPause)
-	}
-	if last == nil || errors.Is(last, context.Cause(ctx)) {
-		return context.Cause(ctx)
-	}
-	return fmt.Errorf("%w: %s", context.Cause(ctx), last.Error())
+// Attempter knows how long a request to its etcd is worth waiting for.
+type Attempter interface {
+	// Attempt returns the context for one try, which lasts [AttemptTimeout] at most.
+	Attempt(context.Context) (context.Context, context.CancelFunc)
 }
 
-// attemptContext bounds one attempt. It ends early when raft changes its leader, which is when proposals get lost.
-func (e *Etcd) attemptContext(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
-	if e.Embedded() {
-		changed := e.member.server.LeaderChangedNotify()
-		go func() {
-			select {
-			case <-changed:
-				cancel()
-			case <-ctx.Done():
-			}
-		}()
-	}
-	return ctx, cancel
+// Retry repeats attempt until it succeeds or fails with a [wait.Permanent] error, or ctx or life ends. An attempt
+// that failed may still take effect later, so each must start from what it reads.
+func Retry(ctx context.Context, life *Lifetime, etcd Attempter, attempt func(context.Context) error) error {
+	ctx, cancel := life.bind(ctx)
+	defer cancel()
+	return wait.Retry(ctx, wait.Backoff(RetryPause, RetryPause), func() error {
+		try, cancel := etcd.Attempt(ctx)
+		defer cancel()
+		return attempt(try)
+	})
 }

@@ -31,9 +31,9 @@ func Add[Result any](ctx context.Context, m *Manager, id string, at *storagev1.N
 }
 
 func (m *Manager) checkAddresses(id string, at *storagev1.Node_Member) error {
-	if embedded := at.PeerAddress != ""; embedded && !m.etcd.Embedded() {
+	if embedded := at.PeerAddress != ""; embedded && m.etcd.Members == nil {
 		return fault.New(fault.WrongState, "this cluster uses an external etcd; give the same --etcd-endpoints and --etcd-prefix as its members have")
-	} else if !embedded && m.etcd.Embedded() {
+	} else if !embedded && m.etcd.Members != nil {
 		return fault.New(fault.WrongState, "this cluster has its own etcd; leave out --etcd-endpoints")
 	}
 	for _, address := range []string{at.Endpoint, at.PeerAddress} {
@@ -67,7 +67,7 @@ func onLoopback(address string) bool {
 
 // Join adds a member to etcd as a learner, unless it is there, and returns the peer address of each of etcd's members.
 func (m *Manager) Join(ctx context.Context, id string) (addresses []string, err error) {
-	if !m.etcd.Embedded() {
+	if m.etcd.Members == nil {
 		return nil, nil
 	}
 	err = m.step(ctx, func(ctx context.Context, peers []consensus.Peer) error {
@@ -79,7 +79,7 @@ func (m *Manager) Join(ctx context.Context, id string) (addresses []string, err 
 			return fault.New(fault.WrongState, "%[1]s has a vote already, and must not start again without its data; "+
 				"run curatorctl node role remove consensus-member %[1]s, and join anew from an empty folder", e.Name)
 		}
-		if err := m.etcd.AddLearner(ctx, e.Member.PeerAddress); err != nil {
+		if err := m.etcd.Members.AddLearner(ctx, e.Member.PeerAddress); err != nil {
 			return fault.New(fault.NotServing, "etcd cannot take a member now (%v); try again", err)
 		}
 		for _, p := range peers {

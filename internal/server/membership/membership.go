@@ -54,7 +54,7 @@ func (m *Manager) step(ctx context.Context, f func(context.Context, []consensus.
 
 // Reconcile removes, moves and promotes etcd's members as the records say, and keeps the leader's own record current.
 func (m *Manager) Reconcile(ctx context.Context) error {
-	if err := m.RecordLevel(ctx, m.self, node.SupportedLevel); err != nil || !m.etcd.Embedded() {
+	if err := m.RecordLevel(ctx, m.self, node.SupportedLevel); err != nil || m.etcd.Members == nil {
 		return err
 	}
 	return m.step(ctx, func(context.Context, []consensus.Peer) error { return nil })
@@ -63,8 +63,8 @@ func (m *Manager) Reconcile(ctx context.Context) error {
 func (m *Manager) reconcile(ctx context.Context) ([]consensus.Peer, error) {
 	var peers []consensus.Peer
 	var err error
-	if m.etcd.Embedded() {
-		if peers, err = m.etcd.Peers(ctx); err != nil {
+	if m.etcd.Members != nil {
+		if peers, err = m.etcd.Members.Peers(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -80,20 +80,20 @@ func (m *Manager) reconcile(ctx context.Context) ([]consensus.Peer, error) {
 	for _, p := range peers {
 		e := recordOf(p, peers, members)
 		if e == nil {
-			if err := m.etcd.Remove(ctx, p.Address); err != nil {
+			if err := m.etcd.Members.Remove(ctx, p.Address); err != nil {
 				return nil, err
 			}
 			m.log.Info("removed a member from etcd", "peer", p.Address)
 			continue
 		}
 		if to := e.Member.PeerAddress; to != p.Address {
-			if err := m.etcd.Move(ctx, p.Address, to); err != nil {
+			if err := m.etcd.Members.Move(ctx, p.Address, to); err != nil {
 				return nil, err
 			}
 			p.Address = to
 		}
 		if p.Learner {
-			if err := m.etcd.Promote(ctx, p.Address); err == nil {
+			if err := m.etcd.Members.Promote(ctx, p.Address); err == nil {
 				p.Learner = false
 				m.log.Info("a member has joined", "name", e.Name)
 			} else if !errors.Is(err, consensus.ErrNotReady) {

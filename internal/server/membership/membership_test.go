@@ -22,7 +22,7 @@ func TestEtcdFollowsTheRecordsAfterACrashBetweenTheTwo(t *testing.T) {
 	st.Run(t, s)
 	st.Lead(t, s, etcd)
 	addresses := func() map[string]bool {
-		peers, err := etcd.Peers(t.Context())
+		peers, err := etcd.Members.Peers(t.Context())
 		st.Must(t, err)
 		found := map[string]bool{}
 		for _, p := range peers {
@@ -39,7 +39,7 @@ func TestEtcdFollowsTheRecordsAfterACrashBetweenTheTwo(t *testing.T) {
 		}))
 	}
 	first, second := testenv.FreeAddr(t), testenv.FreeAddr(t)
-	st.Must(t, etcd.AddLearner(t.Context(), first))
+	st.Must(t, etcd.Members.AddLearner(t.Context(), first))
 	for address, self := range addresses() {
 		edit(map[bool]string{true: "leader", false: "other"}[self], func(n *node.Node) error {
 			return n.Found(identity.NewKey().Fingerprint(), &storagev1.Node_Member{PeerAddress: address})

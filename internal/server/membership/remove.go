@@ -29,10 +29,10 @@ func Remove[Result any](ctx context.Context, m *Manager, id string, request stor
 
 func (m *Manager) remove(ctx context.Context, id string, dryRun bool, write func() error) error {
 	return m.step(ctx, func(ctx context.Context, peers []consensus.Peer) error {
-		if err := checkRemoval(m.probeAll(ctx, peers, removalProbeTimeout), id, m.etcd.Embedded()); err != nil {
+		if err := checkRemoval(m.probeAll(ctx, peers, removalProbeTimeout), id, m.etcd.Members != nil); err != nil {
 			return err
 		}
-		if dryRun || !m.etcd.Embedded() {
+		if dryRun || m.etcd.Members == nil {
 			return write()
 		}
 		if id == m.self {

@@ -24,8 +24,8 @@ func (m *Manager) Describe(ctx context.Context, info *curatorv1.GetClusterInfoRe
 	defer cancel()
 	var peers []consensus.Peer
 	var err error
-	if m.etcd.Embedded() {
-		peers, err = m.etcd.Peers(ctx)
+	if m.etcd.Members != nil {
+		peers, err = m.etcd.Members.Peers(ctx)
 	}
 	if err == nil {
 		info.Alarms, err = m.etcd.Alarms(ctx)
@@ -33,7 +33,7 @@ func (m *Manager) Describe(ctx context.Context, info *curatorv1.GetClusterInfoRe
 	if err != nil {
 		return fault.New(fault.NotServing, "etcd does not answer (%v); try again", err)
 	}
-	info.ExternalEtcd = !m.etcd.Embedded()
+	info.ExternalEtcd = m.etcd.Members == nil
 	info.Members = m.probeAll(ctx, peers, statusProbeTimeout)
 
 	info.FeatureLevel, info.SupportedFeatureLevel = uint32(m.store.Cluster().FeatureLevel()), uint32(node.SupportedLevel)
@@ -67,7 +67,7 @@ func (m *Manager) probeAll(ctx context.Context, peers []consensus.Peer, timeout 
 		p, inEtcd := peerOf(e, peers)
 		member := &curatorv1.Member{
 			NodeId: e.Id, Name: e.Name, Endpoint: e.Member.GetEndpoint(), Version: e.Status.GetVersion(), FeatureLevel: uint32(e.FeatureLevel()),
-			Voter: !m.etcd.Embedded() || inEtcd && !p.Learner,
+			Voter: m.etcd.Members == nil || inEtcd && !p.Learner,
 		}
 		members = append(members, member)
 		wg.Go(func() {

@@ -15,6 +15,8 @@ import (
 
 	"github.com/nodecurator/nodecurator/internal/identity"
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
+	"github.com/nodecurator/nodecurator/internal/server/consensus/embedded"
+	"github.com/nodecurator/nodecurator/internal/server/consensus/external"
 )
 
 const patience = time.Minute
@@ -29,7 +31,7 @@ func Each(t *testing.T, test func(*testing.T, *consensus.Etcd)) {
 // Embedded returns a cluster of one member, ready for use, that stops when the test ends.
 func Embedded(t testing.TB) *consensus.Etcd {
 	t.Helper()
-	e, err := consensus.StartEmbedded(consensus.EmbeddedConfig{
+	e, err := embedded.Start(embedded.Config{
 		Dir:         t.TempDir(),
 		PeerListen:  "127.0.0.1:0",
 		PeerAddress: "127.0.0.1:1", // nobody dials a lone member
@@ -39,9 +41,9 @@ func Embedded(t testing.TB) *consensus.Etcd {
 }
 
 // Connect returns a connection, ready for use, that closes when the test ends.
-func Connect(t testing.TB, cfg consensus.ExternalConfig) *consensus.Etcd {
+func Connect(t testing.TB, cfg external.Config) *consensus.Etcd {
 	t.Helper()
-	e, err := consensus.Connect(cfg)
+	e, err := external.Connect(cfg)
 	return ready(t, e, err)
 }
 
@@ -57,7 +59,7 @@ func ready(t testing.TB, e *consensus.Etcd, err error) *consensus.Etcd {
 
 // ExternalServer starts a plain etcd on loopback that asks for a client certificate, and stops it when the test
 // ends. It has etcd's default limits, unless adjust changes them.
-func ExternalServer(t testing.TB, adjust ...func(*embed.Config)) consensus.ExternalConfig {
+func ExternalServer(t testing.TB, adjust ...func(*embed.Config)) external.Config {
 	t.Helper()
 	dir := t.TempDir()
 	write := func(name string, content []byte) string {
@@ -97,7 +99,7 @@ func ExternalServer(t testing.TB, adjust ...func(*embed.Config)) consensus.Exter
 	case <-time.After(patience):
 		t.Fatal("etcd did not start")
 	}
-	return consensus.ExternalConfig{
+	return external.Config{
 		Endpoints: []string{"https://" + server.Clients[0].Addr().String()},
 		CACert:    cfg.ClientTLSInfo.TrustedCAFile,
 		Cert:      write("client.pem", clientCert),

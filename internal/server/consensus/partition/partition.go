@@ -13,7 +13,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/nodecurator/nodecurator/internal/server/consensus"
+	"github.com/nodecurator/nodecurator/internal/server/consensus/embedded"
 )
 
 // Network is a set of proxies. A cut link is silent, as with a pulled cable: nothing is refused or reset, and what
@@ -42,7 +42,7 @@ func (n *Network) init() {
 func (n *Network) Proxy(listen, target string) error { return n.ProxyAPI(listen, target, listen) }
 
 // ProxyAPI passes connections from listen to target, another port of the member with the given peer address. Only
-// those that carry a member's [consensus.PeerName] are ever cut: ordinary clients still reach an isolated member.
+// those that carry a member's [embedded.PeerName] are ever cut: ordinary clients still reach an isolated member.
 func (n *Network) ProxyAPI(listen, target, peerAddress string) error {
 	n.init()
 	listener, err := new(net.ListenConfig).Listen(n.ctx, "tcp", listen)
@@ -59,7 +59,7 @@ func (n *Network) ProxyAPI(listen, target, peerAddress string) error {
 			if err != nil {
 				return
 			}
-			n.running.Go(func() { n.relay(conn, target, consensus.PeerName(peerAddress)) })
+			n.running.Go(func() { n.relay(conn, target, embedded.PeerName(peerAddress)) })
 		}
 	})
 	return nil
@@ -70,7 +70,7 @@ func (n *Network) Isolate(peerAddress string) {
 	n.init()
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if name := consensus.PeerName(peerAddress); n.isolated[name] == nil {
+	if name := embedded.PeerName(peerAddress); n.isolated[name] == nil {
 		n.isolated[name] = make(chan struct{})
 	}
 }
@@ -79,7 +79,7 @@ func (n *Network) Isolate(peerAddress string) {
 func (n *Network) Heal(peerAddress string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if name := consensus.PeerName(peerAddress); n.isolated[name] != nil {
+	if name := embedded.PeerName(peerAddress); n.isolated[name] != nil {
 		close(n.isolated[name])
 		delete(n.isolated, name)
 	}

@@ -14,7 +14,7 @@ import (
 
 	"github.com/nodecurator/nodecurator/internal/dev/testenv"
 	"github.com/nodecurator/nodecurator/internal/identity"
-	"github.com/nodecurator/nodecurator/internal/server/consensus"
+	"github.com/nodecurator/nodecurator/internal/server/consensus/embedded"
 	"github.com/nodecurator/nodecurator/internal/server/consensus/partition"
 )
 
@@ -52,10 +52,10 @@ func TestIsolate(t *testing.T) {
 		name, from, to string
 		cut            bool
 	}{
-		{"in", consensus.PeerName(b), a, true},
-		{"out", consensus.PeerName(a), b, true},
-		{"between others", consensus.PeerName(c), b, false},
-		{"member to API", consensus.PeerName(b), apiOfA, true},
+		{"in", embedded.PeerName(b), a, true},
+		{"out", embedded.PeerName(a), b, true},
+		{"between others", embedded.PeerName(c), b, false},
+		{"member to API", embedded.PeerName(b), apiOfA, true},
 		{"client to API", identity.ServerName, apiOfA, false},
 	} {
 		t.Run(tt.name, func(t *testing.T) {

@@ -1,4 +1,4 @@
-package consensus
+package embedded
 
 import (
 	"crypto/tls"
@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/google/renameio/v2"
 	bolt "go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 	"go.etcd.io/etcd/client/pkg/v3/transport"
@@ -20,28 +19,29 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/schema"
 	"go.etcd.io/etcd/server/v3/storage/wal"
 
+	"github.com/nodecurator/nodecurator/internal/atomicfile"
 	"github.com/nodecurator/nodecurator/internal/identity"
 )
 
-// folder is where an embedded etcd keeps its files.
-type folder string
+// dataDir is where an embedded etcd keeps its files.
+type dataDir string
 
 // HasData reports whether a member has lived in dir, so that a start there is a restart.
 func HasData(dir string) bool {
-	f := folder(dir)
+	f := dataDir(dir)
 	_, data := os.Stat(f.data())
 	_, unfinished := os.Stat(f.unfinished())
 	// A folder that cannot be read is never taken for an empty one.
 	return !errors.Is(data, fs.ErrNotExist) && unfinished != nil
 }
 
-func (f folder) data() string { return datadir.ToMemberDir(string(f)) }
+func (f dataDir) data() string { return datadir.ToMemberDir(string(f)) }
 
 // unfinished exists during a first start, for as long as nobody relies on the data. Nothing else permits deleting it.
-func (f folder) unfinished() string { return filepath.Join(string(f), "first-start") }
+func (f dataDir) unfinished() string { return filepath.Join(string(f), "first-start") }
 
 // prepare readies the folder for a start, and reports whether that is the first.
-func (f folder) prepare(forceNew bool) (first bool, err error) {
+func (f dataDir) prepare(forceNew bool) (first bool, err error) {
 	if HasData(string(f)) {
 		return false, f.check(forceNew)
 	}
@@ -54,40 +54,32 @@ func (f folder) prepare(forceNew bool) (first bool, err error) {
 	return true, nil
 }
 
-func (f folder) reset() error {
+func (f dataDir) reset() error {
 	if err := os.MkdirAll(string(f), 0o700); err != nil {
 		return err
 	}
 	if err := os.WriteFile(f.unfinished(), nil, 0o600); err != nil {
 		return err
 	}
-	if err := f.sync(); err != nil {
+	if err := atomicfile.SyncDir(string(f)); err != nil {
 		return err
 	}
 	return os.RemoveAll(f.data())
 }
 
 // keep ends the first start.
-func (f folder) keep(id types.ID) error {
-	if err := f.write(f.memberID(), []byte(id.String())); err != nil {
+func (f dataDir) keep(id types.ID) error {
+	if err := atomicfile.Write(f.memberID(), []byte(id.String())); err != nil {
 		return err
 	}
 	if err := os.Remove(f.unfinished()); err != nil {
 		return err
 	}
-	return f.sync()
-}
-
-func (f folder) sync() error {
-	dir, err := os.Open(string(f))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return atomicfile.SyncDir(string(f))
 }
 
 // check finds what etcd would meet by hanging, by a panic that cannot be caught, or by founding a new cluster.
-func (f folder) check(forceNew bool) error {
+func (f dataDir) check(forceNew bool) error {
 	const wayOut = "restore a backup, or remove this member and join again with an empty folder"
 	path := datadir.ToBackendFileName(string(f))
 	db, err := bolt.Open(path, 0o600, &bolt.Options{
@@ -117,7 +109,7 @@ func (f folder) check(forceNew bool) error {
 }
 
 // checkVoter refuses to go on alone with a member that has no vote: raft panics when the last voter is removed.
-func (f folder) checkVoter(tx *bolt.Tx) error {
+func (f dataDir) checkVoter(tx *bolt.Tx) error {
 	id, err := os.ReadFile(f.memberID())
 	if err != nil {
 		return err
@@ -132,10 +124,10 @@ func (f folder) checkVoter(tx *bolt.Tx) error {
 }
 
 // memberID holds etcd's id for this member, which etcd itself keeps only inside its log.
-func (f folder) memberID() string { return filepath.Join(string(f), "member-id") }
+func (f dataDir) memberID() string { return filepath.Join(string(f), "member-id") }
 
 // writePeerTLS issues a fresh certificate. etcd takes it only from files.
-func (f folder) writePeerTLS(ca *identity.CA, address string) (transport.TLSInfo, error) {
+func (f dataDir) writePeerTLS(ca *identity.CA, address string) (transport.TLSInfo, error) {
 	info := transport.TLSInfo{
 		// One file, so that no crash can part the certificate from its key.
 		CertFile:       filepath.Join(string(f), "peer.pem"),
@@ -152,10 +144,6 @@ func (f folder) writePeerTLS(ca *identity.CA, address string) (transport.TLSInfo
 		return info, err
 	}
 	return info, errors.Join(
-		f.write(info.CertFile, append(cert, key.PEM()...)),
-		f.write(info.TrustedCAFile, ca.CertificatePEM()))
-}
-
-func (f folder) write(path string, content []byte) error {
-	return renameio.WriteFile(path, content, 0o600, renameio.WithTempDir(string(f)))
+		atomicfile.Write(info.CertFile, append(cert, key.PEM()...)),
+		atomicfile.Write(info.TrustedCAFile, ca.CertificatePEM()))
 }

@@ -1,4 +1,4 @@
-package consensus
+package embedded
 
 import (
 	"context"
@@ -11,7 +11,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -22,6 +21,7 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver/api/rafthttp"
 
 	"github.com/nodecurator/nodecurator/internal/identity"
+	"github.com/nodecurator/nodecurator/internal/server/consensus"
 )
 
 const peerDomain = ".peer." + identity.ServerName
@@ -34,17 +34,6 @@ func PeerName(address string) string {
 }
 
 func peerURL(address string) url.URL { return url.URL{Scheme: "https", Host: address} }
-
-func checkAddress(address string) error {
-	u := peerURL(address)
-	if parsed, err := url.Parse(u.String()); err == nil && parsed.Host == address && parsed.Hostname() != "" {
-		_, port, _ := net.SplitHostPort(address)
-		if n, err := strconv.ParseUint(port, 10, 16); err == nil && n > 0 {
-			return nil
-		}
-	}
-	return fmt.Errorf("peer address %q is not HOST:PORT, such as 10.0.0.1:7834 or [fd00::1]:7834", address)
-}
 
 // peerServer is a member's port for the others, and its client for theirs.
 type peerServer struct {
@@ -96,7 +85,7 @@ func listenForPeers(address string, tlsInfo transport.TLSInfo) (*peerServer, err
 	return p, nil
 }
 
-func (p *peerServer) serve(m *member) {
+func (p *peerServer) serve(m *Member) {
 	mux := http.NewServeMux()
 	mux.Handle("/", etcdhttp.NewPeerHandler(m.server.Logger(), m.server))
 	mux.HandleFunc("GET "+conditionPath, m.serveCondition)
@@ -133,7 +122,7 @@ func (p *peerServer) checkJoin(self string, peers []string) error {
 			continue
 		}
 		if m := members.at(self); m != nil && m.IsStarted() {
-			return fmt.Errorf("%w: %s", ErrAddressInUse, self)
+			return fmt.Errorf("%w: %s", consensus.ErrAddressInUse, self)
 		}
 		return nil
 	}

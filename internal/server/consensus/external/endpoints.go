@@ -1,4 +1,4 @@
-package consensus
+package external
 
 import (
 	"cmp"
@@ -19,19 +19,23 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
+
+	"github.com/nodecurator/nodecurator/internal/server/consensus"
+	"github.com/nodecurator/nodecurator/internal/wait"
 )
 
 const (
 	probeInterval = 500 * time.Millisecond
-	// An endpoint is left after this many failed probes in a row.
-	probeStrikes = 2
+	askTimeout    = time.Second
+	// An endpoint is avoided after this many failed probes in a row.
+	maxFailedProbes = 2
 )
 
 // dialOptions reconnect quickly. gRPC pings no more often than every 10 s.
 var dialOptions = []grpc.DialOption{
 	grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 3 * time.Second}),
 	grpc.WithConnectParams(grpc.ConnectParams{
-		Backoff:           backoff.Config{BaseDelay: retryPause, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
+		Backoff:           backoff.Config{BaseDelay: consensus.RetryPause, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
 		MinConnectTimeout: 5 * time.Second,
 	}),
 	grpc.WithNoProxy(),
@@ -40,7 +44,7 @@ var dialOptions = []grpc.DialOption{
 // endpoint is one address of an external etcd.
 type endpoint struct {
 	url, address string
-	// probe is a connection apart from the client's, which may have left this endpoint.
+	// probe is a connection apart from the client's, which may be avoiding this endpoint.
 	probe *grpc.ClientConn
 
 	mu   sync.Mutex
@@ -127,32 +131,32 @@ func (list endpoints) ask(ctx context.Context) []answer {
 	return answers
 }
 
-// steer keeps the client to the endpoints that answer and have a leader. Left to itself, it would send a share of
+// checkEndpoints keeps the client to the endpoints that answer and have a leader. Left to itself, it would send a share of
 // its calls to a frozen one until the keepalive fails, and to a cut-off one for ever.
-func (e *Etcd) steer() {
-	strikes := map[*endpoint]int{}
-	for sleep(e.life, probeInterval) {
-		for _, a := range e.endpoints.ask(e.life) {
+func (e *cluster) checkEndpoints(ctx context.Context) {
+	failures := map[*endpoint]int{}
+	for wait.Sleep(ctx, probeInterval) {
+		for _, a := range e.endpoints.ask(ctx) {
 			if unreachable(a.err) || a.err == nil && a.GetLeader() == 0 {
-				strikes[a.from]++
+				failures[a.from]++
 			} else {
-				strikes[a.from] = 0
+				failures[a.from] = 0
 			}
 		}
 		var good []string
 		for _, ep := range e.endpoints {
-			if strikes[ep] < probeStrikes {
+			if failures[ep] < maxFailedProbes {
 				good = append(good, ep.url)
 			}
 		}
-		before := e.Client.Endpoints()
-		if len(good) == 0 || slices.Equal(good, before) || e.life.Err() != nil {
+		before := e.client.Endpoints()
+		if len(good) == 0 || slices.Equal(good, before) || ctx.Err() != nil {
 			continue
 		}
-		e.Client.SetEndpoints(good...)
+		e.client.SetEndpoints(good...)
 		for _, ep := range e.endpoints {
 			if slices.Contains(before, ep.url) && !slices.Contains(good, ep.url) {
-				e.log.Warn("leaving an etcd endpoint while it does not answer or has no leader", "endpoint", ep.url)
+				e.log.Warn("avoiding an etcd endpoint while it does not answer or has no leader", "endpoint", ep.url)
 				ep.hangUp()
 			}
 		}

@@ -1,4 +1,4 @@
-package consensus
+package embedded
 
 import (
 	"context"
@@ -79,4 +79,13 @@ func (kv *guardedKV) whileOpen(use func() error) error {
 		return rpctypes.ErrGRPCStopped
 	}
 	return err
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
 }

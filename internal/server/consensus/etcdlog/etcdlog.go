@@ -1,4 +1,5 @@
-package consensus
+// Package etcdlog passes etcd's log to slog.
+package etcdlog
 
 import (
 	"context"
@@ -33,13 +34,14 @@ var routineErrors = []string{
 	"failed to update storage version",
 }
 
-// throttle lets each message through once in repeatInterval.
-type throttle struct {
+// Throttle lets each message through once in repeatInterval.
+type Throttle struct {
 	mu   sync.Mutex
 	last map[string]time.Time
 }
 
-func (t *throttle) allow(message string) bool {
+// Allow reports whether to log the message now.
+func (t *Throttle) Allow(message string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	maps.DeleteFunc(t.last, func(_ string, at time.Time) bool { return time.Since(at) >= repeatInterval })
@@ -57,10 +59,11 @@ func (t *throttle) allow(message string) bool {
 type logCore struct {
 	log     *slog.Logger
 	fields  []zapcore.Field
-	repeats *throttle
+	repeats *Throttle
 }
 
-func newLogCore(log *slog.Logger) zapcore.Core { return logCore{log: log, repeats: new(throttle)} }
+// NewCore returns the core of a logger for etcd.
+func NewCore(log *slog.Logger) zapcore.Core { return logCore{log: log, repeats: new(Throttle)} }
 
 // Enabled leaves out etcd's debug level, which has lines for every write, stored values included.
 func (c logCore) Enabled(level zapcore.Level) bool {
@@ -77,7 +80,7 @@ func (c logCore) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapc
 	if !c.Enabled(entry.Level) || !c.log.Enabled(context.Background(), level) {
 		return checked
 	}
-	if level > slog.LevelDebug && !c.repeats.allow(entry.Message) {
+	if level > slog.LevelDebug && !c.repeats.Allow(entry.Message) {
 		return checked
 	}
 	return checked.AddCore(entry, c)
@@ -114,12 +117,13 @@ func attrsOf(fields []zapcore.Field) []slog.Attr {
 	return attrs
 }
 
-// fatalHook acts when etcd has logged that it cannot go on. During the start it panics, for newServer to catch.
+// FatalHook acts when etcd has logged that it cannot go on. During the start it panics, for the starter to catch.
 // Later there is nobody to catch it, and a member whose disk has failed must not run on.
-type fatalHook struct{ started atomic.Bool }
+type FatalHook struct{ Started atomic.Bool }
 
-func (h *fatalHook) OnWrite(entry *zapcore.CheckedEntry, fields []zapcore.Field) {
-	if h.started.Load() && entry.Level == zapcore.FatalLevel {
+// OnWrite is zap's hook.
+func (h *FatalHook) OnWrite(entry *zapcore.CheckedEntry, fields []zapcore.Field) {
+	if h.Started.Load() && entry.Level == zapcore.FatalLevel {
 		fmt.Fprintln(os.Stderr, "Error: etcd:", entry.Message, attrsOf(fields))
 		os.Exit(1)
 	}

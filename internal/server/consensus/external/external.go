@@ -1,4 +1,5 @@
-package consensus
+// Package external connects to an etcd cluster that somebody else runs.
+package external
 
 import (
 	"cmp"
@@ -12,22 +13,24 @@ import (
 	"slices"
 	"strings"
 
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 	"google.golang.org/grpc"
+
+	"github.com/nodecurator/nodecurator/internal/server/consensus"
+	"github.com/nodecurator/nodecurator/internal/server/consensus/etcdlog"
 )
 
 // etcd's defaults are 128 operations and 1.5 MiB.
 const (
-	externalTxnOps   = 120
-	externalTxnBytes = 1536<<10 - txnOverhead/2
+	maxTxnOps   = 120
+	maxTxnBytes = 1536<<10 - consensus.TxnOverhead/2
 )
 
-// ExternalConfig describes an etcd cluster that somebody else runs.
-type ExternalConfig struct {
+// Config describes an etcd cluster that somebody else runs.
+type Config struct {
 	// Endpoints are URLs or HOST:PORT.
 	Endpoints []string
 	// CACert, Cert and Key name PEM files. Without CACert, the system's authorities are trusted.
@@ -39,9 +42,9 @@ type ExternalConfig struct {
 	Log      *slog.Logger
 }
 
-// Connect checks the configuration and returns without waiting for etcd; see [Etcd.WaitVoter].
-func Connect(cfg ExternalConfig) (*Etcd, error) {
-	log := orDiscard(cfg.Log)
+// Connect checks the configuration and returns without waiting for etcd; see [consensus.Etcd.WaitVoter].
+func Connect(cfg Config) (*consensus.Etcd, error) {
+	log := cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
 	tlsConfig, err := cfg.tlsConfig()
 	if err != nil {
 		return nil, err
@@ -60,25 +63,49 @@ func Connect(cfg ExternalConfig) (*Etcd, error) {
 	client, err := clientv3.New(clientv3.Config{
 		Endpoints:   urls,
 		TLS:         tlsConfig,
-		Logger:      zap.New(newLogCore(log)),
+		Logger:      zap.New(etcdlog.NewCore(log)),
 		DialOptions: append(slices.Clone(dialOptions), grpc.WithContextDialer(endpoints.dial)),
 	})
 	if err != nil {
 		endpoints.close()
 		return nil, fmt.Errorf("connecting to etcd: %w", err)
 	}
-	e := newEtcd(client, log)
-	e.endpoints = endpoints
-	e.Prefix = strings.TrimSuffix(cmp.Or(cfg.Prefix, DefaultPrefix), "/") + "/"
-	e.maintain, e.MaxTxnOps, e.MaxTxnBytes = cfg.Maintain, externalTxnOps, externalTxnBytes
+	e, life := &cluster{client: client, endpoints: endpoints, log: log}, consensus.NewLifetime()
 	if len(endpoints) > 1 {
-		e.spawn(e.steer)
+		life.Go(func() { e.checkEndpoints(life.Context()) })
 	}
-	return e, nil
+	return &consensus.Etcd{
+		Client: client, Prefix: strings.TrimSuffix(cmp.Or(cfg.Prefix, consensus.DefaultPrefix), "/") + "/",
+		MaxTxnOps: maxTxnOps, MaxTxnBytes: maxTxnBytes, MaintainDatabase: cfg.Maintain, Backend: e, Life: life, Log: log,
+	}, nil
 }
 
+// cluster is the [consensus.Backend] of an external etcd.
+type cluster struct {
+	client    *clientv3.Client
+	endpoints endpoints
+	log       *slog.Logger
+}
+
+func (*cluster) Attempt(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, consensus.AttemptTimeout)
+}
+
+func (e *cluster) CheckVoter(ctx context.Context, key string) error {
+	// The client's own calls wait for a connection, and never say why there is none.
+	if _, err := e.status(ctx); unreachable(err) {
+		return err
+	}
+	_, err := e.client.Get(ctx, key)
+	return err
+}
+
+func (*cluster) Drain(context.Context) error { return nil }
+
+func (e *cluster) Close() { e.endpoints.close() }
+
 // urls gives each endpoint a scheme. etcd's client takes the first one's for all, and with http ignores certificates.
-func (cfg ExternalConfig) urls() ([]string, error) {
+func (cfg Config) urls() ([]string, error) {
 	secure := cfg.CACert != "" || cfg.Cert != "" || strings.Contains(strings.Join(cfg.Endpoints, " "), "https://")
 	want := "http"
 	if secure {
@@ -99,7 +126,7 @@ func (cfg ExternalConfig) urls() ([]string, error) {
 		if scheme == "http" && secure {
 			return nil, fmt.Errorf("etcd endpoint %d is not encrypted, but other settings ask for TLS; use https://", i+1)
 		}
-		if scheme != want || checkAddress(address) != nil {
+		if scheme != want || consensus.CheckAddress(address) != nil {
 			return nil, fmt.Errorf("etcd endpoint %d is not a URL such as https://etcd-1:2379", i+1)
 		}
 		if url := scheme + "://" + address; !slices.Contains(endpoints, url) {
@@ -112,7 +139,7 @@ func (cfg ExternalConfig) urls() ([]string, error) {
 	return endpoints, nil
 }
 
-func (cfg ExternalConfig) tlsConfig() (*tls.Config, error) {
+func (cfg Config) tlsConfig() (*tls.Config, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if cfg.CACert != "" {
 		text, err := readText(cfg.CACert)
@@ -152,11 +179,4 @@ func readText(path string) ([]byte, error) {
 	}
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
 	return text, err
-}
-
-// externalStatus asks whichever endpoint is next. It fails at once, with the reason, if none can be reached.
-func (e *Etcd) externalStatus(ctx context.Context) (*pb.StatusResponse, error) {
-	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
-	defer cancel()
-	return pb.NewMaintenanceClient(e.Client.ActiveConnection()).Status(ctx, &pb.StatusRequest{})
 }

@@ -1,4 +1,4 @@
-package consensus
+package embedded
 
 import (
 	"context"
@@ -24,37 +24,37 @@ type condition struct {
 	ID uint64 `json:"id"`
 	// CaughtUp says that it has applied all that the asker knew to be committed.
 	CaughtUp      bool `json:"caughtUp"`
-	Leaving       bool `json:"leaving"`
+	Stopping      bool `json:"leaving"`
 	Defragmenting bool `json:"defragmenting"`
 	// Full says that its database file leaves no room under its quota.
 	Full bool `json:"full"`
 }
 
 // fit reports whether the member can be counted on, as a voter or as the leader.
-func (c condition) fit() bool { return c.CaughtUp && !c.Leaving && !c.Defragmenting }
+func (c condition) fit() bool { return c.CaughtUp && !c.Stopping && !c.Defragmenting }
 
 // serveCondition waits a little for the asker's index, since under load a follower is always just behind.
-func (m *member) serveCondition(w http.ResponseWriter, r *http.Request) {
+func (m *Member) serveCondition(w http.ResponseWriter, r *http.Request) {
 	index, err := strconv.ParseUint(r.FormValue("index"), 10, 64)
 	if err != nil {
 		http.Error(w, "index must be a number", http.StatusBadRequest)
 		return
 	}
-	c := condition{ID: uint64(m.server.MemberID()), Leaving: m.leaving.Load(), Defragmenting: m.defragmenting.Load()}
-	if !c.Leaving && !c.Defragmenting { // defragmenting blocks all that follows
+	c := condition{ID: uint64(m.server.MemberID()), Stopping: m.stopping.Load(), Defragmenting: m.defragmenting.Load()}
+	if !c.Stopping && !c.Defragmenting { // defragmenting blocks all that follows
 		select {
 		case <-m.server.ApplyWait(index):
 		case <-time.After(askTimeout / 2):
 		case <-r.Context().Done():
 		}
 		c.CaughtUp = m.server.AppliedIndex() >= index
-		c.Full = m.space().full()
+		c.Full = m.space().Full()
 	}
 	_ = json.NewEncoder(w).Encode(c) //nolint:errchkjson // the asker has gone
 }
 
 // ask yields the condition of each of members that answers in time, the quickest first.
-func (m *member) ask(ctx context.Context, members []*membership.Member) iter.Seq[condition] {
+func (m *Member) ask(ctx context.Context, members []*membership.Member) iter.Seq[condition] {
 	return func(yield func(condition) bool) {
 		var asking sync.WaitGroup
 		defer asking.Wait()
@@ -72,8 +72,8 @@ func (m *member) ask(ctx context.Context, members []*membership.Member) iter.Seq
 	}
 }
 
-func (m *member) askOne(ctx context.Context, other *membership.Member) *condition {
-	target := fmt.Sprintf("%s%s?index=%d", other.PeerURLs[0], conditionPath, m.server.CommittedIndex())
+func (m *Member) askOne(ctx context.Context, other *membership.Member) *condition {
+	target := fmt.Sprintf("%s%s?index=%d", other.PeerURLs[0], conditionPath, m.CommittedIndex())
 	var c condition
 	if m.peers.getJSON(ctx, target, &c) != nil || c.ID != uint64(other.ID) {
 		return nil
@@ -81,10 +81,13 @@ func (m *member) askOne(ctx context.Context, other *membership.Member) *conditio
 	return &c
 }
 
-func (m *member) others() []*membership.Member {
+func (m *Member) others() []*membership.Member {
 	return slices.DeleteFunc(m.server.Cluster().Members(), func(o *membership.Member) bool { return o.ID == m.server.MemberID() })
 }
 
-func (m *member) otherVoters() []*membership.Member {
+func (m *Member) otherVoters() []*membership.Member {
 	return slices.DeleteFunc(m.others(), func(o *membership.Member) bool { return o.IsLearner })
 }
+
+// CommittedIndex returns how much of raft's log this member knows to be committed.
+func (m *Member) CommittedIndex() uint64 { return m.server.CommittedIndex() }

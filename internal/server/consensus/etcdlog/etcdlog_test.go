@@ -1,4 +1,4 @@
-package consensus
+package etcdlog
 
 import (
 	"bytes"
@@ -14,7 +14,7 @@ import (
 func TestLogIsQuietAndThrottled(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var out bytes.Buffer
-		lg := zap.New(newLogCore(slog.New(slog.NewTextHandler(&out, nil)))).With(zap.String("member", "a"))
+		lg := zap.New(NewCore(slog.New(slog.NewTextHandler(&out, nil)))).With(zap.String("member", "a"))
 		for range 2 {
 			for range 3 {
 				lg.Info("elected")

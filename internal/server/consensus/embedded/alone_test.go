@@ -1,0 +1,58 @@
+package embedded
+
+import (
+	"os"
+	"testing"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/nodecurator/nodecurator/internal/dev/testenv"
+	"github.com/nodecurator/nodecurator/internal/identity"
+)
+
+// A copy of a running member's folder is what kill -9 would leave: the last write is in raft's log, but neither
+// marked as committed there nor in the database.
+func TestALoneMemberReadsItsLastWriteAfterACrash(t *testing.T) {
+	cfg := Config{Dir: t.TempDir(), PeerListen: "127.0.0.1:0", PeerAddress: "127.0.0.1:1", PeerCA: identity.NewCA("peers")}
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	e, err := Start(cfg)
+	must(err)
+	defer func() { must(e.Close()) }()
+	for writes := int64(1); writes <= 5; writes++ {
+		cfg.Dir = t.TempDir()
+		crashImage(t, e.Backend.(*Member), cfg.Dir)
+		must(e.Close())
+		e, err = Start(cfg)
+		must(err)
+
+		var got *clientv3.GetResponse
+		testenv.Eventually(t, "a read", func() (err error) {
+			got, err = e.Client.Get(t.Context(), "key")
+			return err
+		})
+		if !isClosed(e.Backend.(*Member).server.ReadyNotify()) {
+			t.Fatal("a read was answered before the member had applied an entry of its new term")
+		}
+		if len(got.Kvs) != 1 || got.Kvs[0].Version != writes {
+			t.Fatalf("after %d writes: %v", writes, got.Kvs)
+		}
+	}
+}
+
+// crashImage makes one more write, and copies the member's folder to dir while the database cannot change.
+func crashImage(t *testing.T, m *Member, dir string) {
+	if _, err := m.client.Put(t.Context(), "key", ""); err != nil {
+		t.Fatal(err)
+	}
+	tx := m.server.Backend().BatchTx()
+	tx.Lock()
+	defer tx.Unlock()
+	if err := os.CopyFS(dir, os.DirFS(m.server.Cfg.DataDir)); err != nil {
+		t.Fatal(err)
+	}
+}

@@ -1,0 +1,80 @@
+package embedded
+
+import (
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+	"go.etcd.io/etcd/client/pkg/v3/transport"
+	"go.etcd.io/etcd/client/pkg/v3/types"
+	"go.etcd.io/etcd/server/v3/config"
+	"go.etcd.io/etcd/server/v3/etcdserver"
+	"go.etcd.io/etcd/server/v3/features"
+	"go.uber.org/zap"
+
+	"github.com/nodecurator/nodecurator/internal/server/consensus"
+	"github.com/nodecurator/nodecurator/internal/server/consensus/etcdlog"
+)
+
+// newServer turns the panics with which etcd meets damaged files into errors.
+func newServer(cfg Config, tlsInfo transport.TLSInfo, log *slog.Logger) (server *etcdserver.EtcdServer, err error) {
+	fatal := new(etcdlog.FatalHook)
+	defer func() {
+		fatal.Started.Store(true)
+		if reason := recover(); reason != nil {
+			err = fmt.Errorf("%v", reason)
+		}
+		if err != nil {
+			err = fmt.Errorf("starting etcd in %s: %w", cfg.Dir, err)
+		}
+	}()
+	lg := zap.New(etcdlog.NewCore(log), zap.WithFatalHook(fatal), zap.WithPanicHook(fatal))
+	return etcdserver.NewServer(cfg.serverConfig(tlsInfo, lg))
+}
+
+func (cfg Config) serverConfig(tlsInfo transport.TLSInfo, lg *zap.Logger) config.ServerConfig {
+	name := PeerName(cfg.PeerAddress)
+	initial := types.URLsMap{name: {peerURL(cfg.PeerAddress)}}
+	for _, address := range cfg.Peers {
+		initial[PeerName(address)] = types.URLs{peerURL(address)}
+	}
+	return config.ServerConfig{
+		Name:                name,
+		DataDir:             cfg.Dir,
+		PeerURLs:            initial[name],
+		PeerTLSInfo:         tlsInfo,
+		InitialPeerURLsMap:  initial,
+		InitialClusterToken: rand.Text(), // or two clusters founded at one address would share an id
+		NewCluster:          len(cfg.Peers) == 0,
+		ForceNewCluster:     cfg.ForceNew,
+		MaxLearners:         64,
+
+		TickMs:        uint(raftTick.Milliseconds()),
+		ElectionTicks: electionTicks,
+		PreVote:       true,
+
+		// An entry is a whole batch, so etcd's defaults would hold gigabytes. The first of these bounds what a
+		// restart reads back, and the second what stays in memory for a slow follower.
+		SnapshotCount:          1000,
+		SnapshotCatchUpEntries: 300,
+		MaxSnapFiles:           2,
+		MaxWALFiles:            2,
+
+		QuotaBackendBytes:   cfg.QuotaBytes,
+		BackendFreelistType: bolt.FreelistMapType,
+		// Compaction visits every live key and syncs the disk after each batch.
+		CompactionBatchLimit:    5000,
+		CompactionSleepInterval: time.Millisecond,
+		MaxTxnOps:               maxTxnOps,
+		MaxRequestBytes:         maxTxnBytes + consensus.TxnOverhead,
+
+		WarningApplyDuration:        time.Second,
+		WarningUnaryRequestDuration: time.Second,
+		BcryptCost:                  10, // unused, but must be valid
+		V2Deprecation:               config.V2DeprDefault,
+		ServerFeatureGate:           features.NewDefaultServerFeatureGate(name, lg),
+		Logger:                      lg,
+	}
+}

@@ -1,0 +1,83 @@
+package external
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/nodecurator/nodecurator/internal/server/consensus"
+)
+
+// status asks whichever endpoint is next. It fails at once, with the reason, if none can be reached.
+func (e *cluster) status(ctx context.Context) (*pb.StatusResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, consensus.AttemptTimeout)
+	defer cancel()
+	return pb.NewMaintenanceClient(e.client.ActiveConnection()).Status(ctx, &pb.StatusRequest{})
+}
+
+func (e *cluster) DatabaseBytes(ctx context.Context) (int64, error) {
+	reply, err := e.status(ctx)
+	return reply.GetDbSize(), err
+}
+
+func (e *cluster) Alarms(ctx context.Context) ([]string, error) {
+	reply, err := e.status(ctx)
+	var names []string
+	for _, name := range pb.AlarmType_name {
+		if strings.Contains(strings.Join(reply.GetErrors(), " "), name) {
+			names = append(names, name)
+		}
+	}
+	return names, err
+}
+
+// Compacts is true for every process: compacting twice does no harm, and a full etcd has no leader of ours.
+func (*cluster) Compacts() bool { return true }
+
+// OthersHaveRoom is true, since Replicas covers every member that can be asked.
+func (*cluster) OthersHaveRoom(context.Context) bool { return true }
+
+// Replicas returns the members behind the endpoints. Several processes keep to one member at a time without
+// a lock: all go by the same order, and none starts while an endpoint is silent.
+func (e *cluster) Replicas(ctx context.Context) []consensus.Replica {
+	answers := e.endpoints.ask(ctx)
+	busy := slices.ContainsFunc(answers, answer.silent)
+	answers = slices.DeleteFunc(answers, func(a answer) bool { return a.err != nil })
+	answers = slices.CompactFunc(answers, func(a, b answer) bool { return a.id() == b.id() })
+	var replicas []consensus.Replica
+	for _, a := range answers {
+		replicas = append(replicas, consensus.Replica{
+			ID:    a.id(),
+			Space: consensus.Space{Size: a.GetDbSize(), InUse: a.GetDbSizeInUse(), Quota: a.GetDbSizeQuota()},
+			Defragment: func(ctx context.Context, urgent bool) error {
+				if busy || !urgent && e.prepareToDefragment(ctx, a, answers) != nil {
+					return consensus.ErrNotNow
+				}
+				_, err := pb.NewMaintenanceClient(a.from.probe).Defragment(ctx, &pb.DefragmentRequest{})
+				return err
+			},
+		})
+	}
+	return replicas
+}
+
+// prepareToDefragment checks that an external etcd can do without a member for a while, and moves the leadership away from it.
+func (e *cluster) prepareToDefragment(ctx context.Context, target answer, all []answer) error {
+	ctx, cancel := e.Attempt(ctx)
+	defer cancel()
+	list, err := e.client.MemberList(ctx)
+	if err != nil {
+		return err
+	}
+	voters := slices.DeleteFunc(list.Members, (*pb.Member).GetIsLearner)
+	others := slices.DeleteFunc(slices.Clone(all), func(a answer) bool { return a.id() == target.id() || a.GetIsLearner() })
+	if !consensus.CanSpare(len(voters), len(others)) {
+		return consensus.ErrNotNow
+	}
+	if target.GetLeader() == target.id() && len(others) > 0 {
+		_, err = pb.NewMaintenanceClient(target.from.probe).MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: others[0].id()})
+	}
+	return err
+}
