@@ -3,15 +3,10 @@ package curator
 import (
 	"cmp"
 	"log/slog"
-	"maps"
-	"os"
-	"slices"
-	"strings"
 	"time"
 
-	"github.com/nodecurator/nodecurator/internal/server/consensus"
+	"github.com/nodecurator/nodecurator/internal/server/bootstrap"
 	"github.com/nodecurator/nodecurator/internal/server/consensus/external"
-	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
 // Config says how to run a member. It needs only DataDir.
@@ -70,28 +65,17 @@ type ExternalEtcd struct {
 	Maintain bool
 }
 
-func (c *Config) external() bool { return len(c.Etcd.Endpoints) > 0 }
-
-func (c *Config) log() *slog.Logger { return cmp.Or(c.Logger, slog.New(slog.DiscardHandler)) }
-
-func (c *Config) connect() (*consensus.Etcd, error) {
-	e := c.Etcd
-	return external.Connect(external.Config{
-		Endpoints: e.Endpoints, CACert: e.CACert, Cert: e.Cert, Key: e.Key, Prefix: e.Prefix, Maintain: e.Maintain, Log: c.log(),
-	})
-}
-
-func (c *Config) name() string {
-	if c.Name != "" {
-		return c.Name
+func (c *Config) bootstrap() *bootstrap.Config {
+	log, e := cmp.Or(c.Logger, slog.New(slog.DiscardHandler)), c.Etcd
+	return &bootstrap.Config{
+		DataDir:       c.DataDir,
+		Addresses:     bootstrap.Addresses{Listen: c.Listen, PeerListen: c.PeerListen, Advertise: c.Advertise, PeerAdvertise: c.PeerAdvertise},
+		MetricsListen: c.MetricsListen,
+		Ticket:        c.Ticket, Name: c.Name, Labels: c.Labels,
+		ClusterName: c.ClusterName, ClusterNetworks: c.ClusterNetworks,
+		HeartbeatInterval: c.HeartbeatInterval, HeartbeatTimeout: c.HeartbeatTimeout,
+		Etcd:       external.Config{Endpoints: e.Endpoints, CACert: e.CACert, Cert: e.Cert, Key: e.Key, Prefix: e.Prefix, Maintain: e.Maintain, Log: log},
+		QuotaBytes: c.QuotaBytes,
+		Log:        log,
 	}
-	host, _ := os.Hostname() // without one the name is refused, and the error asks for --name
-	return "curatord-" + strings.ReplaceAll(strings.ToLower(host), "_", "-")
-}
-
-func (c *Config) labels() (list []*curatorv1.Label) {
-	for _, key := range slices.Sorted(maps.Keys(c.Labels)) {
-		list = append(list, &curatorv1.Label{Key: key, Value: c.Labels[key]})
-	}
-	return list
 }

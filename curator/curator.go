@@ -8,13 +8,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 
+	"github.com/nodecurator/nodecurator/internal/server/bootstrap"
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
 )
 
 // ErrRemoved is why a member stops once it has lost the consensus-member role.
-var ErrRemoved = errors.New("this member has been removed from the cluster; to join again, start with a new ticket and an empty data folder")
+var ErrRemoved = bootstrap.ErrRemoved
 
 // Server is a running member.
 type Server struct {
@@ -28,43 +28,28 @@ type Server struct {
 //
 // A first start returns once the member has founded or joined its cluster. A later one does not wait for the other
 // members, so that they can be started one after another; see [Server.WaitReady].
-func Start(ctx context.Context, cfg Config) (_ *Server, err error) {
-	var cleanUp undo
-	defer cleanUp.onError(&err)
-
-	f, err := openFolder(cfg.DataDir)
+func Start(ctx context.Context, cfg Config) (*Server, error) {
+	boot := cfg.bootstrap()
+	self, err := bootstrap.Open(ctx, boot)
 	if err != nil {
 		return nil, err
 	}
-	cleanUp.add(f.close)
-	if err := f.checkStart(&cfg); err != nil {
-		return nil, err
-	}
-	at, err := listen(&cfg, f.state.Addresses)
+	m, err := newMember(&cfg, self, boot.Log)
 	if err != nil {
-		return nil, err
-	}
-	cleanUp.add(at.close)
-	etcd, err := f.establish(ctx, &cfg, at)
-	if err != nil {
-		return nil, err
-	}
-	cleanUp.add(func() { _ = etcd.Close() }) // the error that matters is the one being returned
-	m, err := newMember(&cfg, f, at, etcd)
-	if err != nil {
+		self.Close()
 		return nil, err
 	}
 
 	ctx, stop := context.WithCancel(ctx)
-	s := &Server{name: f.state.Name, endpoint: at.endpoint, ready: m.ready, done: make(chan struct{}), stop: stop}
+	s := &Server{name: self.Name, endpoint: self.At.Endpoint, ready: m.ready, done: make(chan struct{}), stop: stop}
 	go func() {
 		defer close(s.done)
 		defer stop()
+		defer self.Close()
 		s.err = m.run(ctx)
 		if errors.Is(s.err, consensus.ErrRemoved) || errors.Is(s.err, ErrRemoved) {
-			s.err = errors.Join(ErrRemoved, f.enter(phaseRemoved))
+			s.err = errors.Join(ErrRemoved, self.MarkRemoved())
 		}
-		cleanUp.run()
 	}()
 	return s, nil
 }
@@ -101,26 +86,4 @@ func (s *Server) Wait() error {
 func (s *Server) Stop() error {
 	s.stop()
 	return s.Wait()
-}
-
-// undo holds what to release, last first.
-type undo []func()
-
-func (u *undo) add(f func()) { *u = append(undo{f}, *u...) }
-
-func (u *undo) run() {
-	for _, f := range *u {
-		f()
-	}
-}
-
-func (u *undo) onError(err *error) {
-	if *err != nil {
-		u.run()
-	}
-}
-
-func hostOf(address string) string {
-	host, _, _ := net.SplitHostPort(address)
-	return host
 }

@@ -2,32 +2,32 @@ package curator
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
 	"github.com/nodecurator/nodecurator/internal/server/health"
+	"github.com/nodecurator/nodecurator/internal/server/history"
+	"github.com/nodecurator/nodecurator/internal/server/records"
 	"github.com/nodecurator/nodecurator/internal/server/store"
+	"github.com/nodecurator/nodecurator/internal/wait"
 )
 
 const (
 	reconcileInterval = 250 * time.Millisecond
 	tidyInterval      = time.Second
-	// An expired ticket is kept this long, so that its user is told why it no longer works.
-	expiredTicketLife = 7 * 24 * time.Hour
 )
 
 // campaign leads whenever this member is elected, until ctx ends.
 func (m *member) campaign(ctx context.Context) {
 	for ctx.Err() == nil {
-		term, err := m.etcd.Campaign(ctx, consensus.Candidate{ID: m.id, Endpoint: m.at.endpoint})
+		term, err := m.etcd.Campaign(ctx, consensus.Candidate{ID: m.id, Endpoint: m.at.Endpoint})
 		if err != nil {
 			return // ctx or etcd has ended, which supervise reports
 		}
 		if err := m.lead(ctx, term); err != nil && ctx.Err() == nil {
 			m.log.Warn("this member's term as leader has ended", "reason", err)
-			sleep(ctx, checkInterval)
+			wait.Sleep(ctx, checkInterval)
 		}
 	}
 }
@@ -51,19 +51,19 @@ func (m *member) lead(ctx context.Context, term *consensus.Term) error {
 
 		every := func(interval time.Duration, what string, duty func(context.Context) error) {
 			duties.Go(func() {
-				for sleep(termCtx, interval) {
+				for wait.Sleep(termCtx, interval) {
 					if err := duty(termCtx); err != nil {
 						m.log.Debug("the leader will try again to "+what, "error", err)
 					}
 				}
 			})
 		}
-		every(health.SweepInterval, "flag clones", m.sweep)
+		every(health.SweepInterval, "flag clones", m.flagClones)
 		every(reconcileInterval, "reconcile etcd's members", m.members.Reconcile)
-		every(tidyInterval, "trim history", m.store.TrimHistory)
+		every(tidyInterval, "trim history", func(ctx context.Context) error { return history.Trim(ctx, m.store) })
 		silent := map[string]bool{}
 		every(tidyInterval, "watch the members", func(context.Context) error { m.logMembers(silent); return nil })
-		every(time.Hour, "drop old tickets", m.dropOldTickets)
+		every(time.Hour, "drop old tickets", func(ctx context.Context) error { return records.DropOldTickets(ctx, m.store) })
 	})
 }
 
@@ -88,7 +88,7 @@ func (m *member) logMembers(silent map[string]bool) {
 	}
 }
 
-func (m *member) sweep(ctx context.Context) error {
+func (m *member) flagClones(ctx context.Context) error {
 	var changes []store.Change
 	for id, cloned := range m.health.Sweep() {
 		changes = append(changes, func(tx *store.Tx) error {
@@ -98,29 +98,5 @@ func (m *member) sweep(ctx context.Context) error {
 			return nil
 		})
 	}
-	return m.writeAll(ctx, changes)
-}
-
-func (m *member) dropOldTickets(ctx context.Context) error {
-	var changes []store.Change
-	for _, t := range m.store.Tickets() {
-		if time.Since(time.Unix(0, t.ExpireTime)) > expiredTicketLife {
-			changes = append(changes, func(tx *store.Tx) error {
-				tx.DeleteTicket(t.Id)
-				return nil
-			})
-		}
-	}
-	return m.writeAll(ctx, changes)
-}
-
-func (m *member) writeAll(ctx context.Context, changes []store.Change) error {
-	for window := range slices.Chunk(changes, 500) {
-		for _, err := range m.store.WriteEach(ctx, store.TheCluster, window) {
-			if err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+	return m.store.WriteAll(ctx, store.TheCluster, changes)
 }

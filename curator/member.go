@@ -3,29 +3,29 @@ package curator
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"os"
 	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
-	grpchealth "google.golang.org/grpc/health"
-	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/identity"
 	"github.com/nodecurator/nodecurator/internal/monitor"
 	"github.com/nodecurator/nodecurator/internal/server/auth"
+	"github.com/nodecurator/nodecurator/internal/server/bootstrap"
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
 	"github.com/nodecurator/nodecurator/internal/server/consensus/embedded"
 	"github.com/nodecurator/nodecurator/internal/server/health"
+	"github.com/nodecurator/nodecurator/internal/server/history"
 	"github.com/nodecurator/nodecurator/internal/server/membership"
 	"github.com/nodecurator/nodecurator/internal/server/peer"
+	"github.com/nodecurator/nodecurator/internal/server/rpc"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	"github.com/nodecurator/nodecurator/internal/server/watch"
+	"github.com/nodecurator/nodecurator/internal/wait"
 )
 
 const (
@@ -43,7 +43,7 @@ type member struct {
 	id  string
 	key identity.Fingerprint
 	ca  *identity.CA
-	at  *listeners
+	at  *bootstrap.Listeners
 
 	etcd    *consensus.Etcd
 	store   *store.Store
@@ -54,8 +54,7 @@ type member struct {
 	relay   *peer.Relay
 	members *membership.Manager
 	metrics *metrics
-	server  *grpc.Server
-	probes  *grpchealth.Server
+	server  *rpc.Server
 
 	ready chan struct{}
 	// serving ends when the member stops taking calls.
@@ -63,36 +62,32 @@ type member struct {
 	drain   context.CancelCauseFunc
 
 	mu sync.Mutex
-	// term is that of the latest spell as leader, and ends with it.
+	// term is that of the latest period as leader, and ends with it.
 	term context.Context
 }
 
-func newMember(cfg *Config, f *folder, at *listeners, etcd *consensus.Etcd) (m *member, err error) {
-	m = &member{cfg: cfg, log: cfg.log(), id: f.state.NodeID, key: f.key.Fingerprint(), at: at, etcd: etcd, ready: make(chan struct{})}
-	if m.ca, err = f.state.CA.parse(); err != nil {
-		return nil, fmt.Errorf("%s is damaged: %w", f.path(stateFile), err)
-	}
-	hostname, _ := os.Hostname() // only one more name for the certificate
-	serverTLS, err := identity.ServerTLS(m.ca, f.key, hostOf(at.endpoint), hostOf(at.api.Addr().String()), hostname, "localhost", "127.0.0.1", "::1")
+func newMember(cfg *Config, self *bootstrap.Member, log *slog.Logger) (*member, error) {
+	m := &member{cfg: cfg, log: log, id: self.ID, key: self.Key.Fingerprint(), ca: self.CA, at: self.At, etcd: self.Etcd, ready: make(chan struct{})}
+	serverTLS, err := identity.ServerTLS(m.ca, self.Key, m.at.Hosts()...)
 	if err != nil {
 		return nil, err
 	}
-	clientTLS, err := identity.ClientTLS(m.ca.Fingerprint(), f.key.SelfSigned(), f.key.PEM())
+	clientTLS, err := identity.ClientTLS(m.ca.Fingerprint(), self.Key.SelfSigned(), self.Key.PEM())
 	if err != nil {
 		return nil, err
 	}
-	if etcd.Members != nil {
-		clientTLS.ServerName = embedded.PeerName(at.peerAddress)
+	if m.etcd.Members != nil {
+		clientTLS.ServerName = embedded.PeerName(m.at.PeerAddress)
 	}
 
-	m.metrics = newMetrics(m)
-	m.store = store.New(etcd, m.log, m.metrics.committed)
+	m.metrics = newMetrics(m.collectGauges)
+	m.store = store.New(store.Config{Etcd: m.etcd, Log: log, Describe: history.Describe, OnCommit: m.metrics.committed})
 	m.hub, m.health, m.streams = watch.New(m.store.Mirror), health.New(m.store.Mirror), auth.NewStreams(m.store.Mirror)
 	m.links = peer.NewLinks(m.id, clientTLS)
 	m.relay = peer.NewRelay(m.links, m.store, m.health)
-	m.members = membership.New(m.id, m.store, etcd, m.links, m.log)
+	m.members = membership.New(m.id, m.store, m.etcd, m.links, log)
 	m.serving, m.drain = context.WithCancelCause(context.Background())
-	m.server, m.probes = newServer(m, serverTLS)
+	m.server = m.newServer(serverTLS)
 	return m, nil
 }
 
@@ -107,14 +102,14 @@ func (m *member) run(ctx context.Context) error {
 	core.Go(func() error { m.streams.Run(coreCtx); return nil })
 	core.Go(func() error { m.etcd.Maintain(coreCtx); return nil })
 	core.Go(func() error {
-		if err := m.server.Serve(m.at.api); !errors.Is(err, grpc.ErrServerStopped) {
+		if err := m.server.Serve(m.at.API); !errors.Is(err, grpc.ErrServerStopped) {
 			return err
 		}
 		return nil
 	})
-	if m.at.metrics != nil {
+	if m.at.Metrics != nil {
 		core.Go(func() error {
-			return monitor.Serve(coreCtx, m.at.metrics, monitor.Options{Gatherer: m.metrics.registry, Ready: m.available, Pprof: m.cfg.Pprof})
+			return monitor.Serve(coreCtx, m.at.Metrics, monitor.Options{Gatherer: m.metrics.registry, Ready: m.available, Pprof: m.cfg.Pprof})
 		})
 	}
 	duties, dutiesCtx := errgroup.WithContext(m.serving)
@@ -122,10 +117,10 @@ func (m *member) run(ctx context.Context) error {
 
 	err := m.supervise(ctx, coreCtx, dutiesCtx)
 	m.drain(errStopping)
-	m.probes.Shutdown()
+	m.server.Drain()
 	err = errors.Join(err, duties.Wait())
 	if errors.Is(err, ErrRemoved) {
-		err = m.leave(ctx)
+		err = m.awaitRemoval(ctx)
 	}
 	if err := m.etcd.StepDown(coreCtx); err != nil {
 		m.log.Debug("nobody took the leadership over", "error", err)
@@ -153,21 +148,15 @@ func (m *member) supervise(ctx, core, duties context.Context) error {
 		case <-duties.Done():
 			return nil
 		}
-		status := healthv1.HealthCheckResponse_SERVING
-		if m.available() != nil {
-			status = healthv1.HealthCheckResponse_NOT_SERVING
-		}
-		for _, service := range probedServices {
-			m.probes.SetServingStatus(service, status)
-		}
-		if err := m.checkStanding(); err != nil {
+		m.server.SetServing(m.available() == nil)
+		if err := m.checkMembership(); err != nil {
 			return err
 		}
 	}
 }
 
-// checkStanding fails once the records say that this is no member.
-func (m *member) checkStanding() error {
+// checkMembership fails once the records say that this is no member.
+func (m *member) checkMembership() error {
 	cluster := m.store.Cluster()
 	if cluster == nil {
 		return nil
@@ -181,9 +170,9 @@ func (m *member) checkStanding() error {
 	return nil
 }
 
-// leave keeps a removed member's etcd running until the leader has taken it out, since the others may need its vote
+// awaitRemoval keeps a removed member's etcd running until the leader has taken it out, since the others may need its vote
 // for that very change. A stop before then leaves the folder able to start and finish this.
-func (m *member) leave(ctx context.Context) error {
+func (m *member) awaitRemoval(ctx context.Context) error {
 	if m.etcd.Members == nil {
 		return ErrRemoved
 	}
@@ -197,7 +186,7 @@ func (m *member) leave(ctx context.Context) error {
 		if m.etcd.Err() != nil || err == nil && !slices.ContainsFunc(peers, func(p consensus.Peer) bool { return p.Self }) {
 			return ErrRemoved
 		}
-		if !sleep(ctx, checkInterval) {
+		if !wait.Sleep(ctx, checkInterval) {
 			return nil
 		}
 	}

@@ -23,9 +23,9 @@ type metrics struct {
 	batchSize     prometheus.Histogram
 }
 
-func newMetrics(m *member) *metrics {
+func newMetrics(collect func(chan<- prometheus.Metric)) *metrics {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), gauges{m})
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), gauges{collect})
 	with, seconds := promauto.With(registry), prometheus.ExponentialBuckets(0.00025, 4, 9)
 	return &metrics{
 		registry: registry,
@@ -57,41 +57,45 @@ func (m *metrics) committed(requests int, took time.Duration) {
 	m.batchSize.Observe(float64(requests))
 }
 
-// gauges reads the member's state when it is scraped.
-type gauges struct{ *member }
+// gauges are read when they are scraped.
+type gauges struct {
+	collect func(chan<- prometheus.Metric)
+}
 
 // Describe lists nothing, which tells the registry that the set of series varies.
 func (gauges) Describe(chan<- *prometheus.Desc) {}
 
-func (g gauges) Collect(out chan<- prometheus.Metric) {
+func (g gauges) Collect(out chan<- prometheus.Metric) { g.collect(out) }
+
+func (m *member) collectGauges(out chan<- prometheus.Metric) {
 	emit := func(name, help string, value float64, labels prometheus.Labels) {
 		out <- prometheus.MustNewConstMetric(prometheus.NewDesc("curator_"+name, help, nil, labels), prometheus.GaugeValue, value)
 	}
 	flag := map[bool]float64{true: 1}
 	emit("build_info", "The version of this member.", 1, prometheus.Labels{"version": version.String()})
-	emit("ca_expiry_timestamp_seconds", "When the CA and all its certificates expire.", float64(g.ca.Expiry().Unix()), nil)
-	emit("has_quorum", "Whether this member takes calls.", flag[g.available() == nil], nil)
-	emit("is_leader", "Whether this member leads.", flag[g.store.Leading()], nil)
+	emit("ca_expiry_timestamp_seconds", "When the CA and all its certificates expire.", float64(m.ca.Expiry().Unix()), nil)
+	emit("has_quorum", "Whether this member takes calls.", flag[m.available() == nil], nil)
+	emit("is_leader", "Whether this member leads.", flag[m.store.Leading()], nil)
 
-	streams, lag := g.hub.Stats()
+	streams, lag := m.hub.Stats()
 	emit("watchers", "Open Watch streams on this member.", float64(streams), nil)
 	emit("watch_lag_revisions", "How many etcd revisions the slowest of them is behind.", float64(lag), nil)
 
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	if size, err := g.etcd.DatabaseBytes(ctx); err == nil {
+	if size, err := m.etcd.DatabaseBytes(ctx); err == nil {
 		emit("database_size_bytes", "The size of etcd's database on disk.", float64(size), nil)
 	}
-	if g.store.Cluster() == nil {
+	if m.store.Cluster() == nil {
 		return
 	}
-	emit("members", "Members of the cluster, healthy or not.", float64(len(g.store.Members())), nil)
-	inState := g.store.Count()
+	emit("members", "Members of the cluster, healthy or not.", float64(len(m.store.Members())), nil)
+	inState := m.store.Count()
 	for _, state := range node.States {
 		emit("nodes", "Nodes by state.", float64(inState[state]), prometheus.Labels{"state": node.StateName(state)})
 	}
-	if g.store.Leading() {
-		for health, count := range g.health.Count() {
+	if m.store.Leading() {
+		for health, count := range m.health.Count() {
 			emit("node_health", "Nodes that send heartbeats, by health. Only the leader has it.", float64(count),
 				prometheus.Labels{"health": strings.TrimPrefix(health.String(), "HEALTH_")})
 		}

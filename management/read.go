@@ -10,6 +10,7 @@ import (
 
 	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/internal/server/store"
+	"github.com/nodecurator/nodecurator/internal/server/watch"
 	"github.com/nodecurator/nodecurator/internal/wire"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -45,7 +46,8 @@ func (s *service) ListNodes(req *curatorv1.ListNodesRequest, stream grpc.ServerS
 		if fields, err = (proto.MarshalOptions{}).MarshalAppend(fields[:0], s.withHealth(health, e.Id)); err != nil {
 			return err
 		}
-		if chunk = e.AppendWith(chunk, fields); len(chunk) >= wire.ChunkBytes || i == len(nodes)-1 {
+		chunk = watch.AppendWith(chunk, e, fields)
+		if len(chunk) >= wire.ChunkBytes || i == len(nodes)-1 {
 			if err := stream.SendMsg(&wire.Message{Parts: []wire.Part{wire.Bytes(chunk)}}); err != nil {
 				return err
 			}

@@ -148,7 +148,8 @@ func (c *Cache) apply(event *curatorv1.WatchEvent) {
 	if cursor := event.GetCursor(); len(cursor) > 0 {
 		c.cursor = cursor
 	}
-	if update.Synced = complete; complete || len(update.Changed)+len(update.Removed) > 0 {
+	update.Synced = complete
+	if complete || len(update.Changed)+len(update.Removed) > 0 {
 		c.commit(update)
 	}
 }

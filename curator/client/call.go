@@ -19,8 +19,8 @@ import (
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
-// patience is how long a call puts up with refusals from a member that answers probes.
-const patience = 2 * time.Second
+// refusalLimit is how long a call tolerates refusals from a member that answers probes.
+const refusalLimit = 2 * time.Second
 
 // idempotency has the level of each method by its gRPC name. One that is missing counts as unsafe to repeat.
 var idempotency = sync.OnceValue(func() map[string]descriptorpb.MethodOptions_IdempotencyLevel {
@@ -46,14 +46,14 @@ type call struct {
 	use    use
 	reads  bool // it changes nothing
 
-	link *link // of the latest attempt
+	conn *conn // of the latest attempt
 	last error // why that failed
 	// unsure says that an attempt may have changed something.
 	unsure bool
 	// answered says that a stream has had a message.
 	answered bool
 	pauses   backoff
-	// refusedAt is when link first failed this call.
+	// refusedAt is when conn first failed this call.
 	refusedAt time.Time
 }
 
@@ -78,11 +78,11 @@ func (c *Client) Invoke(ctx context.Context, method string, request, reply any, 
 		if err := call.begin(); err != nil {
 			return err
 		}
-		l := call.link
-		err := l.conn.Invoke(ctx, method, request, reply, opts...)
+		l := call.conn
+		err := l.grpc.Invoke(ctx, method, request, reply, opts...)
 		l.end(call.use, !transient(err))
 		if err == nil {
-			c.overhear(l, reply)
+			c.updateEndpoints(l, reply)
 			return nil
 		}
 		sent := receiver != nil && receiver.Addr != nil
@@ -95,8 +95,8 @@ func (c *Client) Invoke(ctx context.Context, method string, request, reply any, 
 	}
 }
 
-// overhear learns the member list from the replies that carry it.
-func (c *Client) overhear(l *link, reply any) {
+// updateEndpoints learns the member list from the replies that carry it.
+func (c *Client) updateEndpoints(l *conn, reply any) {
 	var endpoints []string
 	switch reply := reply.(type) {
 	case *curatorv1.HeartbeatResponse:
@@ -110,7 +110,7 @@ func (c *Client) overhear(l *link, reply any) {
 	c.members.learn(endpoints, l.endpoint)
 }
 
-// begin picks the link for the next attempt, on which the caller must end it.
+// begin picks the conn for the next attempt, on which the caller must end it.
 func (c *call) begin() error {
 	for {
 		l := c.client.acquire(c.ctx)
@@ -118,12 +118,12 @@ func (c *call) begin() error {
 			return c.giveUp()
 		}
 		if l.begin(c.use) {
-			if l != c.link {
-				c.link, c.refusedAt = l, time.Time{}
+			if l != c.conn {
+				c.conn, c.refusedAt = l, time.Time{}
 			}
 			return nil
 		}
-		c.client.doubt(l, failed)
+		c.client.markSuspect(l, failed)
 	}
 }
 
@@ -142,21 +142,22 @@ func (c *call) retry(err error, sent bool) error {
 			c.refusedAt = time.Now()
 		}
 		why := failed
-		if time.Since(c.refusedAt) > patience {
-			why, c.refusedAt = useless, time.Time{}
+		if time.Since(c.refusedAt) > refusalLimit {
+			why, c.refusedAt = refusing, time.Time{}
 		}
-		c.client.doubt(c.link, why)
+		c.client.markSuspect(c.conn, why)
 	}
 	if c.unsure && c.use.write {
 		return c.giveUp()
 	}
-	pace := &c.client.pace
+	policy := &c.client.policy
 	if reason == fault.Overloaded {
-		pace = &nodePace // eagerness would only add to the load
+		policy = &nodePolicy // eagerness would only add to the load
 	}
 	// The first lost connection needs no pause: the search that it starts has its own.
 	first := c.pauses == 0 && reason == fault.None
-	if pause := c.pauses.next(pace); !first && !c.client.sleep(c.ctx, pause) {
+	pause := c.pauses.next(policy)
+	if !first && !c.client.sleep(c.ctx, pause) {
 		return c.giveUp()
 	}
 	return nil
@@ -169,7 +170,7 @@ func (c *call) note(err error, sent bool) {
 		sent = false
 	case fault.None:
 		// gRPC asks for a new connection only for a call that the member has certainly not processed.
-		sent = sent && !strings.Contains(err.Error(), errSpent.Error())
+		sent = sent && !strings.Contains(err.Error(), errConnEnded.Error())
 	default:
 	}
 	c.last = err
@@ -200,13 +201,13 @@ func (c *call) giveUp() error {
 	case stop == nil && reason != fault.None:
 		return plain(c.last)
 	case stop == nil:
-		what = "lost the connection to " + c.link.endpoint
+		what = "lost the connection to " + c.conn.endpoint
 	case unreachable != nil:
 		reason, what = fault.NotServing, unreachable.Error()
 	case reason != fault.None:
 		what = status.Convert(c.last).Message()
-	case code == codes.DeadlineExceeded && c.link != nil && !c.answered:
-		what = c.link.endpoint + " did not answer in time"
+	case code == codes.DeadlineExceeded && c.conn != nil && !c.answered:
+		what = c.conn.endpoint + " did not answer in time"
 	default:
 		what = stop.Error()
 	}

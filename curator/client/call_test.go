@@ -274,21 +274,21 @@ func TestStreamTakesLargeMessageAndEndsWithEOF(t *testing.T) {
 
 func TestBackoff(t *testing.T) {
 	t.Parallel()
-	tries := func(p *pace, outage time.Duration) (n int, last time.Duration) {
+	tries := func(p *retryPolicy, outage time.Duration) (n int, last time.Duration) {
 		for b := backoff(0); time.Duration(b) < outage; n++ {
 			last = b.next(p)
 		}
 		return n, last
 	}
-	if _, last := tries(&userPace, 6*time.Second); last > 500*time.Millisecond {
+	if _, last := tries(&userPolicy, 6*time.Second); last > 500*time.Millisecond {
 		t.Errorf("a user pauses %v at the end of an election", last)
 	}
-	if n, _ := tries(&nodePace, 6*time.Second); n > 8 {
+	if n, _ := tries(&nodePolicy, 6*time.Second); n > 8 {
 		t.Errorf("a node tries %d times during an election", n)
 	}
 	seen := map[time.Duration]bool{}
 	for range 100 {
-		_, last := tries(&nodePace, time.Hour)
+		_, last := tries(&nodePolicy, time.Hour)
 		if seen[last/(100*time.Millisecond)] = true; last > 5*time.Second {
 			t.Fatalf("a node pauses %v", last)
 		}
@@ -303,7 +303,7 @@ func BenchmarkWrite(b *testing.B) {
 	c, _, _ := dialPair(b)
 	for name, service := range map[string]curatorv1.ManagementServiceClient{
 		"client": c.Management(),
-		"bare":   curatorv1.NewManagementServiceClient(c.current.Load().conn),
+		"bare":   curatorv1.NewManagementServiceClient(c.current.Load().grpc),
 	} {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()

@@ -25,7 +25,7 @@ import (
 // Client is a connection to a cluster. It is safe for concurrent use, and makes no traffic while it is idle.
 type Client struct {
 	creds         credentials.TransportCredentials
-	pace          pace
+	policy        retryPolicy
 	members       memberList
 	onUnreachable func(error)
 
@@ -33,12 +33,12 @@ type Client struct {
 	life context.Context
 	end  context.CancelFunc
 	// current takes new calls. It is nil while no member is known to answer, and changes only under mu.
-	current atomic.Pointer[link]
+	current atomic.Pointer[conn]
 
 	mu     sync.Mutex
 	search *search // nil unless one is running
-	// links has every open connection: besides the current one, those being tried and those being left.
-	links map[*link]struct{}
+	// conns has every open connection: besides the current one, those being tried and those that are draining.
+	conns map[*conn]struct{}
 	tasks sync.WaitGroup
 }
 
@@ -51,7 +51,7 @@ type options struct {
 	only          []string
 	onEndpoints   []func([]string)
 	onUnreachable func(error)
-	pace          *pace // set by tests, to shorten the waits
+	policy        *retryPolicy // set by tests, to shorten the waits
 }
 
 // WithEndpoints makes the client use only these HOST:PORT addresses, and learn no others. With none it does nothing.
@@ -110,10 +110,10 @@ func DialTicket(ticket string, keyPEM []byte, opts ...Option) (*Client, error) {
 }
 
 func newClient(settings *tls.Config, endpoints []string, opts []Option) (*Client, error) {
-	o := options{pace: &userPace}
+	o := options{policy: &userPolicy}
 	// Users have certificates from the CA, and nodes sign their own.
 	if cert := settings.Certificates[0].Leaf; cert != nil && bytes.Equal(cert.RawIssuer, cert.RawSubject) {
-		o.pace = &nodePace
+		o.policy = &nodePolicy
 	}
 	for _, opt := range opts {
 		opt(&o)
@@ -126,10 +126,10 @@ func newClient(settings *tls.Config, endpoints []string, opts []Option) (*Client
 	}
 	c := &Client{
 		creds:         credentials.NewTLS(settings),
-		pace:          *o.pace,
+		policy:        *o.policy,
 		members:       memberList{fixed: len(o.only) > 0, onChange: o.onEndpoints},
 		onUnreachable: o.onUnreachable,
-		links:         map[*link]struct{}{},
+		conns:         map[*conn]struct{}{},
 	}
 	c.members.known.Store(new(sortedSet(endpoints)))
 	c.life, c.end = context.WithCancel(context.Background())
@@ -151,7 +151,7 @@ func (c *Client) WhoAmI(ctx context.Context) (*curatorv1.WhoAmIResponse, error) 
 	asked := time.Now()
 	if l := c.acquire(ctx); l == nil {
 		return nil, (&call{client: c, ctx: ctx}).giveUp()
-	} else if g := l.greeting.Swap(nil); g != nil && g.reply != nil && g.at.After(asked) {
+	} else if g := l.lastProbe.Swap(nil); g != nil && g.reply != nil && g.at.After(asked) {
 		return g.reply, nil
 	}
 	return c.Curator().WhoAmI(ctx, &curatorv1.WhoAmIRequest{})
@@ -165,10 +165,10 @@ func (c *Client) Close() error {
 	c.mu.Lock()
 	c.end()
 	c.current.Store(nil)
-	links := c.links
-	c.links = nil
+	conns := c.conns
+	c.conns = nil
 	c.mu.Unlock()
-	for l := range links {
+	for l := range conns {
 		l.close()
 	}
 	c.tasks.Wait()

@@ -232,7 +232,7 @@ func leaderStops(r rig) {
 
 	stopped := make(chan struct{})
 	var last string
-	for i, left := 0, 20; left > 0; i++ {
+	for i, draining := 0, 20; draining > 0; i++ {
 		if i == 20 {
 			go func() { leader.Stop(); close(stopped) }()
 		}
@@ -244,7 +244,7 @@ func leaderStops(r rig) {
 		last = strconv.Itoa(i)
 		select {
 		case <-stopped:
-			left--
+			draining--
 		default:
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/nodecurator/nodecurator/internal/atomicfile"
 	"github.com/nodecurator/nodecurator/internal/identity"
 )
 
@@ -168,7 +169,7 @@ func (cfg Config) save(path string) error {
 	// Without the lock there is no file yet, or its holder is stuck and will find that the file has changed.
 	unlock, _ := lockFile(path)
 	defer unlock()
-	return replaceFile(path, append([]byte(configHeader), text...), nil)
+	return atomicfile.Write(path, append([]byte(configHeader), text...))
 }
 
 // endpointSaver returns a function that writes endpoints to the file from which cfg came.
@@ -214,7 +215,23 @@ func saveEndpoints(path, ca string, endpoints []string) error {
 	if _, _, err := parseConfig(after); err != nil { // as when an alias has lost its anchor
 		return err
 	}
-	return replaceFile(path, after, before)
+	return editFile(path, before, after)
+}
+
+// editFile replaces a file that still holds before, and keeps its mode and its owner.
+func editFile(path string, before, after []byte) error {
+	return atomicfile.WriteFunc(path, func(f *os.File) error {
+		_, err := f.Write(after)
+		if err := errors.Join(err, copyAccess(f, path), f.Sync()); err != nil {
+			return err
+		}
+		// Editors and cp take no lock, so look again now that the slow part is over.
+		now, err := readConfig(path)
+		if err == nil && !bytes.Equal(now, before) {
+			return errors.New("the file was changed meanwhile")
+		}
+		return err
+	})
 }
 
 // setItems keeps the comments of the items that stay.

@@ -54,10 +54,10 @@ func TestSave(t *testing.T) {
 	wantFile(t, path, cfg, 0o600)
 
 	check(t, os.Chmod(path, 0o644))
-	link := filepath.Join(t.TempDir(), "link")
-	check(t, os.Symlink(path, link))
+	conn := filepath.Join(t.TempDir(), "link")
+	check(t, os.Symlink(path, conn))
 	cfg.Cluster = "changed"
-	check(t, cfg.Save(link))
+	check(t, cfg.Save(conn))
 	wantFile(t, path, cfg, 0o600)
 
 	if err := cfg.Save(t.TempDir()); err == nil {
@@ -132,10 +132,10 @@ func TestDialFileSavesEndpointsAndNothingElse(t *testing.T) {
 	cfg := configFor(t, testCA, first.addr)
 	path, text := saved(t, cfg)
 	check(t, os.WriteFile(path, []byte(strings.Replace(text, first.addr, first.addr+" # rack 4", 1)+"# mine\ncolour: blue\n"), 0o600))
-	link := filepath.Join(t.TempDir(), "link")
-	check(t, os.Symlink(path, link))
+	conn := filepath.Join(t.TempDir(), "link")
+	check(t, os.Symlink(path, conn))
 	use := func(opts ...Option) {
-		c, err := DialFile(link, opts...)
+		c, err := DialFile(conn, opts...)
 		check(t, err)
 		check(t, read(patient(t), c))
 		check(t, c.Close())

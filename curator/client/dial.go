@@ -27,25 +27,25 @@ const (
 	connectLimit = 5 * time.Second
 )
 
-// errSpent is what gRPC gets when it tries to reconnect a link. Where to connect next is a search's decision.
-var errSpent = errors.New("the connection to this member has ended")
+// errConnEnded is what gRPC gets when it tries to reconnect a conn. Where to connect next is a search's decision.
+var errConnEnded = errors.New("the connection to this member has ended")
 
-// dial opens a link. The TLS handshake happens at its first call.
-func (c *Client) dial(ctx context.Context, endpoint string) (*link, error) {
+// dial opens a conn. The TLS handshake happens at its first call.
+func (c *Client) dial(ctx context.Context, endpoint string) (*conn, error) {
 	// TCP keepalives would be traffic from an idle client.
 	socket, err := (&net.Dialer{Timeout: connectLimit, KeepAlive: -1}).DialContext(ctx, "tcp", endpoint)
 	if err != nil {
 		return nil, err
 	}
-	l := &link{client: c, endpoint: endpoint, handshake: handshake{TransportCredentials: c.creds}}
+	l := &conn{client: c, endpoint: endpoint, handshake: handshake{TransportCredentials: c.creds}}
 	l.socket.Store(&socket)
 	// With a dialer of its own and no resolver, gRPC consults neither proxy variables nor DNS.
-	l.conn, err = grpc.NewClient("passthrough:///"+identity.ServerName,
+	l.grpc, err = grpc.NewClient("passthrough:///"+identity.ServerName,
 		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
 			if socket := l.socket.Swap(nil); socket != nil {
 				return *socket, nil
 			}
-			return nil, errSpent
+			return nil, errConnEnded
 		}),
 		grpc.WithTransportCredentials(&l.handshake),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: grpcbackoff.DefaultConfig, MinConnectTimeout: silenceLimit}),
@@ -60,9 +60,9 @@ func (c *Client) dial(ctx context.Context, endpoint string) (*link, error) {
 		return nil, errors.Join(err, socket.Close())
 	}
 	c.mu.Lock()
-	open := c.links != nil
+	open := c.conns != nil
 	if open {
-		c.links[l] = struct{}{}
+		c.conns[l] = struct{}{}
 	}
 	c.mu.Unlock()
 	if !open {
@@ -79,9 +79,9 @@ type handshake struct {
 }
 
 func (h *handshake) ClientHandshake(ctx context.Context, authority string, socket net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	conn, info, err := h.TransportCredentials.ClientHandshake(ctx, authority, socket)
+	secured, info, err := h.TransportCredentials.ClientHandshake(ctx, authority, socket)
 	if err != nil {
 		h.failure.Store(new(err))
 	}
-	return conn, info, err
+	return secured, info, err
 }

@@ -45,7 +45,8 @@ func (e *callError) Unwrap() []error            { return e.causes }
 
 func newError(code codes.Code, reason fault.Reason, message string, causes ...error) error {
 	s := status.Convert(&fault.Error{Reason: reason, Message: message}).Proto()
-	if s.Code = int32(code); reason == fault.None { //nolint:gosec // codes are below 17
+	s.Code = int32(code) //nolint:gosec // codes are below 17
+	if reason == fault.None {
 		s.Details = nil
 	}
 	return &callError{status.FromProto(s), slices.DeleteFunc(causes, func(err error) bool { return err == nil })}
@@ -83,7 +84,7 @@ func (c *Client) unreachable() error {
 		if isLoopback(endpoint) {
 			loopback++
 		}
-		parts[i] = fmt.Sprintf("%s (%s)", endpoint, inWords(cause))
+		parts[i] = fmt.Sprintf("%s (%s)", endpoint, describeCause(cause))
 	}
 	var common error
 	what := "no member answers at "
@@ -105,7 +106,7 @@ func (c *Client) unreachable() error {
 	return newError(codes.Unavailable, fault.NotServing, what+strings.Join(parts, ", ")+"; "+hint, common)
 }
 
-func inWords(cause error) string {
+func describeCause(cause error) string {
 	if cause == nil || errors.Is(cause, context.DeadlineExceeded) {
 		return "no answer"
 	}

@@ -56,15 +56,15 @@ func next[T any](t testing.TB, from <-chan T) T {
 	}
 }
 
-func withPace(change func(*pace)) Option {
+func withPolicy(change func(*retryPolicy)) Option {
 	return func(o *options) {
-		o.pace = new(*o.pace)
-		change(o.pace)
+		o.policy = new(*o.policy)
+		change(o.policy)
 	}
 }
 
 // trusting keeps a busy machine from making a client probe or move when a test does not expect it.
-var trusting = withPace(func(p *pace) {
+var trusting = withPolicy(func(p *retryPolicy) {
 	p.callQuiet, p.streamQuiet, p.headStart, p.refresh = time.Hour, time.Hour, time.Hour, time.Hour
 })
 

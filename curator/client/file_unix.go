@@ -3,16 +3,13 @@
 package client
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"os"
-	"path/filepath"
 	"syscall"
 	"time"
 
 	"github.com/gofrs/flock"
-	"github.com/google/renameio/v2"
 )
 
 // lockLimit keeps a stopped process that holds the lock from stopping every other.
@@ -36,29 +33,6 @@ func lockFile(path string) (unlock func(), err error) {
 		}
 		unlock() // the previous holder has replaced the file
 	}
-}
-
-// replaceFile writes text to path atomically, with mode 0600. Given what the file held before, it is an edit
-// instead: it keeps the mode and the owner, and does nothing if the file has changed.
-func replaceFile(path string, text, before []byte) error {
-	pending, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o600))
-	if err != nil {
-		return err
-	}
-	defer func() { _ = pending.Cleanup() }()
-	if _, err := pending.Write(text); err != nil {
-		return err
-	}
-	if before != nil {
-		if err := errors.Join(copyAccess(pending.File, path), pending.Sync()); err != nil {
-			return err
-		}
-		// Editors and cp take no lock, so look again now that the slow part is over.
-		if now, err := readConfig(path); err != nil || !bytes.Equal(now, before) {
-			return err
-		}
-	}
-	return pending.CloseAtomicallyReplace()
 }
 
 func copyAccess(to *os.File, from string) error {

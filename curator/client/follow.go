@@ -28,7 +28,7 @@ func (c *Client) ListNodes(ctx context.Context, req *curatorv1.ListNodesRequest)
 		if status.Code(err) != codes.Unavailable {
 			return nil, err
 		}
-		c.sleep(ctx, pauses.next(&c.pace)) // if that is cut short, the next call says why
+		c.sleep(ctx, pauses.next(&c.policy)) // if that is cut short, the next call says why
 	}
 }
 
@@ -86,6 +86,6 @@ func (c *Client) follow(ctx context.Context, lost func(error), run func() error)
 		if time.Since(began) > maxPause {
 			pauses = 0
 		}
-		c.sleep(ctx, pauses.next(&c.pace)) // if that is cut short, the next run says why
+		c.sleep(ctx, pauses.next(&c.policy)) // if that is cut short, the next run says why
 	}
 }

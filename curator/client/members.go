@@ -49,7 +49,8 @@ func (m *memberList) learn(advertised []string, via string) {
 		}
 	}
 	m.advertised = slices.Clone(advertised)
-	if next = sortedSet(next); !slices.Equal(next, known) {
+	next = sortedSet(next)
+	if !slices.Equal(next, known) {
 		m.known.Store(&next)
 		for _, f := range m.onChange {
 			f(slices.Clone(next))

@@ -18,22 +18,22 @@ const (
 	quiet suspicion = iota
 	// failed: there is no member, or it has failed a call. It is asked first, since a new connection costs more.
 	failed
-	// useless: the member answers probes but keeps refusing a call. It is asked last.
-	useless
+	// refusing: the member answers probes but keeps refusing a call. It is asked last.
+	refusing
 )
 
 // reportEvery is how often a search says that it has found nobody, and asks whether anyone still cares.
 const reportEvery = time.Second
 
 // search is a race between the endpoints, which the first to answer a probe wins. Each keeps its connection and
-// tries again at its own pace, so that an election costs a client one handshake for each member at most.
+// tries again on its own schedule, so that an election costs a client one handshake for each member at most.
 type search struct {
-	client    *Client
-	incumbent *link // the link in doubt, or nil
-	why       suspicion
-	began     time.Time
-	order     []string
-	done      chan struct{}
+	client  *Client
+	suspect *conn // the suspect conn, or nil
+	why     suspicion
+	began   time.Time
+	order   []string
+	done    chan struct{}
 
 	// These are guarded by client.mu.
 	waiting int
@@ -44,13 +44,13 @@ type search struct {
 // outcome is the result of one try at an endpoint.
 type outcome struct {
 	endpoint   string
-	link       *link // nil unless it answered
+	conn       *conn // nil unless it answered
 	advertised []string
 	err        error
 }
 
-// acquire returns the link for a new call, waiting for one if need be. It returns nil if ctx or the client ends.
-func (c *Client) acquire(ctx context.Context) *link {
+// acquire returns the conn for a new call, waiting for one if need be. It returns nil if ctx or the client ends.
+func (c *Client) acquire(ctx context.Context) *conn {
 	for {
 		if l := c.current.Load(); l != nil {
 			return l
@@ -77,8 +77,8 @@ func (c *Client) acquire(ctx context.Context) *link {
 	}
 }
 
-// doubt starts a search, unless l has been left or doubted already.
-func (c *Client) doubt(l *link, why suspicion) {
+// markSuspect starts a search, unless l has been dropped or is suspect already.
+func (c *Client) markSuspect(l *conn, why suspicion) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.current.Load() != l {
@@ -93,17 +93,18 @@ func (c *Client) doubt(l *link, why suspicion) {
 }
 
 // startSearch needs c.mu.
-func (c *Client) startSearch(incumbent *link, why suspicion) {
+func (c *Client) startSearch(suspect *conn, why suspicion) {
 	order := c.Endpoints()
 	rand.Shuffle(len(order), func(i, j int) { order[i], order[j] = order[j], order[i] })
-	if incumbent != nil {
-		order = slices.DeleteFunc(order, func(endpoint string) bool { return endpoint == incumbent.endpoint })
-		if order = append(order, incumbent.endpoint); why != useless {
+	if suspect != nil {
+		order = slices.DeleteFunc(order, func(endpoint string) bool { return endpoint == suspect.endpoint })
+		order = append(order, suspect.endpoint)
+		if why != refusing {
 			slices.Reverse(order)
 		}
 	}
 	c.search = &search{
-		client: c, incumbent: incumbent, why: why, began: time.Now(), order: order,
+		client: c, suspect: suspect, why: why, began: time.Now(), order: order,
 		done: make(chan struct{}), wanted: true, causes: map[string]error{},
 	}
 	c.tasks.Go(c.search.run)
@@ -112,32 +113,32 @@ func (c *Client) startSearch(incumbent *link, why suspicion) {
 func (s *search) run() {
 	c := s.client
 	ctx, cancel := context.WithCancel(c.life)
-	var contenders sync.WaitGroup
+	var probers sync.WaitGroup
 	outcomes := make(chan outcome)
 	won := s.race(ctx, outcomes, func(endpoint string) {
-		contenders.Go(func() { s.contend(ctx, endpoint, outcomes) })
+		probers.Go(func() { s.probeUntilAnswered(ctx, endpoint, outcomes) })
 	})
 	cancel()
-	contenders.Wait()
+	probers.Wait()
 	// Before any call goes on, so that a program that makes one and exits has saved the list.
 	c.members.learn(won.advertised, won.endpoint)
 
 	c.mu.Lock()
 	if c.life.Err() == nil {
-		c.current.Store(won.link)
+		c.current.Store(won.conn)
 	}
 	c.search = nil
 	c.mu.Unlock()
 	close(s.done)
 
-	if won.link != nil {
-		won.link.update(func(time.Time) {}) // its watchdog may have fired, in vain, during this search
+	if won.conn != nil {
+		won.conn.update(func(time.Time) {}) // its watchdog may have fired, in vain, during this search
 	}
-	if s.incumbent != nil && s.incumbent != won.link {
-		if s.incumbentFailed() || s.why == useless {
-			s.incumbent.leave(silenceLimit) // it is not frozen, so its writes will end by themselves
+	if s.suspect != nil && s.suspect != won.conn {
+		if s.suspectFailed() || s.why == refusing {
+			s.suspect.drain(silenceLimit) // it is not frozen, so its writes will end by themselves
 		} else {
-			s.incumbent.leave(c.pace.grace)
+			s.suspect.drain(c.policy.grace)
 		}
 	}
 }
@@ -145,10 +146,10 @@ func (s *search) run() {
 // race returns the winner, or nothing if the client is closed or no longer needs a member.
 func (s *search) race(ctx context.Context, outcomes <-chan outcome, start func(endpoint string)) outcome {
 	c := s.client
-	next := time.NewTimer(c.pace.stagger)
+	next := time.NewTimer(c.policy.stagger)
 	defer next.Stop()
-	if s.incumbent != nil {
-		next.Reset(c.pace.headStart)
+	if s.suspect != nil {
+		next.Reset(c.policy.headStart)
 	}
 	report := time.NewTicker(reportEvery)
 	defer report.Stop()
@@ -168,36 +169,36 @@ func (s *search) race(ctx context.Context, outcomes <-chan outcome, start func(e
 			}
 			continue
 		case <-next.C:
-			if s.incumbentSpoke() {
-				return outcome{link: s.incumbent}
+			if s.suspectAnswered() {
+				return outcome{conn: s.suspect}
 			}
 		case o := <-outcomes:
-			if o.link != nil && o.link != s.incumbent && s.incumbentSpoke() {
-				o.link.leave(0)
-				return outcome{link: s.incumbent}
+			if o.conn != nil && o.conn != s.suspect && s.suspectAnswered() {
+				o.conn.drain(0)
+				return outcome{conn: s.suspect}
 			}
-			if o.link != nil {
+			if o.conn != nil {
 				return o
 			}
 			if s.note(o) == len(s.order) && !reported {
 				reported = s.report()
 			}
 		}
-		c.doubt(s.incumbent, failed) // its head start is over
+		c.markSuspect(s.suspect, failed) // its head start is over
 		if started < len(s.order) {
 			start(s.order[started])
 			started++
-			next.Reset(c.pace.stagger)
+			next.Reset(c.policy.stagger)
 		}
 	}
 }
 
-// incumbentSpoke reports whether a member that was merely quiet has shown itself to be busy rather than frozen.
-func (s *search) incumbentSpoke() bool {
-	return s.why == quiet && !s.incumbentFailed() && s.incumbent.answeredSince(s.began)
+// suspectAnswered reports whether a member that was merely quiet has shown itself to be busy rather than frozen.
+func (s *search) suspectAnswered() bool {
+	return s.why == quiet && !s.suspectFailed() && s.suspect.answeredSince(s.began)
 }
 
-func (s *search) incumbentFailed() bool { return s.causes[s.incumbent.endpoint] != nil }
+func (s *search) suspectFailed() bool { return s.causes[s.suspect.endpoint] != nil }
 
 // note records a failure, and returns how many endpoints have had one.
 func (s *search) note(o outcome) int {
@@ -212,7 +213,7 @@ func (s *search) needed() bool {
 	wanted := s.wanted || s.waiting > 0
 	s.wanted = false
 	s.client.mu.Unlock()
-	return wanted || s.incumbent != nil && s.incumbent.busy()
+	return wanted || s.suspect != nil && s.suspect.busy()
 }
 
 // report tells the client's owner that no member answers, and says whether it did.
@@ -228,15 +229,15 @@ func (s *search) report() bool {
 	return err != nil
 }
 
-// contend tries one endpoint until it answers or ctx ends.
-func (s *search) contend(ctx context.Context, endpoint string, outcomes chan<- outcome) {
+// probeUntilAnswered tries one endpoint until it answers or ctx ends.
+func (s *search) probeUntilAnswered(ctx context.Context, endpoint string, outcomes chan<- outcome) {
 	c := s.client
-	var l *link
-	if s.incumbent != nil && s.incumbent.endpoint == endpoint && !s.incumbent.left() {
-		l = s.incumbent
+	var l *conn
+	if s.suspect != nil && s.suspect.endpoint == endpoint && !s.suspect.draining() {
+		l = s.suspect
 	}
 	defer func() {
-		if l != nil && l != s.incumbent {
+		if l != nil && l != s.suspect {
 			l.close()
 		}
 	}()
@@ -252,10 +253,10 @@ func (s *search) contend(ctx context.Context, endpoint string, outcomes chan<- o
 		case ctx.Err() != nil:
 			return
 		case o.err == nil:
-			o.link = l
+			o.conn = l
 		case l != nil && Reason(o.err) == fault.None:
 			// The connection has failed, or is winding down. In that case its writes can still succeed.
-			l.leave(silenceLimit)
+			l.drain(silenceLimit)
 			l = nil
 		}
 		select {
@@ -263,11 +264,11 @@ func (s *search) contend(ctx context.Context, endpoint string, outcomes chan<- o
 		case <-ctx.Done():
 			return
 		}
-		if o.link != nil {
+		if o.conn != nil {
 			l = nil // it is the race's now
 			return
 		}
-		if !c.sleep(ctx, pauses.next(&c.pace)) {
+		if !c.sleep(ctx, pauses.next(&c.policy)) {
 			return
 		}
 	}

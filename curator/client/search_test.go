@@ -17,7 +17,7 @@ import (
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
-var hasty = withPace(func(p *pace) {
+var hasty = withPolicy(func(p *retryPolicy) {
 	p.callQuiet, p.streamQuiet, p.headStart, p.grace = 50*time.Millisecond, 200*time.Millisecond, 50*time.Millisecond, 50*time.Millisecond
 })
 
@@ -100,7 +100,7 @@ func TestFrozenMemberIsLeft(t *testing.T) {
 	})
 	t.Run("with a write", func(t *testing.T) {
 		t.Parallel()
-		c, first, second := dialPair(t, withPace(func(p *pace) { p.streamQuiet, p.grace = time.Hour, time.Millisecond }))
+		c, first, second := dialPair(t, withPolicy(func(p *retryPolicy) { p.streamQuiet, p.grace = time.Hour, time.Millisecond }))
 		first.freeze()
 		wantError(t, write(patient(t), c), codes.Unavailable, fault.OutcomeUnknown, first.addr)
 		check(t, write(patient(t), c))
@@ -175,7 +175,7 @@ func TestSilentConnectionIsReplacedInTheEnd(t *testing.T) {
 
 func TestSlowCallOnLiveMemberStays(t *testing.T) {
 	t.Parallel()
-	c, first, second := dialPair(t, trusting, withPace(func(p *pace) { p.callQuiet = 10 * time.Millisecond }))
+	c, first, second := dialPair(t, trusting, withPolicy(func(p *retryPolicy) { p.callQuiet = 10 * time.Millisecond }))
 	release := make(chan error)
 	first.answer(func(context.Context) error { return <-release })
 	result, before := background(func() error { return write(patient(t), c) }), first.probes.Load()
@@ -219,11 +219,20 @@ func TestIdleClientIsSilent(t *testing.T) {
 	check(t, err)
 	await(t, "probes for the open stream", func() bool { return f.probes.Load() > 2 })
 	cancel() // and never read
-	await(t, "silence", func() bool {
-		before := f.bytesRead.Load()
-		time.Sleep(time.Second)
-		return f.bytesRead.Load() == before
+	var l *conn
+	await(t, "the stream and the last probe to end", func() bool {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		l = c.current.Load()
+		return c.search == nil && l != nil && !l.busy()
 	})
+	// Only the watchdog can start a probe by itself, so with no check due the client is silent for good.
+	l.mu.Lock()
+	due := l.nextCheck(time.Now())
+	l.mu.Unlock()
+	if !due.IsZero() {
+		t.Errorf("an idle client will probe its member in %v", time.Until(due))
+	}
 
 	ctx, cancel = context.WithCancel(patient(t))
 	defer cancel()
@@ -232,7 +241,7 @@ func TestIdleClientIsSilent(t *testing.T) {
 	await(t, "the search to be given up", func() bool {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		return c.search == nil && len(c.links) == 0
+		return c.search == nil && len(c.conns) == 0
 	})
 }
 
@@ -261,7 +270,7 @@ func TestMemberListIsKeptFresh(t *testing.T) {
 			f := newFake(t, testCA)
 			f.advertise(f.addr)
 			changes := make(chan []string, 10)
-			c := dial(t, []string{f.addr}, trusting, withPace(func(p *pace) { p.refresh = tc.refresh }),
+			c := dial(t, []string{f.addr}, trusting, withPolicy(func(p *retryPolicy) { p.refresh = tc.refresh }),
 				OnEndpoints(func(endpoints []string) { changes <- endpoints }))
 			fixed := dial(t, nil, WithEndpoints(f.addr))
 			check(t, tc.call(patient(t), c))
@@ -308,11 +317,11 @@ func TestTicketAndNodeClients(t *testing.T) {
 	check(t, err)
 	for _, c := range []*Client{enrolling, enrolled} {
 		check(t, errors.Join(heartbeat(patient(t), c), c.Close()))
-		if c.pace != nodePace {
+		if c.policy != nodePolicy {
 			t.Error("a node retries at a user's pace")
 		}
 	}
-	if dial(t, []string{f.addr}).pace != userPace {
+	if dial(t, []string{f.addr}).policy != userPolicy {
 		t.Error("a user retries at a node's pace")
 	}
 }

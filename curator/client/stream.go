@@ -11,7 +11,7 @@ import (
 )
 
 // NewStream starts a stream, as [grpc.ClientConnInterface] requires. One with a single request is repeated like a
-// unary call until its first message arrives. After that it ends with Unavailable if its member is lost or left.
+// unary call until its first message arrives. After that it ends with Unavailable if its member is lost or dropped.
 func (c *Client) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
 	s := &stream{call: c.newCall(ctx, method, true), desc: desc, method: method, opts: opts}
 	if desc.ClientStreams {
@@ -40,10 +40,10 @@ func (s *stream) open() error {
 		if err := s.call.begin(); err != nil {
 			return err
 		}
-		l, u := s.call.link, s.call.use
+		l, u := s.call.conn, s.call.use
 		// gRPC calls this exactly once, also if the stream never opens, or is cancelled and never read.
 		finish := grpc.OnFinish(func(err error) { l.end(u, !transient(err)) })
-		inner, err := l.conn.NewStream(s.call.ctx, s.desc, s.method, append(s.opts[:len(s.opts):len(s.opts)], finish)...)
+		inner, err := l.grpc.NewStream(s.call.ctx, s.desc, s.method, append(s.opts[:len(s.opts):len(s.opts)], finish)...)
 		sent := err == nil
 		if sent && s.request != nil {
 			err = inner.SendMsg(s.request) // which also closes the sending side
@@ -81,7 +81,7 @@ func (s *stream) RecvMsg(m any) error {
 		switch {
 		case err == nil:
 			s.call.answered = true
-			s.call.link.update(s.call.link.hear)
+			s.call.conn.update(s.call.conn.noteAnswer)
 			return nil
 		case errors.Is(err, io.EOF):
 			s.err = err

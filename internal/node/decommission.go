@@ -108,9 +108,6 @@ func (n *Node) cleaning() bool {
 	return n.State == Decommissioning || n.State == Decommissioned && n.Decommission.GetCleanup() == CleanupUnconfirmed
 }
 
-// Leaving is [Node.AwaitsCleanup].
-func (n *Node) Leaving() bool { return n.AwaitsCleanup() }
-
 // AwaitsCleanup reports whether the machine is yet to be wiped, with no further command.
 func (n *Node) AwaitsCleanup() bool { return n.Key != nil && (n.State == Requested || n.cleaning()) }
 

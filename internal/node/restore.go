@@ -8,8 +8,8 @@ import (
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 )
 
-// Found makes a fresh record, or that of a former member, the first member of a new or restored cluster.
-func (n *Node) Found(key identity.Fingerprint, at *storagev1.Node_Member) error {
+// MakeFirstMember makes a fresh record, or that of a former member, the first member of a new or restored cluster.
+func (n *Node) MakeFirstMember(key identity.Fingerprint, at *storagev1.Node_Member) error {
 	if n.Version != 0 && n.Member == nil {
 		return fault.New(fault.Taken, "the name %s belongs to a node that is no member; choose another with --name", n.Name)
 	}

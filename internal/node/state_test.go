@@ -167,7 +167,7 @@ func TestRestoreHoldsEveryWipeThatADeleteMayHaveCalledOff(t *testing.T) {
 
 func TestAMemberLeavesOnlyByLosingItsRole(t *testing.T) {
 	n := New("curatord-1", now)
-	must(t, n.Found(oldKey, &storagev1.Node_Member{}))
+	must(t, n.MakeFirstMember(oldKey, &storagev1.Node_Member{}))
 	for _, err := range []error{n.RequestDecommission("", now), n.ForceDecommission("", now), n.Replace("t"), n.RequestRotation(), n.Rotate(newKey), n.CheckDelete(false)} {
 		refused(t, err, fault.WrongState)
 	}

@@ -69,8 +69,8 @@ func (p *page) service(s protoreflect.ServiceDescriptor) {
 	}
 	for m := range each(s.Methods()) {
 		p.heading("###", m)
-		fmt.Fprintf(p, "\n%s → %s. Permission: %s. Safe to repeat: %s.\n",
-			side(m.Input(), m.IsStreamingClient()), side(m.Output(), m.IsStreamingServer()), permission(m), repeatable(m))
+		fmt.Fprintf(p, "\n%s → %s. Permission: %s. Safe to repeat: %s.%s\n",
+			side(m.Input(), m.IsStreamingClient()), side(m.Output(), m.IsStreamingServer()), permission(m), repeatable(m), routeAndQuota(m))
 	}
 }
 
@@ -108,6 +108,17 @@ func (p *page) heading(level string, d protoreflect.Descriptor) {
 func permission(m protoreflect.MethodDescriptor) string {
 	needed := proto.GetExtension(m.Options(), curatorv1.E_Permission).(curatorv1.Permission)
 	return "`" + strings.TrimPrefix(needed.String(), "PERMISSION_") + "`"
+}
+
+// routeAndQuota mentions each only where it is not the default.
+func routeAndQuota(m protoreflect.MethodDescriptor) (text string) {
+	if route := proto.GetExtension(m.Options(), curatorv1.E_Route).(curatorv1.Route); route != 0 {
+		text += " [Route](#route): `" + strings.TrimPrefix(route.String(), "ROUTE_") + "`."
+	}
+	if quota := proto.GetExtension(m.Options(), curatorv1.E_Quota).(curatorv1.Quota); quota != 0 {
+		text += " [Quota](#quota): `" + strings.TrimPrefix(quota.String(), "QUOTA_") + "`."
+	}
+	return text
 }
 
 func repeatable(m protoreflect.MethodDescriptor) string {

@@ -103,7 +103,7 @@ func TestABackupMovesAClusterToAnExternalEtcdAndBack(t *testing.T) {
 	}
 	want := fmt.Sprint(fleet())
 
-	for i, etcd := range []curator.ExternalEtcd{external(consensustest.ExternalServer(t), "/moved/"), {}} {
+	for i, etcd := range []curator.ExternalEtcd{externalEtcd(consensustest.ExternalServer(t), "/moved/"), {}} {
 		file := takeBackup(t, admin)
 		must(t, server.Stop())
 		former := config.Name

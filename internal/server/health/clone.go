@@ -14,8 +14,8 @@ const (
 	quietTimeouts = 4
 )
 
-// cloneWatch looks for runs of an agent that take turns under one identity.
-type cloneWatch struct {
+// cloneDetector looks for runs of an agent that take turns under one identity.
+type cloneDetector struct {
 	// flagged is what the node's record says.
 	flagged bool
 	// runs ends with the run that was heard last, which has been alone since switched.
@@ -25,13 +25,13 @@ type cloneWatch struct {
 	returns int
 }
 
-// run is one life of an agent. The upper half of its id is the same for all runs of one boot.
+// run is one start of an agent. The upper half of its id is the same for all runs of one boot.
 type run struct {
 	id    uint64
 	heard time.Time
 }
 
-func (c *cloneWatch) note(id uint64, now time.Time, timeout time.Duration) {
+func (c *cloneDetector) note(id uint64, now time.Time, timeout time.Duration) {
 	if id == 0 {
 		return
 	}
@@ -53,7 +53,7 @@ func (c *cloneWatch) note(id uint64, now time.Time, timeout time.Duration) {
 }
 
 // verdict says whether the node should be flagged. Silence proves nothing, so it leaves the flag as it is.
-func (c *cloneWatch) verdict(healthy bool, now time.Time, timeout time.Duration) bool {
+func (c *cloneDetector) verdict(healthy bool, now time.Time, timeout time.Duration) bool {
 	if len(c.runs) == 0 || !healthy {
 		return c.flagged
 	}
@@ -63,10 +63,10 @@ func (c *cloneWatch) verdict(healthy bool, now time.Time, timeout time.Duration)
 	return c.flagged || c.returns >= returnsOfAClone
 }
 
-// Rivalled reports whether a node's agent may not be the only one: a run from another boot has been heard within
+// HasConflictingAgent reports whether a node's agent may not be the only one: a run from another boot has been heard within
 // the time-out. That is too little to flag a clone, since the machine may just have restarted, but reason enough to
 // let a clean-up wait.
-func (t *Tracker) Rivalled(id string, runID uint64) bool {
+func (t *Tracker) HasConflictingAgent(id string, runID uint64) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p := t.nodes[id]

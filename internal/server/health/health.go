@@ -20,28 +20,28 @@ const (
 const (
 	// SweepInterval is how often the leader must call [Tracker.Sweep].
 	SweepInterval = 250 * time.Millisecond
-	// After a gap of deafAfter between sweeps, the process itself was stopped or starved, and heard nothing.
-	deafAfter = 2 * time.Second
+	// After a gap of stallThreshold between sweeps, the process itself was stopped or starved, and heard nothing.
+	stallThreshold = 2 * time.Second
 )
 
 // Tracker knows the health of the nodes that send heartbeats.
 type Tracker struct {
 	mu      sync.Mutex
 	timeout time.Duration
-	// Silence counts only from listening on: when this leader's term began, or when it was last deaf.
+	// Silence counts only from listening on: when this leader's term began, or when it last stalled.
 	listening, swept time.Time
 	// returned is when a node that was in service before that was last heard for the first time.
 	returned time.Time
-	nodes    map[string]*pulse
+	nodes    map[string]*nodeState
 	watchers map[*watcher]struct{}
 }
 
-type pulse struct {
+type nodeState struct {
 	// expected is when the node went into service or got a new machine, and heard is zero until its first heartbeat.
 	expected, heard time.Time
 	// announced is the health that watchers were last told.
 	announced curatorv1.Health
-	clone     cloneWatch
+	clone     cloneDetector
 }
 
 // New returns a tracker that follows a mirror whose store does not run yet.
@@ -52,7 +52,7 @@ func New(mirror *store.Mirror) *Tracker {
 }
 
 func newTracker() *Tracker {
-	return &Tracker{nodes: map[string]*pulse{}, watchers: map[*watcher]struct{}{}}
+	return &Tracker{nodes: map[string]*nodeState{}, watchers: map[*watcher]struct{}{}}
 }
 
 func (t *Tracker) update(u store.Update) {
@@ -76,10 +76,11 @@ func (t *Tracker) update(u store.Update) {
 		}
 		p := t.nodes[c.New.Id]
 		if p == nil {
-			p = &pulse{expected: now, announced: Unknown}
+			p = &nodeState{expected: now, announced: Unknown}
 			t.nodes[c.New.Id] = p
 		} else if c.Old.Fingerprint() != c.New.Fingerprint() {
-			if p.clone = (cloneWatch{}); c.Old.Key == nil || c.New.Key == nil {
+			p.clone = cloneDetector{}
+			if c.Old.Key == nil || c.New.Key == nil {
 				p.expected, p.heard = now, time.Time{} // another machine, not just another key
 			}
 		}
@@ -100,7 +101,7 @@ func (t *Tracker) Reset() {
 	t.swept = time.Now()
 	t.listenFrom(t.swept)
 	for id, p := range t.nodes {
-		p.heard, p.clone = time.Time{}, cloneWatch{flagged: p.clone.flagged}
+		p.heard, p.clone = time.Time{}, cloneDetector{flagged: p.clone.flagged}
 		t.announce(id, p, Unknown)
 	}
 }
@@ -138,11 +139,11 @@ func (t *Tracker) Of(id string) (curatorv1.Health, time.Duration) {
 	return t.healthOf(p, now), now.Sub(p.heard)
 }
 
-func (t *Tracker) healthOf(p *pulse, now time.Time) curatorv1.Health {
+func (t *Tracker) healthOf(p *nodeState, now time.Time) curatorv1.Health {
 	switch {
 	case !p.heard.IsZero() && now.Sub(p.heard) < t.timeout:
 		return Healthy
-	case now.Sub(t.swept) > deafAfter || now.Sub(t.listening) < t.timeout || now.Sub(p.expected) < t.timeout:
+	case now.Sub(t.swept) > stallThreshold || now.Sub(t.listening) < t.timeout || now.Sub(p.expected) < t.timeout:
 		return Unknown
 	case p.heard.IsZero() && now.Sub(t.returned) < t.timeout/5 && now.Sub(t.listening) < 2*t.timeout && p.announced != TimedOut:
 		return Unknown // a large fleet is still coming back, one TLS handshake after another
@@ -155,7 +156,7 @@ func (t *Tracker) Sweep() (cloned map[string]bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	now := time.Now()
-	if now.Sub(t.swept) > deafAfter {
+	if now.Sub(t.swept) > stallThreshold {
 		t.listenFrom(now)
 	}
 	t.swept = now

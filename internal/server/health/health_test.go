@@ -105,7 +105,7 @@ func TestANodeIsNotTimedOutWhileTheFleetIsStillComingBack(t *testing.T) {
 	for comeback, want := range map[time.Duration]time.Duration{interval: timeout, 20 * time.Second: 22 * time.Second, time.Hour: 2 * timeout} {
 		asLeader(t, func(l *leader) {
 			for i := range 100 {
-				l.nodes[fmt.Sprint(i)] = &pulse{}
+				l.nodes[fmt.Sprint(i)] = &nodeState{}
 			}
 			for i := range int(want / time.Second) {
 				if l.expect(Unknown); time.Duration(i)*time.Second < comeback {
@@ -184,10 +184,10 @@ func TestARunFromAnotherBootIsARivalForOneTimeout(t *testing.T) {
 		const first, restarted, otherBoot = 1<<32 | 1, 1<<32 | 2, 2<<32 | 1
 		l.Beat(id, first, 0)
 		l.pass(timeout - time.Second)
-		if l.Rivalled(id, first) || l.Rivalled(id, restarted) || !l.Rivalled(id, otherBoot) {
+		if l.HasConflictingAgent(id, first) || l.HasConflictingAgent(id, restarted) || !l.HasConflictingAgent(id, otherBoot) {
 			t.Error("only another boot has a rival")
 		}
-		if l.pass(time.Second); l.Rivalled(id, otherBoot) {
+		if l.pass(time.Second); l.HasConflictingAgent(id, otherBoot) {
 			t.Error("a silent run is still a rival")
 		}
 	})

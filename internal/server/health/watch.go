@@ -17,7 +17,7 @@ type watcher struct {
 type change struct{ from, to curatorv1.Health }
 
 // announce tells watchers of a node's health, if that is news. The tracker must be locked.
-func (t *Tracker) announce(id string, p *pulse, health curatorv1.Health) {
+func (t *Tracker) announce(id string, p *nodeState, health curatorv1.Health) {
 	if p.announced == health {
 		return
 	}
@@ -26,7 +26,8 @@ func (t *Tracker) announce(id string, p *pulse, health curatorv1.Health) {
 		if !waiting {
 			c.from = p.announced
 		}
-		if c.to = health; c.from == c.to {
+		c.to = health
+		if c.from == c.to {
 			delete(w.pending, id)
 			continue
 		}

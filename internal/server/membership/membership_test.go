@@ -42,7 +42,7 @@ func TestEtcdFollowsTheRecordsAfterACrashBetweenTheTwo(t *testing.T) {
 	st.Must(t, etcd.Members.AddLearner(t.Context(), first))
 	for address, self := range addresses() {
 		edit(map[bool]string{true: "leader", false: "other"}[self], func(n *node.Node) error {
-			return n.Found(identity.NewKey().Fingerprint(), &storagev1.Node_Member{PeerAddress: address})
+			return n.MakeFirstMember(identity.NewKey().Fingerprint(), &storagev1.Node_Member{PeerAddress: address})
 		})
 	}
 	m := New(s.Node("leader").Id, s, etcd, nil, slog.New(slog.DiscardHandler))

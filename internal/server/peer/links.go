@@ -31,11 +31,11 @@ type Links struct {
 
 	mu     sync.Mutex
 	conns  map[string]*grpc.ClientConn
-	leader *reign
+	leader *leaderTerm
 }
 
-// reign is one claim to the leadership.
-type reign struct {
+// leaderTerm is one claim to the leadership.
+type leaderTerm struct {
 	consensus.Candidate
 	// replaced is closed by the next claim, and over ends a little later.
 	replaced chan struct{}
@@ -43,15 +43,15 @@ type reign struct {
 	end      context.CancelFunc
 }
 
-func newReign(c consensus.Candidate) *reign {
-	r := &reign{Candidate: c, replaced: make(chan struct{})}
+func newLeaderTerm(c consensus.Candidate) *leaderTerm {
+	r := &leaderTerm{Candidate: c, replaced: make(chan struct{})}
 	r.over, r.end = context.WithCancel(context.Background())
 	return r
 }
 
 // NewLinks returns the links of the member with that node id.
 func NewLinks(self string, config *tls.Config) *Links {
-	return &Links{self: self, tls: config, conns: map[string]*grpc.ClientConn{}, leader: newReign(consensus.Candidate{})}
+	return &Links{self: self, tls: config, conns: map[string]*grpc.ClientConn{}, leader: newLeaderTerm(consensus.Candidate{})}
 }
 
 // Run follows the leadership until ctx ends, and then closes every connection.
@@ -61,7 +61,7 @@ func (l *Links) Run(ctx context.Context, etcd *consensus.Etcd) {
 		defer l.mu.Unlock()
 		close(l.leader.replaced)
 		time.AfterFunc(handoverGrace, l.leader.end)
-		l.leader = newReign(c)
+		l.leader = newLeaderTerm(c)
 		if conn := l.conns[c.Endpoint]; conn != nil {
 			conn.ResetConnectBackoff()
 		}
@@ -75,7 +75,7 @@ func (l *Links) Run(ctx context.Context, etcd *consensus.Etcd) {
 	l.conns = nil
 }
 
-func (l *Links) current() *reign {
+func (l *Links) current() *leaderTerm {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.leader

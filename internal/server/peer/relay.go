@@ -7,8 +7,10 @@ import (
 	"time"
 
 	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/internal/server/health"
 	"github.com/nodecurator/nodecurator/internal/server/store"
+	"github.com/nodecurator/nodecurator/internal/wait"
 	peerv1 "github.com/nodecurator/nodecurator/proto/curator/peer/v1"
 )
 
@@ -63,25 +65,24 @@ func (r *Relay) Beat(id string, run uint64) error {
 
 // Run sends the batches until ctx ends. The store must have loaded.
 func (r *Relay) Run(ctx context.Context) {
-	for {
-		select {
-		case <-time.After(min(maxRelayDelay, r.store.Cluster().HeartbeatInterval()/4)):
-		case <-ctx.Done():
-			return
-		}
-		r.mu.Lock()
-		batch := r.waiting
-		r.waiting = map[string][]beat{}
-		r.mu.Unlock()
-		if len(batch) > 0 {
-			started := time.Now()
-			r.settle(batch, started, r.send(ctx, batch))
-		}
+	for wait.Sleep(ctx, min(maxRelayDelay, r.store.Cluster().HeartbeatInterval()/4)) {
+		r.flush(ctx)
 	}
 }
 
-// settle keeps a batch that failed for the next try, except where a node has been heard again.
-func (r *Relay) settle(batch map[string][]beat, started time.Time, err error) {
+func (r *Relay) flush(ctx context.Context) {
+	r.mu.Lock()
+	batch := r.waiting
+	r.waiting = map[string][]beat{}
+	r.mu.Unlock()
+	if len(batch) > 0 {
+		started := time.Now()
+		r.recordOutcome(batch, started, r.send(ctx, batch))
+	}
+}
+
+// recordOutcome keeps a batch that failed for the next try, except where a node has been heard again.
+func (r *Relay) recordOutcome(batch map[string][]beat, started time.Time, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if err == nil {
@@ -113,7 +114,7 @@ func (r *Relay) send(ctx context.Context, batch map[string][]beat) error {
 	defer cancel()
 	return r.links.AskLeader(ctx, func(ctx context.Context, leader peerv1.PeerServiceClient) error {
 		for part := range slices.Chunk(all, perCall) {
-			if _, err := leader.RelayHeartbeats(ctx, &peerv1.RelayHeartbeatsRequest{Heartbeats: part}); err != nil {
+			if _, err := leader.RelayHeartbeats(ctx, &peerv1.RelayHeartbeatsRequest{Heartbeats: part, FeatureLevel: uint32(node.SupportedLevel)}); err != nil {
 				return err
 			}
 		}

@@ -3,8 +3,6 @@ package store
 import (
 	"sync"
 
-	"google.golang.org/protobuf/encoding/protowire"
-
 	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/internal/wire"
 )
@@ -21,15 +19,9 @@ type Entry struct {
 	encoded wire.Part
 }
 
-// Encoded returns the node as one element of a reply's list of nodes. It is encoded when first asked for, and
-// then shared by every reader.
-func (e *Entry) Encoded() wire.Part {
-	e.once.Do(func() { e.encoded = wire.Bytes(wire.AppendField(nil, wire.NodesField, wire.Marshal(e.Proto()))) })
+// Encoding returns what encode makes of this version. It is made when first asked for, and then shared by every
+// reader, so all callers must pass the same function.
+func (e *Entry) Encoding(encode func(*node.Node) wire.Part) wire.Part {
+	e.once.Do(func() { e.encoded = encode(e.Node) })
 	return e.encoded
-}
-
-// AppendWith appends to b what Encoded returns, with more encoded fields inside the node.
-func (e *Entry) AppendWith(b, fields []byte) []byte {
-	body, _ := protowire.ConsumeBytes(e.Encoded().ReadOnlyData()[protowire.SizeTag(wire.NodesField):])
-	return wire.AppendField(b, wire.NodesField, body, fields)
 }

@@ -13,13 +13,14 @@ type fleetWatcher struct {
 	hub      *Hub
 	selector labels.Selector
 	scope    uint32
-	// matched holds the serials of the nodes that the reader has. It is nil without a selector, when an item's birth tells that.
+	// matched holds the serials of the nodes that the reader has. It is nil without a selector, when an item's firstSeen tells that.
 	matched map[uint32]struct{}
 
-	// These are guarded by the hub's lock. All up to position has been handed to the stream, and owed holds the
+	// These are guarded by the hub's lock. All up to position has been handed to the stream, and pendingTombstones
+	// holds the
 	// deletions after it that the log has since forgotten.
-	position int64
-	owed     []*item
+	position          int64
+	pendingTombstones []*item
 }
 
 // Fleet streams the nodes that match a selector until ctx ends or send fails. The mirror must have caught up with
@@ -58,12 +59,12 @@ func (w *fleetWatcher) begin(from *cursor) (func(Send) error, <-chan struct{}) {
 	h := w.hub
 	h.mu.Lock()
 	h.fleet[w], w.position = struct{}{}, h.revision
-	r := &round{first: true, to: cursor{h.epoch, h.revision, w.scope}}
+	r := &eventBatch{first: true, to: cursor{h.epoch, h.revision, w.scope}}
 	resume, changed := h.canResume(from, w.scope), h.changed.next()
 	r.startOver = from != nil && !resume
 
 	if w.selector.Empty() && from == nil {
-		s := h.sharedFrom(0, func(items []*item) *round { return snapshot(r, items) })
+		s := h.sharedFrom(0, func(items []*item) *eventBatch { return snapshot(r, items) })
 		w.position = s.to
 		h.mu.Unlock()
 		return s.send, changed
@@ -87,7 +88,7 @@ func (w *fleetWatcher) begin(from *cursor) (func(Send) error, <-chan struct{}) {
 	return r.send, changed
 }
 
-func snapshot(r *round, items []*item) *round {
+func snapshot(r *eventBatch, items []*item) *eventBatch {
 	for _, it := range items {
 		if it.entry != nil {
 			r.nodes = append(r.nodes, it.entry)
@@ -107,23 +108,23 @@ func (w *fleetWatcher) match() ([]*store.Entry, int64) {
 }
 
 // selectNow fills r from the mirror's label index, which may be ahead of where the watcher registered.
-func (w *fleetWatcher) selectNow(r *round) {
+func (w *fleetWatcher) selectNow(r *eventBatch) {
 	r.nodes, r.to.revision = w.match()
 	w.hub.mu.Lock()
 	defer w.hub.mu.Unlock()
 	w.position = r.to.revision
 }
 
-// resume fills r with the items after a cursor. The reader may have been cut off half way through a later round,
+// resume fills r with the items after a cursor. The reader may have been cut off half way through a later batch,
 // so nobody knows just what it has: every node that changed and is not in the selection gets a tombstone.
-func (w *fleetWatcher) resume(r *round, items []*item) {
+func (w *fleetWatcher) resume(r *eventBatch, items []*item) {
 	if !w.selector.Empty() {
-		// What differs between the selection now and at r.to is in the next round, where a node that is
+		// What differs between the selection now and at r.to is in the next batch, where a node that is
 		// wrongly taken as known costs a needless tombstone. One that is wrongly taken as unknown would be
 		// missed, so those that have changed meanwhile all count as known.
 		w.match()
 		w.hub.mu.Lock()
-		for _, it := range append(w.hub.since(w.position), w.owed...) {
+		for _, it := range append(w.hub.since(w.position), w.pendingTombstones...) {
 			w.matched[it.serial] = struct{}{}
 		}
 		w.hub.mu.Unlock()
@@ -137,20 +138,20 @@ func (w *fleetWatcher) resume(r *round, items []*item) {
 	}
 }
 
-// next returns what has changed since the last round, and a channel that is closed once there is more.
+// next returns what has changed since the last batch, and a channel that is closed once there is more.
 func (w *fleetWatcher) next() (func(Send) error, <-chan struct{}) {
 	h := w.hub
 	h.mu.Lock()
-	from, owed, changed := w.position, w.owed, h.changed.next()
+	from, pending, changed := w.position, w.pendingTombstones, h.changed.next()
 	to := cursor{h.epoch, h.revision, w.scope}
-	w.owed = nil
-	if w.matched == nil && owed == nil {
-		s := h.sharedFrom(from, func(items []*item) *round { return allChanges(items, from, to) })
+	w.pendingTombstones = nil
+	if w.matched == nil && pending == nil {
+		s := h.sharedFrom(from, func(items []*item) *eventBatch { return allChanges(items, from, to) })
 		w.position = s.to
 		h.mu.Unlock()
 		return s.send, changed
 	}
-	items := append(owed, h.since(from)...) //nolint:gocritic // owed is this round's alone
+	items := append(pending, h.since(from)...) //nolint:gocritic // the hub has let go of pending
 	w.position = to.revision
 	h.mu.Unlock()
 
@@ -160,31 +161,31 @@ func (w *fleetWatcher) next() (func(Send) error, <-chan struct{}) {
 	return w.selectedChanges(items, to).send, changed
 }
 
-// sharedFrom returns the round from a position to the end of the log. The hub must be locked.
-func (h *Hub) sharedFrom(from int64, build func([]*item) *round) *sharedRound {
+// sharedFrom returns the batch from a position to the end of the log. The hub must be locked.
+func (h *Hub) sharedFrom(from int64, build func([]*item) *eventBatch) *sharedBatch {
 	s := h.shared[from]
 	if s == nil {
 		items := h.since(from)
-		s = share(h.revision, func() *round { return build(items) })
+		s = share(h.revision, func() *eventBatch { return build(items) })
 		h.shared[from] = s
 	}
 	return s
 }
 
-func allChanges(items []*item, from int64, to cursor) *round {
-	r := &round{to: to}
+func allChanges(items []*item, from int64, to cursor) *eventBatch {
+	r := &eventBatch{to: to}
 	for _, it := range items {
 		if it.entry != nil {
 			r.nodes = append(r.nodes, it.entry)
-		} else if it.born <= from {
+		} else if it.firstSeen <= from {
 			r.remove(it.id, it.name, false)
 		}
 	}
 	return r
 }
 
-func (w *fleetWatcher) selectedChanges(items []*item, to cursor) *round {
-	r := &round{to: to}
+func (w *fleetWatcher) selectedChanges(items []*item, to cursor) *eventBatch {
+	r := &eventBatch{to: to}
 	for _, it := range items {
 		if it.entry != nil && it.entry.Matches(w.selector) {
 			w.matched[it.serial] = struct{}{}

@@ -33,12 +33,12 @@ type Hub struct {
 	tombstones []*list.Element
 
 	// changed wakes the fleet's watchers when the log has grown.
-	changed bell
+	changed notifier
 	fleet   map[*fleetWatcher]struct{}
 	// single holds the wake-up channels of the watchers of one node, by the id or name that they gave.
 	single map[string]map[chan struct{}]struct{}
-	// shared holds the rounds that end at lastChange, by where they start, for whole-fleet watchers to share.
-	shared map[int64]*sharedRound
+	// shared holds the batches that end at lastChange, by where they start, for whole-fleet watchers to share.
+	shared map[int64]*sharedBatch
 }
 
 // item is a version of a node, or its deletion. It never changes.
@@ -48,8 +48,8 @@ type item struct {
 	id, name string
 	serial   uint32
 	revision int64
-	// born is the revision at which this member first saw the node.
-	born int64
+	// firstSeen is the revision at which this member first saw the node.
+	firstSeen int64
 }
 
 // New returns a hub that follows a mirror whose store does not run yet.
@@ -60,7 +60,7 @@ func New(mirror *store.Mirror) *Hub {
 		live:          map[string]*list.Element{},
 		fleet:         map[*fleetWatcher]struct{}{},
 		single:        map[string]map[chan struct{}]struct{}{},
-		shared:        map[int64]*sharedRound{},
+		shared:        map[int64]*sharedBatch{},
 	}
 	mirror.Observe(h.update)
 	return h
@@ -81,18 +81,19 @@ func (h *Hub) update(u store.Update) {
 	h.pruneTombstones()
 	h.lastChange = u.Revision
 	clear(h.shared)
-	h.changed.ring(len(u.Nodes), len(h.fleet))
+	h.changed.notify(len(u.Nodes), len(h.fleet))
 }
 
 func (h *Hub) append(c store.NodeChange, revision int64) *item {
 	if c.Old == nil {
-		it := &item{entry: c.New, id: c.New.Id, name: c.New.Name, serial: c.New.Serial, revision: c.New.Revision, born: c.New.Revision}
+		it := &item{entry: c.New, id: c.New.Id, name: c.New.Name, serial: c.New.Serial, revision: c.New.Revision, firstSeen: c.New.Revision}
 		h.live[it.id] = h.log.PushBack(it)
 		return it
 	}
 	element := h.live[c.Old.Id]
 	it := *itemOf(element)
-	if it.entry = c.New; c.New == nil {
+	it.entry = c.New
+	if c.New == nil {
 		it.revision = revision
 		delete(h.live, it.id)
 		h.tombstones = append(h.tombstones, element)
@@ -129,8 +130,8 @@ func (h *Hub) pruneTombstones() {
 			continue
 		}
 		for _, element := range old {
-			if it := itemOf(element); it.revision > w.position && it.born <= w.position {
-				w.owed = append(w.owed, it)
+			if it := itemOf(element); it.revision > w.position && it.firstSeen <= w.position {
+				w.pendingTombstones = append(w.pendingTombstones, it)
 			}
 		}
 	}

@@ -30,7 +30,7 @@ func (h *Hub) Node(ctx context.Context, ref string, rawCursor []byte, send Send)
 			return context.Cause(ctx)
 		}
 		var current *store.Entry
-		r = &round{to: r.to}
+		r = &eventBatch{to: r.to}
 		current, r.to.revision = h.mirror.NodeAt(ref)
 		if sent != nil && (current == nil || current.Id != sent.Id) {
 			r.remove(sent.Id, sent.Name, false)
@@ -42,13 +42,13 @@ func (h *Hub) Node(ctx context.Context, ref string, rawCursor []byte, send Send)
 	}
 }
 
-// backlog returns the first round for a node that is current, or nil, at the revision in to.
-func (h *Hub) backlog(ref string, current *store.Entry, from *cursor, to cursor) *round {
+// backlog returns the first batch for a node that is current, or nil, at the revision in to.
+func (h *Hub) backlog(ref string, current *store.Entry, from *cursor, to cursor) *eventBatch {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	to.epoch = h.epoch
 	resume := h.canResume(from, to.scope) && from.revision <= to.revision
-	r := &round{first: true, startOver: from != nil && !resume, to: to}
+	r := &eventBatch{first: true, startOver: from != nil && !resume, to: to}
 	if resume && current != nil && current.Revision <= from.revision {
 		return r
 	}
@@ -79,7 +79,8 @@ func (h *Hub) subscribe(ref string) chan struct{} {
 func (h *Hub) unsubscribe(ref string, wake chan struct{}) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if delete(h.single[ref], wake); len(h.single[ref]) == 0 {
+	delete(h.single[ref], wake)
+	if len(h.single[ref]) == 0 {
 		delete(h.single, ref)
 	}
 }

@@ -165,7 +165,7 @@ func TestEveryReaderEndsWithTheRightSetHoweverSlowOrRestless(t *testing.T) {
 			switch before := r.cursor; random.IntN(4) {
 			case 0:
 				r.connect(members[random.IntN(len(members))])
-			case 1: // cut off after the nodes of a round but before its cursor
+			case 1: // cut off after the nodes of a batch but before its cursor
 				r.read()
 				r.cursor = before
 				st.Write(t, leader.Store, st.Delete(fmt.Sprint("n", random.IntN(12))))
@@ -238,8 +238,8 @@ func TestAStalledReaderIsOwedOnlyTheNodesThatItKnew(t *testing.T) {
 		st.Write(t, leader.Store, st.Put("passing"))
 		st.Write(t, leader.Store, st.Delete("passing"))
 	}
-	if owed, kept := len(r.watcher.owed), leader.hub.log.Len(); owed != 1 || kept != 3 {
-		t.Errorf("the reader is owed %d deletions, and the log keeps %d", owed, kept)
+	if pendingTombstones, kept := len(r.watcher.pendingTombstones), leader.hub.log.Len(); pendingTombstones != 1 || kept != 3 {
+		t.Errorf("the reader is owed %d deletions, and the log keeps %d", pendingTombstones, kept)
 	}
 	r.read()
 	r.expect("-known left=false")

@@ -11,22 +11,22 @@ import (
 // Send delivers one WatchEvent, and blocks while the reader is behind.
 type Send func(*wire.Message) error
 
-// round is all that takes a reader from one position to a later one.
-type round struct {
+// eventBatch is all that takes a reader from one position to a later one.
+type eventBatch struct {
 	removed []*curatorv1.WatchEvent_NodeTombstone
 	nodes   []*store.Entry
 	to      cursor
-	// first rounds end the backlog, and are sent even if they are empty.
+	// first batches end the backlog, and are sent even if they are empty.
 	first, startOver bool
 }
 
-func (r *round) remove(id, name string, leftSelector bool) {
+func (r *eventBatch) remove(id, name string, leftSelector bool) {
 	r.removed = append(r.removed, &curatorv1.WatchEvent_NodeTombstone{NodeId: id, Name: name, LeftSelector: leftSelector})
 }
 
-// send cuts the round into messages, which point at the nodes' shared encodings. Removals come first, since a name
+// send cuts the batch into messages, which point at the nodes' shared encodings. Removals come first, since a name
 // may have passed to a new node. Only the last has a cursor: until then the reader is between two positions.
-func (r *round) send(send Send) (err error) {
+func (r *eventBatch) send(send Send) (err error) {
 	if len(r.removed)+len(r.nodes) == 0 && !r.first {
 		return nil
 	}
@@ -45,7 +45,7 @@ func (r *round) send(send Send) (err error) {
 		add(wire.Bytes(wire.Marshal(&curatorv1.WatchEvent{NodeTombstones: r.removed[i : i+1]})))
 	}
 	for i := 0; i < len(r.nodes) && err == nil; i++ {
-		add(r.nodes[i].Encoded())
+		add(Encoded(r.nodes[i]))
 	}
 	if err != nil {
 		return err
@@ -58,14 +58,14 @@ func (r *round) send(send Send) (err error) {
 	return send(event)
 }
 
-// sharedRound is built by the first watcher that needs it, outside the hub's lock.
-type sharedRound struct {
+// sharedBatch is built by the first watcher that needs it, outside the hub's lock.
+type sharedBatch struct {
 	to     int64
 	events func() []*wire.Message
 }
 
-func share(to int64, build func() *round) *sharedRound {
-	return &sharedRound{to: to, events: sync.OnceValue(func() (events []*wire.Message) {
+func share(to int64, build func() *eventBatch) *sharedBatch {
+	return &sharedBatch{to: to, events: sync.OnceValue(func() (events []*wire.Message) {
 		_ = build().send(func(event *wire.Message) error { // which never fails
 			events = append(events, event)
 			return nil
@@ -74,7 +74,7 @@ func share(to int64, build func() *round) *sharedRound {
 	})}
 }
 
-func (s *sharedRound) send(send Send) error {
+func (s *sharedBatch) send(send Send) error {
 	for _, event := range s.events() {
 		if err := send(event); err != nil {
 			return err

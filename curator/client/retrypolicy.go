@@ -4,6 +4,8 @@ import (
 	"context"
 	"math/rand/v2"
 	"time"
+
+	"github.com/nodecurator/nodecurator/internal/wait"
 )
 
 const (
@@ -14,18 +16,18 @@ const (
 	silenceLimit = 15 * time.Second
 )
 
-// pace is how quickly a client doubts its member and tries again.
-type pace struct {
+// retryPolicy is how quickly a client suspects its member and tries again.
+type retryPolicy struct {
 	// stagger is how long one endpoint has to answer before the next is tried as well.
 	stagger time.Duration
 	// A member is probed when it has sent nothing for callQuiet with a call waiting, or for streamQuiet with a
 	// stream open. It then has headStart to answer before others are asked.
 	callQuiet, streamQuiet, headStart time.Duration
-	// grace is how long a member that fell silent may still finish the writes that it has, once it is left.
+	// grace is how long a member that fell silent may still finish the writes that it has, once it is dropped.
 	grace time.Duration
 	// refresh is how old the member list of a client in use may get.
 	refresh time.Duration
-	// A pause is the sum of those before it over divisor, and at least minPause.
+	// The next pause is the total time waited so far, divided by divisor, and at least minPause.
 	minPause, divisor time.Duration
 }
 
@@ -33,11 +35,11 @@ type pace struct {
 // length. Nodes come in tens of thousands, so their pauses double, heartbeats stand in for their probes, and a
 // member that is slow because they all arrive at once does not send each of them to every other member too.
 var (
-	userPace = pace{
+	userPolicy = retryPolicy{
 		stagger: 100 * time.Millisecond, callQuiet: time.Second, streamQuiet: 4 * time.Second, headStart: 500 * time.Millisecond,
 		grace: 2 * time.Second, refresh: 5 * time.Second, minPause: 25 * time.Millisecond, divisor: 20,
 	}
-	nodePace = pace{
+	nodePolicy = retryPolicy{
 		stagger: time.Second, callQuiet: time.Second, streamQuiet: 7 * time.Second, headStart: time.Second,
 		grace: 2 * time.Second, refresh: time.Minute, minPause: 100 * time.Millisecond, divisor: 1,
 	}
@@ -46,7 +48,7 @@ var (
 // backoff is the time spent pausing in one run of failures.
 type backoff time.Duration
 
-func (b *backoff) next(p *pace) time.Duration {
+func (b *backoff) next(p *retryPolicy) time.Duration {
 	pause := min(max(time.Duration(*b)/p.divisor, p.minPause), maxPause)
 	*b += backoff(pause)
 	return pause/2 + rand.N(pause) //nolint:gosec // jitter is no secret
@@ -54,13 +56,8 @@ func (b *backoff) next(p *pace) time.Duration {
 
 // sleep reports whether d passed before ctx or the client ended.
 func (c *Client) sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-	case <-c.life.Done():
-	}
-	return false
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(c.life, cancel)()
+	return wait.Sleep(ctx, d)
 }

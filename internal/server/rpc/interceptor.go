@@ -1,4 +1,4 @@
-package curator
+package rpc
 
 import (
 	"context"
@@ -14,8 +14,8 @@ import (
 	"github.com/nodecurator/nodecurator/internal/server/auth"
 	"github.com/nodecurator/nodecurator/internal/server/peer"
 	"github.com/nodecurator/nodecurator/internal/server/store"
+	"github.com/nodecurator/nodecurator/internal/wait"
 	"github.com/nodecurator/nodecurator/internal/wire"
-	peerv1 "github.com/nodecurator/nodecurator/proto/curator/peer/v1"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
@@ -25,16 +25,14 @@ const (
 	routePause = 20 * time.Millisecond
 )
 
-// gate stands before every method: it finds out who calls, has the right member serve the call, and checks there
+// interceptor comes before every method: it finds out who calls, has the right member serve the call, and checks there
 // that the caller may make it.
-type gate struct {
-	*member
+type interceptor struct {
+	Config
 	methods map[string]*method
 }
 
-func newGate(m *member) *gate { return &gate{member: m, methods: map[string]*method{}} }
-
-// call is one RPC on its way through the gate.
+// call is one RPC on its way through the interceptor.
 type call struct {
 	*method
 	request proto.Message
@@ -45,17 +43,17 @@ type call struct {
 	replied bool
 }
 
-func (g *gate) unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
-	c := &call{method: g.methods[info.FullMethod], request: request.(proto.Message)}
-	defer g.finish(c, time.Now(), &err)
+func (i *interceptor) unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
+	c := &call{method: i.methods[info.FullMethod], request: request.(proto.Message)}
+	defer i.finish(c, time.Now(), &err)
 	if c.permission == curatorv1.Permission_PERMISSION_PUBLIC {
 		return handler(ctx, request)
 	}
-	if err := g.enter(ctx, c); err != nil {
+	if err := i.identify(ctx, c); err != nil {
 		return nil, err
 	}
 	defer c.quota.Return(c.caller)
-	err = g.route(ctx, c, func(caller *auth.Caller) (err error) {
+	err = i.route(ctx, c, func(caller *auth.Caller) (err error) {
 		reply, err = handler(auth.With(ctx, caller), request)
 		return err
 	}, func(m *wire.Message) error {
@@ -65,33 +63,33 @@ func (g *gate) unary(ctx context.Context, request any, info *grpc.UnaryServerInf
 	return reply, err
 }
 
-func (g *gate) stream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) (err error) {
-	c := &call{method: g.methods[info.FullMethod]}
-	defer g.finish(c, time.Time{}, &err)
+func (i *interceptor) stream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) (err error) {
+	c := &call{method: i.methods[info.FullMethod]}
+	defer i.finish(c, time.Time{}, &err)
 	ctx, end := context.WithCancelCause(stream.Context())
 	defer end(nil)
-	defer endWith(g.serving, end)()
+	defer endWith(i.Serving, end)()
 	if c.permission == curatorv1.Permission_PERMISSION_PUBLIC {
-		return handler(service, &gatedStream{ServerStream: stream, ctx: ctx, call: c})
+		return handler(service, &interceptedStream{ServerStream: stream, ctx: ctx, call: c})
 	}
 
-	if err := g.enter(ctx, c); err != nil {
+	if err := i.identify(ctx, c); err != nil {
 		return err
 	}
 	defer c.quota.Return(c.caller)
-	defer endWith(g.store.Online(), end)()
+	defer endWith(i.Store.Online(), end)()
 	c.request = c.method.request.New().Interface()
 	if err := stream.RecvMsg(c.request); err != nil {
 		return err
 	}
-	return g.route(ctx, c, func(caller *auth.Caller) error {
+	return i.route(ctx, c, func(caller *auth.Caller) error {
 		ctx, end := context.WithCancelCause(auth.With(ctx, caller))
 		defer end(nil)
-		defer g.streams.Guard(caller, func() error { return g.check(c, auth.Identify(g.store.Mirror, caller.Origin)) }, end)()
+		defer i.Streams.Guard(caller, func() error { return i.check(c, auth.Identify(i.Store.Mirror, caller.Origin)) }, end)()
 		if !c.local {
-			defer endWith(g.currentTerm(), end)()
+			defer endWith(i.Term(), end)()
 		}
-		err := handler(service, &gatedStream{ServerStream: stream, ctx: ctx, call: c})
+		err := handler(service, &interceptedStream{ServerStream: stream, ctx: ctx, call: c})
 		if errors.Is(err, context.Canceled) && ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
@@ -107,40 +105,41 @@ func endWith(ctx context.Context, end context.CancelCauseFunc) func() bool {
 	return context.AfterFunc(ctx, func() { end(context.Cause(ctx)) })
 }
 
-// enter finds the origin of a call, and counts the call against its quota.
-func (g *gate) enter(ctx context.Context, c *call) error {
+// identify finds the origin of a call, and counts the call against its quota.
+func (i *interceptor) identify(ctx context.Context, c *call) error {
 	origin := auth.Connection(ctx)
 	if origin.Key.IsZero() {
 		return auth.ErrNoKey
 	}
-	if err := g.available(); err != nil {
+	if err := i.Available(); err != nil {
 		return err
 	}
-	c.caller = auth.Identify(g.store.Mirror, origin)
-	if origin, c.forwarded = auth.ForwardedFor(ctx); c.forwarded {
+	c.caller = auth.Identify(i.Store.Mirror, origin)
+	origin, c.forwarded = auth.ForwardedFor(ctx)
+	if c.forwarded {
 		if err := c.caller.CheckForwarder(); err != nil {
 			return err
 		}
-		c.caller = auth.Identify(g.store.Mirror, origin)
+		c.caller = auth.Identify(i.Store.Mirror, origin)
 	}
 	return c.quota.Take(c.caller)
 }
 
 // route serves the call here or passes it to the leader. It tries again while there is no leader, which is safe
 // since NotServing means that nothing was changed.
-func (g *gate) route(ctx context.Context, c *call, serve func(*auth.Caller) error, deliver func(*wire.Message) error) error {
+func (i *interceptor) route(ctx context.Context, c *call, serve func(*auth.Caller) error, deliver func(*wire.Message) error) error {
 	for started := time.Now(); ; {
 		err := store.ErrNotLeader
-		if c.local || g.store.Leading() {
+		if c.local || i.Store.Leading() {
 			var caller *auth.Caller
-			if caller, err = g.authorize(ctx, c); err == nil {
+			if caller, err = i.authorize(ctx, c); err == nil {
 				err = serve(caller)
 			}
 		} else if !c.forwarded {
-			err = g.links.Forward(ctx, peer.Call{Method: c.path, ReadOnly: c.readOnly, Origin: c.caller.Origin, Request: c.request}, deliver)
+			err = i.Links.Forward(ctx, peer.Call{Method: c.path, ReadOnly: c.readOnly, Origin: c.caller.Origin, Request: c.request}, deliver)
 		}
 		if err == nil || c.local || c.forwarded || c.replied || fault.ReasonOf(err) != fault.NotServing ||
-			time.Since(started) > leaderWait || g.available() != nil || !sleep(ctx, routePause) {
+			time.Since(started) > leaderWait || i.Available() != nil || !wait.Sleep(ctx, routePause) {
 			return err
 		}
 	}
@@ -149,37 +148,36 @@ func (g *gate) route(ctx context.Context, c *call, serve func(*auth.Caller) erro
 // authorize returns the caller if it may make the call. The mirror catches up before a read, which makes that
 // linearizable, and before a refusal, so that lag never looks like deletion. A write needs neither, as it passes the
 // fence and has its caller's key checked again there.
-func (g *gate) authorize(ctx context.Context, c *call) (*auth.Caller, error) {
-	// A probe measures lag, so it catches up by itself, afterwards.
-	if !c.readOnly || c.path == peerv1.PeerService_Probe_FullMethodName {
-		if caller := auth.Identify(g.store.Mirror, c.caller.Origin); g.check(c, caller) == nil {
+func (i *interceptor) authorize(ctx context.Context, c *call) (*auth.Caller, error) {
+	if !c.linearizable {
+		if caller := auth.Identify(i.Store.Mirror, c.caller.Origin); i.check(c, caller) == nil {
 			return caller, nil
 		}
 	}
-	leading, err := g.store.Sync(ctx)
+	leading, err := i.Store.Sync(ctx)
 	if err != nil {
 		return nil, err
 	}
 	if !leading && !c.local {
 		return nil, store.ErrNotLeader
 	}
-	caller := auth.Identify(g.store.Mirror, c.caller.Origin)
-	return caller, g.check(c, caller)
+	caller := auth.Identify(i.Store.Mirror, c.caller.Origin)
+	return caller, i.check(c, caller)
 }
 
-func (g *gate) check(c *call, caller *auth.Caller) error {
+func (i *interceptor) check(c *call, caller *auth.Caller) error {
 	return caller.Check(c.permission, c.request, time.Now())
 }
 
 // finish gives every error a canonical code, and counts the call. A stream has no start time.
-func (g *gate) finish(c *call, started time.Time, err *error) {
+func (i *interceptor) finish(c *call, started time.Time, err *error) {
 	if *err != nil {
-		*err = g.canonical(c, *err)
+		*err = i.canonical(c, *err)
 	}
-	g.metrics.called(c.name, status.Code(*err), started)
+	i.OnCall(c.name, status.Code(*err), started)
 }
 
-func (g *gate) canonical(c *call, err error) error {
+func (i *interceptor) canonical(c *call, err error) error {
 	if known, ok := errors.AsType[*fault.Error](err); ok {
 		if known.Reason == fault.NotServing && c.replied && !c.readOnly {
 			return fault.New(fault.OutcomeUnknown, "%s; part of the change is made, and the same call again finishes it", known.Message)
@@ -192,20 +190,20 @@ func (g *gate) canonical(c *call, err error) error {
 	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return status.FromContextError(err).Err()
 	}
-	g.log.Error("a call failed", "method", c.name, "error", err)
+	i.Log.Error("a call failed", "method", c.name, "error", err)
 	return status.Error(codes.Internal, err.Error())
 }
 
-// gatedStream gives a handler the gate's context, and the request that the gate has read.
-type gatedStream struct {
+// interceptedStream gives a handler the interceptor's context, and the request that the interceptor has read.
+type interceptedStream struct {
 	grpc.ServerStream
 	ctx  context.Context
 	call *call
 }
 
-func (s *gatedStream) Context() context.Context { return s.ctx }
+func (s *interceptedStream) Context() context.Context { return s.ctx }
 
-func (s *gatedStream) RecvMsg(m any) error {
+func (s *interceptedStream) RecvMsg(m any) error {
 	if s.call.request == nil {
 		return s.ServerStream.RecvMsg(m)
 	}
@@ -213,7 +211,7 @@ func (s *gatedStream) RecvMsg(m any) error {
 	return nil
 }
 
-func (s *gatedStream) SendMsg(m any) error {
+func (s *interceptedStream) SendMsg(m any) error {
 	if s.ctx.Err() != nil && s.call.readOnly {
 		return context.Cause(s.ctx)
 	}

@@ -1,4 +1,4 @@
-package curator
+package bootstrap
 
 import (
 	"cmp"
@@ -13,9 +13,11 @@ import (
 	"github.com/nodecurator/nodecurator/curator/client"
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/identity"
+	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
 	"github.com/nodecurator/nodecurator/internal/server/consensus/embedded"
 	"github.com/nodecurator/nodecurator/internal/server/store"
+	"github.com/nodecurator/nodecurator/internal/wait"
 	peerv1 "github.com/nodecurator/nodecurator/proto/curator/peer/v1"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -27,11 +29,11 @@ const (
 )
 
 // join enrols the member as a node, adds it to etcd as a learner, and waits for its vote.
-func (f *folder) join(ctx context.Context, cfg *Config, at *listeners) (etcd *consensus.Etcd, err error) {
-	if f.state.Phase == phaseEmpty {
-		f.begin(cfg)
+func (d *dataDir) join(ctx context.Context, cfg *Config, at *Listeners) (etcd *consensus.Etcd, err error) {
+	if d.state.Phase == phaseEmpty {
+		d.createIdentity(cfg)
 	}
-	s := &f.state
+	s := &d.state
 	if s.NodeID == "" {
 		s.Name, s.External = cmp.Or(cfg.Name, s.Name), cfg.external()
 	}
@@ -43,29 +45,29 @@ func (f *folder) join(ctx context.Context, cfg *Config, at *listeners) (etcd *co
 	if err := askExternal(ctx, cfg, holdsCluster(ticket.CA)); err != nil {
 		return nil, err
 	}
-	if err := f.enter(phaseJoining); err != nil {
+	if err := d.savePhase(phaseJoining); err != nil {
 		return nil, err
 	}
 
 	// With data it may have a vote already, and the cluster may be unable to answer without it.
-	if embedded.HasData(f.path(etcdFolder)) {
-		etcd, err = f.openEtcd(cfg, at, nil)
+	if embedded.HasData(d.path(etcdFolder)) {
+		etcd, err = d.openEtcd(cfg, at, nil)
 	} else {
-		etcd, err = f.enrol(ctx, cfg, at)
+		etcd, err = d.enrol(ctx, cfg, at)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if err = f.awaitVote(ctx, cfg, at, etcd); errors.Is(err, consensus.ErrRemoved) {
-		err = errors.Join(ErrRemoved, f.enter(phaseRemoved))
+	if err = d.awaitPromotion(ctx, cfg, at, etcd); errors.Is(err, consensus.ErrRemoved) {
+		err = errors.Join(ErrRemoved, d.savePhase(phaseRemoved))
 	}
 	return etcd, err
 }
 
-// awaitVote keeps announcing the member meanwhile. Its addresses may have been corrected since it was added to etcd,
+// awaitPromotion keeps announcing the member meanwhile. Its addresses may have been corrected since it was added to etcd,
 // and a learner that nobody can reach would never hear of its removal either.
-func (f *folder) awaitVote(ctx context.Context, cfg *Config, at *listeners, etcd *consensus.Etcd) error {
-	c, err := client.DialTicket(f.state.Ticket, f.key.PEM())
+func (d *dataDir) awaitPromotion(ctx context.Context, cfg *Config, at *Listeners, etcd *consensus.Etcd) error {
+	c, err := client.DialTicket(d.state.Ticket, d.key.PEM())
 	if err != nil {
 		return err
 	}
@@ -75,8 +77,8 @@ func (f *folder) awaitVote(ctx context.Context, cfg *Config, at *listeners, etcd
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	announcer.Go(func() {
-		for again := true; again; again = sleep(ctx, time.Second) {
-			_, err := peerv1.NewPeerServiceClient(c).Announce(ctx, at.announcement())
+		for again := true; again; again = wait.Sleep(ctx, time.Second) {
+			_, err := peerv1.NewPeerServiceClient(c).Announce(ctx, at.Announcement())
 			switch client.Reason(err) {
 			case fault.Denied, fault.UnknownIdentity:
 				cancel(consensus.ErrRemoved)
@@ -86,7 +88,7 @@ func (f *folder) awaitVote(ctx context.Context, cfg *Config, at *listeners, etcd
 		}
 	})
 	slow := time.AfterFunc(10*time.Second, func() {
-		cfg.log().Warn("still catching up with the cluster; the members must be able to reach each other's peer address", "peer", at.peerAddress)
+		cfg.Log.Warn("still catching up with the cluster; the members must be able to reach each other's peer address", "peer", at.PeerAddress)
 	})
 	defer slow.Stop()
 	if err := etcd.WaitVoter(ctx); err != nil {
@@ -105,28 +107,28 @@ func holdsCluster(ca identity.Fingerprint) func(context.Context, *consensus.Etcd
 	}
 }
 
-func (f *folder) enrol(ctx context.Context, cfg *Config, at *listeners) (*consensus.Etcd, error) {
+func (d *dataDir) enrol(ctx context.Context, cfg *Config, at *Listeners) (*consensus.Etcd, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	warn := rate.Sometimes{Interval: 10 * time.Second}
-	c, err := client.DialTicket(f.state.Ticket, f.key.PEM(), client.OnUnreachable(func(err error) {
+	c, err := client.DialTicket(d.state.Ticket, d.key.PEM(), client.OnUnreachable(func(err error) {
 		if errors.Is(err, client.ErrWrongCluster) {
 			cancel(err)
 		}
-		warn.Do(func() { cfg.log().Warn("cannot reach the cluster yet", "error", err) })
+		warn.Do(func() { cfg.Log.Warn("cannot reach the cluster yet", "error", err) })
 	}))
 	if err != nil {
 		return nil, err
 	}
 	defer c.Close()
 
-	self, err := f.register(ctx, cfg, at, c)
+	self, err := d.register(ctx, cfg, at, c)
 	if err != nil {
 		return nil, fmt.Errorf("cannot join: %w", cmp.Or(context.Cause(ctx), err))
 	}
 	peers := peerv1.NewPeerServiceClient(c)
 	// An earlier try may have registered other addresses.
-	if _, err := peers.Announce(ctx, at.announcement()); err != nil {
+	if _, err := peers.Announce(ctx, at.Announcement()); err != nil {
 		return nil, fmt.Errorf("cannot join: %w", err)
 	}
 	for try := 1; ; try++ {
@@ -134,51 +136,41 @@ func (f *folder) enrol(ctx context.Context, cfg *Config, at *listeners) (*consen
 		if err != nil {
 			return nil, fmt.Errorf("cannot join: %w", err)
 		}
-		s := &f.state
+		s := &d.state
 		s.NodeID, s.Name, s.CA, s.PeerCA = self.GetId(), self.GetName(), authorityOf(joined.GetCa()), authorityOf(joined.GetPeerCa())
-		if err := f.enter(phaseJoining); err != nil {
+		if err := d.savePhase(phaseJoining); err != nil {
 			return nil, err
 		}
-		etcd, err := f.openEtcd(cfg, at, joined.GetPeerAddresses())
-		if err == nil || try == etcdStarts || !sleep(ctx, joinPause) {
+		etcd, err := d.openEtcd(cfg, at, joined.GetPeerAddresses())
+		if err == nil || try == etcdStarts || !wait.Sleep(ctx, joinPause) {
 			return etcd, err
 		}
-		cfg.log().Debug("etcd did not start; asking for the members again", "error", err)
+		cfg.Log.Debug("etcd did not start; asking for the members again", "error", err)
 	}
 }
 
 // register takes the member's node to UP.
-func (f *folder) register(ctx context.Context, cfg *Config, at *listeners, c *client.Client) (*curatorv1.Node, error) {
+func (d *dataDir) register(ctx context.Context, cfg *Config, at *Listeners, c *client.Client) (*curatorv1.Node, error) {
 	registered, err := c.Curator().Register(ctx, &curatorv1.RegisterRequest{
-		Ticket: f.state.Ticket, Name: f.state.Name, Labels: cfg.labels(),
-		Member: &curatorv1.RegisterRequest_Member{Endpoint: at.endpoint, PeerAddress: at.peerAddress},
+		Ticket: d.state.Ticket, Name: d.state.Name, Labels: cfg.labels(),
+		Member: &curatorv1.RegisterRequest_Member{Endpoint: at.Endpoint, PeerAddress: at.PeerAddress, FeatureLevel: uint32(node.SupportedLevel)},
 	})
 	if err != nil {
 		return nil, err
 	}
 	if keys := registered.GetOverriddenLabels(); len(keys) > 0 {
-		cfg.log().Warn("the ticket or the record overrides some labels", "keys", keys)
+		cfg.Log.Warn("the ticket or the record overrides some labels", "keys", keys)
 	}
 	switch n := registered.GetNode(); n.GetState() {
 	case curatorv1.NodeState_NODE_STATE_DECOMMISSIONED:
 		return nil, ErrRemoved
 	case curatorv1.NodeState_NODE_STATE_NEW:
-		cfg.log().Info("waiting for an admin to run: curatorctl node approve " + n.GetName())
+		cfg.Log.Info("waiting for an admin to run: curatorctl node approve " + n.GetName())
 	}
 	for {
 		committed, err := c.Curator().Commit(ctx, &curatorv1.CommitRequest{})
-		if client.Reason(err) != fault.WrongState || !sleep(ctx, joinPause) {
+		if client.Reason(err) != fault.WrongState || !wait.Sleep(ctx, joinPause) {
 			return committed.GetNode(), err
 		}
-	}
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -1,4 +1,4 @@
-package curator
+package bootstrap
 
 import (
 	"encoding/json"
@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 
 	"github.com/gofrs/flock"
-	"github.com/google/renameio/v2"
 
+	"github.com/nodecurator/nodecurator/internal/atomicfile"
 	"github.com/nodecurator/nodecurator/internal/identity"
 	"github.com/nodecurator/nodecurator/internal/server/consensus/embedded"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
@@ -46,7 +46,7 @@ type state struct {
 	CA        authority `json:"ca"`
 	PeerCA    authority `json:"peer_ca"`
 	External  bool      `json:"external_etcd,omitempty"`
-	Addresses addresses `json:"addresses"`
+	Addresses Addresses `json:"addresses"`
 
 	// These are kept only while founding and only while joining.
 	AdminKey string `json:"admin_key,omitempty"`
@@ -75,8 +75,8 @@ func (a authority) parse() (*identity.CA, error) {
 	return identity.ParseCA([]byte(a.Certificate), []byte(a.Key))
 }
 
-// folder is a data folder that this process has locked.
-type folder struct {
+// dataDir is a data folder that this process has locked.
+type dataDir struct {
 	dir   string
 	lock  *flock.Flock
 	state state
@@ -84,7 +84,7 @@ type folder struct {
 	key *identity.Key
 }
 
-func openFolder(dir string) (*folder, error) {
+func openDataDir(dir string) (*dataDir, error) {
 	if dir == "" {
 		return nil, errors.New("no data folder is given")
 	}
@@ -97,92 +97,82 @@ func openFolder(dir string) (*folder, error) {
 	} else if !locked {
 		return nil, fmt.Errorf("another curatord is using %s; stop it first, or name another folder with --data-dir", dir)
 	}
-	f, err := readFolder(dir)
+	d, err := readDataDir(dir)
 	if err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
-	f.lock = lock
-	return f, nil
+	d.lock = lock
+	return d, nil
 }
 
-// readFolder takes no lock, so its result may only be read.
-func readFolder(dir string) (*folder, error) {
-	f := &folder{dir: dir}
-	text, err := os.ReadFile(f.path(stateFile))
+// readDataDir takes no lock, so its result may only be read.
+func readDataDir(dir string) (*dataDir, error) {
+	d := &dataDir{dir: dir}
+	text, err := os.ReadFile(d.path(stateFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		// A first start takes that folder for its own, and may empty it.
-		if found, _ := os.ReadDir(f.path(etcdFolder)); len(found) > 0 {
-			return nil, fmt.Errorf("%s is not empty, and there is no %s beside it; put that file back, or use an empty folder", f.path(etcdFolder), stateFile)
+		if found, _ := os.ReadDir(d.path(etcdFolder)); len(found) > 0 {
+			return nil, fmt.Errorf("%s is not empty, and there is no %s beside it; put that file back, or use an empty folder", d.path(etcdFolder), stateFile)
 		}
-		return f, nil
+		return d, nil
 	} else if err != nil {
 		return nil, err
 	}
-	if err = json.Unmarshal(text, &f.state); f.state.Format > folderFormat {
-		return nil, fmt.Errorf("%s is in format %d, and this curatord reads up to format %d; run a newer curatord", dir, f.state.Format, folderFormat)
+	err = json.Unmarshal(text, &d.state)
+	if d.state.Format > folderFormat {
+		return nil, fmt.Errorf("%s is in format %d, and this curatord reads up to format %d; run a newer curatord", dir, d.state.Format, folderFormat)
 	}
 	if err == nil {
-		f.key, err = identity.ParseKey([]byte(f.state.Key))
+		d.key, err = identity.ParseKey([]byte(d.state.Key))
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s is damaged (%w); put back a good copy, or join or restore into an empty folder", f.path(stateFile), err)
+		return nil, fmt.Errorf("%s is damaged (%w); put back a good copy, or join or restore into an empty folder", d.path(stateFile), err)
 	}
-	return f, nil
+	return d, nil
 }
 
-func (f *folder) close() { _ = f.lock.Close() } // the lock goes with the file, whatever the error
+func (d *dataDir) close() { _ = d.lock.Close() } // the lock goes with the file, whatever the error
 
-func (f *folder) path(name string) string { return filepath.Join(f.dir, name) }
+func (d *dataDir) path(name string) string { return filepath.Join(d.dir, name) }
 
-// begin gives an empty folder its identity, in memory only.
-func (f *folder) begin(cfg *Config) {
-	f.key = identity.NewKey()
-	f.state = state{Format: folderFormat, Name: cfg.name(), Key: string(f.key.PEM()), External: cfg.external()}
+// createIdentity gives an empty folder its identity, in memory only.
+func (d *dataDir) createIdentity(cfg *Config) {
+	d.key = identity.NewKey()
+	d.state = state{Format: folderFormat, Name: cfg.name(), Key: string(d.key.PEM()), External: cfg.external()}
 }
 
-// enter saves the state under a phase, durably.
-func (f *folder) enter(p phase) error {
-	if f.state.Phase = p; p == phaseMember {
-		f.state.AdminKey, f.state.Ticket = "", ""
+// savePhase saves the state under a phase, durably.
+func (d *dataDir) savePhase(p phase) error {
+	d.state.Phase = p
+	if p == phaseMember {
+		d.state.AdminKey, d.state.Ticket = "", ""
 	}
-	text, err := json.MarshalIndent(f.state, "", "  ")
-	if err != nil {
-		return err
-	}
-	return f.write(stateFile, append(text, '\n'))
-}
-
-func (f *folder) write(name string, data []byte) error {
-	if err := renameio.WriteFile(f.path(name), data, 0o600, renameio.WithTempDir(f.dir)); err != nil {
-		return err
-	}
-	// renameio syncs the file but not its new name.
-	dir, err := os.Open(f.dir)
+	text, err := json.MarshalIndent(d.state, "", "  ")
 	if err != nil {
 		return err
 	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return atomicfile.Write(d.path(stateFile), append(text, '\n'))
 }
 
 // checkStart refuses a start that the folder is not fit for.
-func (f *folder) checkStart(cfg *Config) error {
-	switch s := &f.state; {
+func (d *dataDir) checkStart(cfg *Config) error {
+	switch s := &d.state; {
 	case s.Phase == phaseEmpty:
 		return nil
 	case s.Phase == phaseRemoved:
 		return ErrRemoved
 	case s.Phase == phaseRestoring:
-		return fmt.Errorf("a restore into %s did not finish; run curatord restore again", f.dir)
+		return fmt.Errorf("a restore into %s did not finish; run curatord restore again", d.dir)
 	case s.Phase == phaseRecovering:
-		return fmt.Errorf("the recovery of %s did not finish; run curatord recover again", f.dir)
+		return fmt.Errorf("the recovery of %s did not finish; run curatord recover again", d.dir)
 	case s.Phase == phaseJoining && s.NodeID == "":
 		return nil // nothing is settled yet, so the flags may still change
 	case s.External && !cfg.external():
-		return fmt.Errorf("%s belongs to a member that uses an external etcd; give --etcd-endpoints", f.dir)
+		return fmt.Errorf("%s belongs to a member that uses an external etcd; give --etcd-endpoints", d.dir)
 	case !s.External && cfg.external():
-		return fmt.Errorf("%s holds an embedded etcd; leave out --etcd-endpoints, or move the cluster with a backup and curatord restore", f.dir)
-	case s.Phase == phaseMember && !s.External && !embedded.HasData(f.path(etcdFolder)):
-		return fmt.Errorf("%s has lost etcd's data; remove this member and join anew, or restore a backup, in an empty folder", f.dir)
+		return fmt.Errorf("%s holds an embedded etcd; leave out --etcd-endpoints, or move the cluster with a backup and curatord restore", d.dir)
+	case s.Phase == phaseMember && !s.External && !embedded.HasData(d.path(etcdFolder)):
+		return fmt.Errorf("%s has lost etcd's data; remove this member and join anew, or restore a backup, in an empty folder", d.dir)
 	case cfg.Ticket == "":
 		return nil
 	}
@@ -190,8 +180,8 @@ func (f *folder) checkStart(cfg *Config) error {
 	if err != nil {
 		return err
 	}
-	if ca, err := f.state.CA.parse(); err != nil || ca.Fingerprint() != ticket.CA {
-		return fmt.Errorf("%s belongs to another cluster than the ticket's; to join that one, choose an empty folder with --data-dir", f.dir)
+	if ca, err := d.state.CA.parse(); err != nil || ca.Fingerprint() != ticket.CA {
+		return fmt.Errorf("%s belongs to another cluster than the ticket's; to join that one, choose an empty folder with --data-dir", d.dir)
 	}
 	return nil
 }

@@ -13,16 +13,16 @@ import (
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
-// link is one connection to one member, and a watchdog over it. It never reconnects. One timer serves all its
+// conn is one connection to one member, and a watchdog over it. It never reconnects. One timer serves all its
 // calls, and is set at most once in each callQuiet however many there are.
-type link struct {
+type conn struct {
 	client    *Client
 	endpoint  string
-	conn      *grpc.ClientConn
+	grpc      *grpc.ClientConn
 	socket    atomic.Pointer[net.Conn] // until gRPC takes it
 	handshake handshake
-	// greeting is the answer to the latest probe, until [Client.WhoAmI] takes it.
-	greeting atomic.Pointer[greeting]
+	// lastProbe is the answer to the latest probe, until [Client.WhoAmI] takes it.
+	lastProbe atomic.Pointer[lastProbe]
 
 	mu sync.Mutex
 	// What is in flight. Writes are those calls and streams that could not be repeated elsewhere.
@@ -32,22 +32,22 @@ type link struct {
 	// asked is since when an answer has been owed, or zero. It outlasts a call that gives up, so that short
 	// deadlines cannot hide a frozen member.
 	asked time.Time
-	// closeBy is set once the link is left.
+	// closeBy is set once the conn is draining.
 	closeBy time.Time
 	closed  bool
 	timer   *time.Timer
 	due     time.Time // zero while the timer is not set
 }
 
-type greeting struct {
+type lastProbe struct {
 	reply *curatorv1.WhoAmIResponse
 	at    time.Time
 }
 
-// use is one call or stream on a link.
+// use is one call or stream on a conn.
 type use struct{ stream, write bool }
 
-func (l *link) count(u use, n int) {
+func (l *conn) count(u use, n int) {
 	if u.stream {
 		l.streams += n
 	} else {
@@ -60,11 +60,11 @@ func (l *link) count(u use, n int) {
 
 // begin admits u, which must then be ended. It refuses a write to a member not heard from for long: a probe costs
 // little, and a write to a frozen member has an unknown outcome.
-func (l *link) begin(u use) bool {
+func (l *conn) begin(u use) bool {
 	now := time.Now()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.closed || !l.closeBy.IsZero() || u.write && now.Sub(l.heard) > 2*l.client.pace.streamQuiet {
+	if l.closed || !l.closeBy.IsZero() || u.write && now.Sub(l.heard) > 2*l.client.policy.streamQuiet {
 		return false
 	}
 	l.count(u, 1)
@@ -75,25 +75,25 @@ func (l *link) begin(u use) bool {
 	return true
 }
 
-func (l *link) end(u use, answered bool) {
+func (l *conn) end(u use, answered bool) {
 	l.update(func(now time.Time) {
 		l.count(u, -1)
 		if answered {
-			l.hear(now)
+			l.noteAnswer(now)
 		}
 	})
 }
 
-// hear notes an answer, under mu.
-func (l *link) hear(now time.Time) {
+// noteAnswer notes an answer, under mu.
+func (l *conn) noteAnswer(now time.Time) {
 	l.heard, l.asked = now, time.Time{}
 	if l.calls > 0 {
 		l.asked = now
 	}
 }
 
-// leave closes the link once its writes have ended, or after grace. Anything else can be repeated elsewhere.
-func (l *link) leave(grace time.Duration) {
+// drain closes the conn once its writes have ended, or after grace. Anything else can be repeated elsewhere.
+func (l *conn) drain(grace time.Duration) {
 	l.update(func(now time.Time) {
 		if l.closeBy.IsZero() {
 			l.closeBy = now.Add(grace)
@@ -101,7 +101,7 @@ func (l *link) leave(grace time.Duration) {
 	})
 }
 
-func (l *link) update(change func(now time.Time)) {
+func (l *conn) update(change func(now time.Time)) {
 	now := time.Now()
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -110,25 +110,25 @@ func (l *link) update(change func(now time.Time)) {
 }
 
 // nextCheck returns when the watchdog must act unless something happens first, or zero for never.
-func (l *link) nextCheck(now time.Time) time.Time {
-	pace := &l.client.pace
+func (l *conn) nextCheck(now time.Time) time.Time {
+	policy := &l.client.policy
 	switch {
 	case l.closed:
 		return time.Time{}
 	case !l.closeBy.IsZero() && l.writes > 0:
 		return l.closeBy
-	case !l.closeBy.IsZero(), l.heard.Sub(l.listed) > pace.refresh:
+	case !l.closeBy.IsZero(), l.heard.Sub(l.listed) > policy.refresh:
 		return now
 	case !l.asked.IsZero():
-		return l.asked.Add(pace.callQuiet)
+		return l.asked.Add(policy.callQuiet)
 	case l.streams > 0:
-		return l.heard.Add(pace.streamQuiet)
+		return l.heard.Add(policy.streamQuiet)
 	}
 	return time.Time{}
 }
 
 // schedule only ever brings the timer forward. One that fires early sets itself again.
-func (l *link) schedule(now time.Time) {
+func (l *conn) schedule(now time.Time) {
 	at := l.nextCheck(now)
 	if at.IsZero() || !l.due.IsZero() && !l.due.After(at) {
 		return
@@ -141,11 +141,11 @@ func (l *link) schedule(now time.Time) {
 	}
 }
 
-func (l *link) check() {
+func (l *conn) check() {
 	now := time.Now()
 	l.mu.Lock()
 	l.due = time.Time{}
-	at, left := l.nextCheck(now), !l.closeBy.IsZero()
+	at, draining := l.nextCheck(now), !l.closeBy.IsZero()
 	act := !at.IsZero() && !at.After(now)
 	if act {
 		l.listed = now
@@ -154,50 +154,50 @@ func (l *link) check() {
 	}
 	l.mu.Unlock()
 	switch {
-	case act && left:
+	case act && draining:
 		l.close()
 	case act:
-		l.client.doubt(l, quiet)
+		l.client.markSuspect(l, quiet)
 	}
 }
 
 // probe asks the member whether it serves. Any answer but "not now" counts, a refusal of the caller too.
-func (l *link) probe(ctx context.Context) (endpoints []string, err error) {
-	reply, err := curatorv1.NewCuratorServiceClient(l.conn).WhoAmI(ctx, &curatorv1.WhoAmIRequest{})
+func (l *conn) probe(ctx context.Context) (endpoints []string, err error) {
+	reply, err := curatorv1.NewCuratorServiceClient(l.grpc).WhoAmI(ctx, &curatorv1.WhoAmIRequest{})
 	if transient(err) {
 		if failure := l.handshake.failure.Load(); failure != nil {
 			return nil, *failure
 		}
 		return nil, err
 	}
-	l.greeting.Store(&greeting{reply, time.Now()})
+	l.lastProbe.Store(&lastProbe{reply, time.Now()})
 	l.update(func(now time.Time) {
 		l.listed = now
-		l.hear(now)
+		l.noteAnswer(now)
 	})
 	return slices.Clone(reply.GetEndpoints()), nil
 }
 
-func (l *link) left() bool {
+func (l *conn) draining() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return !l.closeBy.IsZero()
 }
 
-func (l *link) busy() bool {
+func (l *conn) busy() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.calls+l.streams > 0
 }
 
 // answeredSince reports whether the member has answered anything after t.
-func (l *link) answeredSince(t time.Time) bool {
+func (l *conn) answeredSince(t time.Time) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.heard.After(t)
 }
 
-func (l *link) close() {
+func (l *conn) close() {
 	l.mu.Lock()
 	l.closed = true
 	if l.timer != nil {
@@ -205,11 +205,11 @@ func (l *link) close() {
 	}
 	l.mu.Unlock()
 	// These fail only if they are closed already.
-	_ = l.conn.Close()
+	_ = l.grpc.Close()
 	if socket := l.socket.Swap(nil); socket != nil {
 		_ = (*socket).Close()
 	}
 	l.client.mu.Lock()
-	delete(l.client.links, l)
+	delete(l.client.conns, l)
 	l.client.mu.Unlock()
 }

@@ -8,7 +8,7 @@ import (
 
 func TestTheBellHoldsBackOnlyForABurstToManyWatchers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var b bell
+		var b notifier
 		for _, step := range []struct {
 			pause             time.Duration
 			changes, watchers int
@@ -22,8 +22,8 @@ func TestTheBellHoldsBackOnlyForABurstToManyWatchers(t *testing.T) {
 		} {
 			time.Sleep(step.pause)
 			woken, start := b.next(), time.Now()
-			b.ring(step.changes, step.watchers)
-			b.ring(step.changes, step.watchers)
+			b.notify(step.changes, step.watchers)
+			b.notify(step.changes, step.watchers)
 			if <-woken; time.Since(start) != step.want {
 				t.Errorf("%+v: woke after %v", step, time.Since(start))
 			}

@@ -1,4 +1,4 @@
-package curator
+package rpc
 
 import (
 	"context"
@@ -10,28 +10,28 @@ import (
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
-// strangerTimeout is how long a caller who is not on record may take over a unary call.
-const strangerTimeout = 30 * time.Second
+// preAuthTimeout is how long a caller who is not on record may take over a unary call.
+const preAuthTimeout = 30 * time.Second
 
-// strangers bounds what callers who are not on record can make a member hold. The gate comes too late for that,
+// preAuthLimiter bounds what callers who are not on record can make a member hold. The interceptor comes too late for that,
 // since gRPC waits for a whole request first.
-type strangers struct {
-	*gate
+type preAuthLimiter struct {
+	*interceptor
 	// These are apart, so that open health watches cannot keep machines from enrolling.
 	calls, probes *auth.Quota
 }
 
-func newStrangers(g *gate) *strangers {
-	return &strangers{
-		gate:   g,
-		calls:  auth.NewQuota("calls with an unknown key", 256, 2048),
-		probes: auth.NewQuota("public calls", 64, 1024),
+func newPreAuthLimiter(i *interceptor) *preAuthLimiter {
+	return &preAuthLimiter{
+		interceptor: i,
+		calls:       auth.NewQuota("calls with an unknown key", 256, 2048),
+		probes:      auth.NewQuota("public calls", 64, 1024),
 	}
 }
 
 // admit runs when a call's headers arrive, on the goroutine that reads the connection.
-func (s *strangers) admit(ctx context.Context, info *tap.Info) (context.Context, error) {
-	caller, m := auth.Identify(s.store.Mirror, auth.Connection(ctx)), s.methods[info.FullMethodName]
+func (s *preAuthLimiter) admit(ctx context.Context, info *tap.Info) (context.Context, error) {
+	caller, m := auth.Identify(s.Store.Mirror, auth.Connection(ctx)), s.methods[info.FullMethodName]
 	if caller.Node != nil || caller.User != nil || m == nil {
 		return ctx, nil
 	}
@@ -44,7 +44,7 @@ func (s *strangers) admit(ctx context.Context, info *tap.Info) (context.Context,
 	}
 	limited, cancel := ctx, context.CancelFunc(func() {})
 	if !m.streams {
-		limited, cancel = context.WithTimeout(ctx, strangerTimeout)
+		limited, cancel = context.WithTimeout(ctx, preAuthTimeout)
 	}
 	context.AfterFunc(ctx, func() {
 		cancel()

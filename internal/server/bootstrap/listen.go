@@ -1,4 +1,4 @@
-package curator
+package bootstrap
 
 import (
 	"cmp"
@@ -6,8 +6,14 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"strconv"
 	"syscall"
+
+	"github.com/nodecurator/nodecurator/internal/node"
+	"github.com/nodecurator/nodecurator/internal/version"
+	peerv1 "github.com/nodecurator/nodecurator/proto/curator/peer/v1"
+	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 )
 
 const (
@@ -15,29 +21,29 @@ const (
 	defaultPeerPort = "7834"
 )
 
-// addresses is what the data folder remembers of the flags of the same names. Only those that were given are kept,
+// Addresses is what the data folder remembers of the flags of the same names. Only those that were given are kept,
 // so that the rest go on following their defaults.
-type addresses struct {
+type Addresses struct {
 	Listen        string `json:"listen,omitempty"`
 	PeerListen    string `json:"peer_listen,omitempty"`
 	Advertise     string `json:"advertise,omitempty"`
 	PeerAdvertise string `json:"peer_advertise,omitempty"`
 }
 
-// listeners is where a member listens, and where others reach it.
-type listeners struct {
-	api net.Listener
-	// metrics may be nil.
-	metrics  net.Listener
-	endpoint string
+// Listeners is where a member listens, and where others reach it.
+type Listeners struct {
+	API net.Listener
+	// Metrics may be nil.
+	Metrics  net.Listener
+	Endpoint string
 	// Both are empty with an external etcd.
-	peerListen, peerAddress string
-	remember                addresses
+	peerListen, PeerAddress string
+	remember                Addresses
 }
 
 // listen takes the member's ports before anything is written, so that a taken one leaves nothing half done.
-func listen(cfg *Config, saved addresses) (_ *listeners, err error) {
-	l := &listeners{remember: addresses{
+func listen(cfg *Config, saved Addresses) (_ *Listeners, err error) {
+	l := &Listeners{remember: Addresses{
 		Listen:        keepPort(cfg.Listen, saved.Listen),
 		PeerListen:    keepPort(cfg.PeerListen, saved.PeerListen),
 		Advertise:     cmp.Or(cfg.Advertise, saved.Advertise),
@@ -51,13 +57,13 @@ func listen(cfg *Config, saved addresses) (_ *listeners, err error) {
 	r := &l.remember
 
 	var bound string
-	if l.api, bound, err = bind("--listen", cmp.Or(r.Listen, defaultListen)); err != nil {
+	if l.API, bound, err = bind("--listen", cmp.Or(r.Listen, defaultListen)); err != nil {
 		return nil, err
 	}
 	if r.Listen != "" {
 		r.Listen = bound
 	}
-	if l.endpoint, err = reachedAt("--advertise", r.Advertise, bound, ""); err != nil {
+	if l.Endpoint, err = reachedAt("--advertise", r.Advertise, bound, ""); err != nil {
 		return nil, err
 	}
 	if !cfg.external() {
@@ -67,21 +73,22 @@ func listen(cfg *Config, saved addresses) (_ *listeners, err error) {
 			return nil, err
 		}
 		_ = probe.Close() // nothing was accepted
-		if l.peerListen = peerBound; r.PeerListen != "" {
+		l.peerListen = peerBound
+		if r.PeerListen != "" {
 			r.PeerListen = peerBound
 		}
-		if l.peerAddress, err = reachedAt("--peer-advertise", r.PeerAdvertise, peerBound, hostOf(l.endpoint)); err != nil {
+		if l.PeerAddress, err = reachedAt("--peer-advertise", r.PeerAdvertise, peerBound, hostOf(l.Endpoint)); err != nil {
 			return nil, err
 		}
 	}
 	if cfg.MetricsListen != "" {
-		l.metrics, _, err = bind("--metrics-listen", cfg.MetricsListen)
+		l.Metrics, _, err = bind("--metrics-listen", cfg.MetricsListen)
 	}
 	return l, err
 }
 
-func (l *listeners) close() {
-	for _, listener := range []net.Listener{l.api, l.metrics} {
+func (l *Listeners) close() {
+	for _, listener := range []net.Listener{l.API, l.Metrics} {
 		if listener != nil {
 			_ = listener.Close() // its server may have closed it already
 		}
@@ -119,22 +126,23 @@ func bind(flag, address string) (net.Listener, string, error) {
 func reachedAt(flag, advertised, bound, host string) (string, error) {
 	if advertised != "" {
 		host, port, err := net.SplitHostPort(advertised)
-		if number, _ := strconv.ParseUint(port, 10, 16); err != nil || everywhere(host) || number == 0 {
+		if number, _ := strconv.ParseUint(port, 10, 16); err != nil || isWildcard(host) || number == 0 {
 			return "", fmt.Errorf("%s %q is not a HOST:PORT that others can dial; write it like 192.0.2.7:7835", flag, advertised)
 		}
 		return advertised, nil
 	}
 	boundHost, port, _ := net.SplitHostPort(bound)
-	if !everywhere(boundHost) {
+	if !isWildcard(boundHost) {
 		return bound, nil
 	}
-	if host = cmp.Or(host, ownAddress()); host == "" {
+	host = cmp.Or(host, ownAddress())
+	if host == "" {
 		return "", fmt.Errorf("this machine has no address that others can reach; give one with %s", flag)
 	}
 	return net.JoinHostPort(host, port), nil
 }
 
-func everywhere(host string) bool {
+func isWildcard(host string) bool {
 	ip, _ := netip.ParseAddr(host)
 	return host == "" || ip.IsUnspecified()
 }
@@ -151,4 +159,25 @@ func ownAddress() (found string) {
 		}
 	}
 	return found
+}
+
+// Record returns what the member's node says of it.
+func (l *Listeners) Record() *storagev1.Node_Member {
+	return &storagev1.Node_Member{Endpoint: l.Endpoint, PeerAddress: l.PeerAddress, FeatureLevel: uint32(node.SupportedLevel)}
+}
+
+// Announcement returns what the member tells the leader.
+func (l *Listeners) Announcement() *peerv1.AnnounceRequest {
+	return &peerv1.AnnounceRequest{Endpoint: l.Endpoint, PeerAddress: l.PeerAddress, Version: version.String(), FeatureLevel: uint32(node.SupportedLevel)}
+}
+
+// Hosts returns the names and addresses that the member's certificate should cover.
+func (l *Listeners) Hosts() []string {
+	hostname, _ := os.Hostname() // only one more name
+	return []string{hostOf(l.Endpoint), hostOf(l.API.Addr().String()), hostname, "localhost", "127.0.0.1", "::1"}
+}
+
+func hostOf(address string) string {
+	host, _, _ := net.SplitHostPort(address)
+	return host
 }

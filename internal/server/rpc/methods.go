@@ -1,4 +1,4 @@
-package curator
+package rpc
 
 import (
 	"strings"
@@ -14,7 +14,7 @@ import (
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
-// method is what the gate knows of an RPC. All but local and quota comes from its descriptor.
+// method is what the interceptor knows of an RPC, from its descriptor.
 type method struct {
 	path, name string
 	permission curatorv1.Permission
@@ -23,27 +23,23 @@ type method struct {
 	streams    bool
 	// local methods are served by the member that is called, and all others by the leader.
 	local bool
-	quota *auth.Quota
+	// linearizable methods wait for the mirror to catch up.
+	linearizable bool
+	quota        *auth.Quota
 }
 
-var localMethods = map[string]bool{
-	curatorv1.CuratorService_Watch_FullMethodName:     true,
-	curatorv1.CuratorService_WhoAmI_FullMethodName:    true,
-	curatorv1.CuratorService_Heartbeat_FullMethodName: true,
-	peerv1.PeerService_Probe_FullMethodName:           true,
-}
-
-// learnMethods describes every method of the server. One that declares no permission is denied to everyone.
-func (g *gate) learnMethods(server *grpc.Server) {
-	calls := auth.NewQuota("calls", 512, 20_000)
-	watches := auth.NewQuota("watches", 2048, 200_000)
-	listings := auth.NewQuota("listings and bulk changes", 32, 512)
-
-	for service, info := range server.GetServiceInfo() {
+// describeMethods returns every method by its path. One that declares no permission is denied to everyone.
+func describeMethods(services map[string]grpc.ServiceInfo) map[string]*method {
+	quotas := map[curatorv1.Quota]*auth.Quota{
+		curatorv1.Quota_QUOTA_UNSPECIFIED: auth.NewQuota("calls", 512, 20_000),
+		curatorv1.Quota_QUOTA_WATCHES:     auth.NewQuota("watches", 2048, 200_000),
+		curatorv1.Quota_QUOTA_LISTINGS:    auth.NewQuota("listings and bulk changes", 32, 512),
+	}
+	methods := map[string]*method{}
+	for service, info := range services {
 		for _, rpc := range info.Methods {
-			m := &method{path: "/" + service + "/" + rpc.Name, name: rpc.Name, streams: rpc.IsServerStream, quota: calls}
-			m.local = localMethods[m.path]
-			g.methods[m.path] = m
+			m := &method{path: "/" + service + "/" + rpc.Name, name: rpc.Name, streams: rpc.IsServerStream}
+			methods[m.path] = m
 			if strings.HasPrefix(service, "grpc.health.") || strings.HasPrefix(service, "grpc.reflection.") {
 				m.permission = curatorv1.Permission_PERMISSION_PUBLIC
 				continue
@@ -51,14 +47,14 @@ func (g *gate) learnMethods(server *grpc.Server) {
 			found, _ := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(service + "." + rpc.Name))
 			descriptor := found.(protoreflect.MethodDescriptor) // generated code registers both
 			options := descriptor.Options().(*descriptorpb.MethodOptions)
-			m.permission = proto.GetExtension(options, curatorv1.E_Permission).(curatorv1.Permission)
-			m.readOnly = options.GetIdempotencyLevel() == descriptorpb.MethodOptions_NO_SIDE_EFFECTS
 			m.request, _ = protoregistry.GlobalTypes.FindMessageByName(descriptor.Input().FullName())
-			if strings.HasPrefix(rpc.Name, "Watch") {
-				m.quota = watches
-			} else if rpc.IsServerStream {
-				m.quota = listings
-			}
+			m.permission = proto.GetExtension(options, curatorv1.E_Permission).(curatorv1.Permission)
+			m.quota = quotas[proto.GetExtension(options, curatorv1.E_Quota).(curatorv1.Quota)]
+			m.local = proto.GetExtension(options, curatorv1.E_Route).(curatorv1.Route) == curatorv1.Route_ROUTE_LOCAL
+			m.readOnly = options.GetIdempotencyLevel() == descriptorpb.MethodOptions_NO_SIDE_EFFECTS
+			// A probe measures the mirror's lag, so it catches up by itself, afterwards.
+			m.linearizable = m.readOnly && m.path != peerv1.PeerService_Probe_FullMethodName
 		}
 	}
+	return methods
 }

@@ -8,18 +8,19 @@ import (
 
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/version"
+	"github.com/nodecurator/nodecurator/internal/wait"
 	peerv1 "github.com/nodecurator/nodecurator/proto/curator/peer/v1"
 )
 
 const announceTimeout = 5 * time.Second
 
-// serveAsMember does, until ctx ends, all that only a member in good standing may do.
+// serveAsMember does, until ctx ends, all that only a current member may do.
 func (m *member) serveAsMember(ctx context.Context) error {
 	slow := time.AfterFunc(10*time.Second, func() {
 		m.log.Warn("waiting for a quorum; if the other members are gone for good, stop this one and run curatord recover")
 	})
 	defer slow.Stop()
-	if m.store.WaitLoaded(ctx) != nil || m.checkStanding() != nil {
+	if m.store.WaitLoaded(ctx) != nil || m.checkMembership() != nil {
 		return nil // supervise reports why
 	}
 	var wg sync.WaitGroup
@@ -47,20 +48,16 @@ func (m *member) serveAsMember(ctx context.Context) error {
 	}
 }
 
-func (l *listeners) announcement() *peerv1.AnnounceRequest {
-	return &peerv1.AnnounceRequest{Endpoint: l.endpoint, PeerAddress: l.peerAddress, Version: version.String()}
-}
-
 // announce tells the leader where this member is. It returns once that is on record here too, or ctx has ended.
 func (m *member) announce(ctx context.Context) error {
-	for ; ctx.Err() == nil; sleep(ctx, 20*time.Millisecond) {
+	for ; ctx.Err() == nil; wait.Sleep(ctx, 20*time.Millisecond) {
 		limited, cancel := context.WithTimeout(ctx, announceTimeout)
 		var err error
 		if m.store.Leading() {
-			err = m.members.Announce(limited, m.id, m.at.member(), version.String())
+			err = m.members.Announce(limited, m.id, m.at.Record(), version.String())
 		} else {
 			err = m.links.AskLeader(limited, func(ctx context.Context, leader peerv1.PeerServiceClient) error {
-				_, err := leader.Announce(ctx, m.at.announcement())
+				_, err := leader.Announce(ctx, m.at.Announcement())
 				return err
 			})
 		}

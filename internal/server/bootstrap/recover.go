@@ -1,0 +1,126 @@
+package bootstrap
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/nodecurator/nodecurator/internal/atomicfile"
+	"github.com/nodecurator/nodecurator/internal/server/backup"
+	"github.com/nodecurator/nodecurator/internal/server/consensus/embedded"
+	"github.com/nodecurator/nodecurator/internal/server/store"
+)
+
+// rescueFile holds the survivor's records from when its etcd is discarded until the new one has them.
+const rescueFile = "recovering.backup"
+
+// Recover makes a stopped member the only one of its cluster, unless another still has a quorum. It can be run again if
+// it is interrupted.
+func Recover(ctx context.Context, cfg *Config) (Restored, error) {
+	if _, err := readMember(cfg.DataDir, phaseRecovering); err != nil {
+		return Restored{}, err
+	}
+	d, err := openDataDir(cfg.DataDir)
+	if err != nil {
+		return Restored{}, err
+	}
+	defer d.close()
+	if d.state.External {
+		return Restored{}, errors.New("this member uses an external etcd, so the quorum is that etcd's; bring it back, or restore a backup")
+	}
+	if d.state.Phase == phaseMember {
+		if err := d.rescue(ctx, cfg); err != nil {
+			return Restored{}, err
+		}
+	}
+	file, err := os.ReadFile(d.path(rescueFile))
+	if err != nil {
+		return Restored{}, err
+	}
+	snapshot, err := backup.Read(bytes.NewReader(file))
+	if err != nil {
+		return Restored{}, err
+	}
+	if d.state.Phase == phaseMember {
+		if err := d.checkQuorumLost(ctx, snapshot); err != nil {
+			return Restored{}, errors.Join(err, os.Remove(d.path(rescueFile)))
+		}
+	}
+	result, err := d.restoreFromSnapshot(ctx, cfg, snapshot, phaseRecovering, "recovered")
+	if err != nil {
+		return Restored{}, err
+	}
+	return result, os.Remove(d.path(rescueFile))
+}
+
+// readMember reads the folder of a member, or of one in the other phase.
+func readMember(dir string, other phase) (*dataDir, error) {
+	d, err := readDataDir(dir)
+	if err == nil && d.state.Phase != phaseMember && d.state.Phase != other {
+		return nil, fmt.Errorf("%s is not the data folder of a member; name one with --data-dir", dir)
+	}
+	return d, err
+}
+
+// rescue writes the member's records to rescueFile. Reading them without a quorum changes an etcd for good, so it
+// reads a copy.
+func (d *dataDir) rescue(ctx context.Context, cfg *Config) (err error) {
+	if !embedded.HasData(d.path(etcdFolder)) {
+		return fmt.Errorf("%s has lost etcd's data; recover another member, or restore a backup", d.dir)
+	}
+	at, err := scratchPeer()
+	if err != nil {
+		return err
+	}
+	config, err := d.embeddedConfig(cfg, at)
+	if err != nil {
+		return err
+	}
+	config.Dir, config.ForceNew = d.path(etcdFolder+".copy"), true
+	defer func() { err = errors.Join(err, os.RemoveAll(config.Dir)) }()
+	if err := errors.Join(os.RemoveAll(config.Dir), os.Mkdir(config.Dir, 0o700)); err != nil {
+		return err
+	}
+	if err := os.CopyFS(config.Dir, os.DirFS(d.path(etcdFolder))); err != nil {
+		return err
+	}
+	etcd, err := embedded.Start(config)
+	if err != nil {
+		return err
+	}
+	defer etcd.Close() //nolint:errcheck // the copy is thrown away
+	if err := etcd.WaitVoter(ctx); err != nil {
+		return err
+	}
+	dump, err := store.New(store.Config{Etcd: etcd, Log: cfg.Log}).Dump(ctx)
+	if err != nil {
+		return err
+	}
+	var file bytes.Buffer
+	if err := backup.Write(&file, dump); err != nil {
+		return err
+	}
+	return atomicfile.Write(d.path(rescueFile), file.Bytes())
+}
+
+// checkQuorumLost refuses to make a second cluster out of one that still works.
+func (d *dataDir) checkQuorumLost(ctx context.Context, snapshot *store.Snapshot) error {
+	endpoints := describe(snapshot).Endpoints
+	if len(endpoints) < 2 {
+		return nil
+	}
+	c, err := d.dial(endpoints)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	limited, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	if _, err := c.WhoAmI(limited); err != nil && limited.Err() != nil {
+		return ctx.Err()
+	}
+	return errors.New("the other members still have a quorum, so recovering would split the cluster in two; just start this member")
+}

@@ -1,0 +1,117 @@
+package rpc
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	grpcpeer "google.golang.org/grpc/peer"
+
+	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/identity"
+	"github.com/nodecurator/nodecurator/internal/server/auth"
+	"github.com/nodecurator/nodecurator/internal/server/consensus/consensustest"
+	"github.com/nodecurator/nodecurator/internal/server/records"
+	"github.com/nodecurator/nodecurator/internal/server/store"
+	st "github.com/nodecurator/nodecurator/internal/server/store/storetest"
+	peerv1 "github.com/nodecurator/nodecurator/proto/curator/peer/v1"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+func registerAll(server grpc.ServiceRegistrar) {
+	curatorv1.RegisterCuratorServiceServer(server, curatorv1.UnimplementedCuratorServiceServer{})
+	curatorv1.RegisterManagementServiceServer(server, curatorv1.UnimplementedManagementServiceServer{})
+	peerv1.RegisterPeerServiceServer(server, peerv1.UnimplementedPeerServiceServer{})
+}
+
+func allMethods() map[string]*method {
+	server := grpc.NewServer()
+	defer server.Stop()
+	registerAll(server)
+	return describeMethods(server.GetServiceInfo())
+}
+
+// The lists are kept by hand, apart from the protos' options.
+func TestRoutesAndQuotas(t *testing.T) {
+	methods, got := allMethods(), map[string][]string{}
+	quotas := map[*auth.Quota]string{
+		methods[curatorv1.CuratorService_Watch_FullMethodName].quota:        "watches",
+		methods[curatorv1.ManagementService_ListNodes_FullMethodName].quota: "listings",
+	}
+	for _, path := range slices.Sorted(maps.Keys(methods)) {
+		m := methods[path]
+		if m.local {
+			got["local"] = append(got["local"], m.name)
+		}
+		if quota, special := quotas[m.quota]; special {
+			got[quota] = append(got[quota], m.name)
+		} else if m.streams {
+			t.Errorf("%s is a stream, so it must declare its quota", m.name)
+		}
+	}
+	want := map[string][]string{
+		"local":    {"Probe", "Heartbeat", "Watch", "WhoAmI"},
+		"watches":  {"Watch", "WatchHealth"},
+		"listings": {"Backup", "ListHistory", "ListNodes", "ListTickets", "SetLabelsBySelector"},
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
+// callerStream is a stream with an empty request.
+type callerStream struct {
+	grpc.ServerStream
+	ctx context.Context
+}
+
+func (s callerStream) Context() context.Context { return s.ctx }
+func (callerStream) RecvMsg(any) error          { return nil }
+func (callerStream) SendMsg(any) error          { return nil }
+
+// NotServing promises that nothing was changed, and makes clients repeat the call.
+func TestALostLeadershipAfterPartOfAWriteIsAnUnknownOutcome(t *testing.T) {
+	etcd := consensustest.Embedded(t)
+	s := st.Found(t, etcd)
+	i := &interceptor{methods: allMethods(), Config: Config{
+		Store: s, Streams: auth.NewStreams(s.Mirror), Serving: t.Context(), Term: t.Context,
+		Available: func() error { return nil }, OnCall: func(string, codes.Code, time.Time) {},
+	}}
+	st.Run(t, s)
+	st.Lead(t, s, etcd)
+	key := identity.NewKey()
+	user, err := auth.NewUser("oncall", auth.Operator, key.Public(), 0)
+	st.Must(t, err)
+	st.Write(t, s, func(tx *store.Tx) error { return records.Users.Put(tx, user) })
+	certificate, err := identity.ParseCertificate(key.SelfSigned())
+	st.Must(t, err)
+	ctx := grpcpeer.NewContext(t.Context(), &grpcpeer.Peer{
+		AuthInfo: credentials.TLSInfo{State: tls.ConnectionState{PeerCertificates: []*x509.Certificate{certificate}}},
+	})
+
+	for method, want := range map[string]fault.Reason{
+		curatorv1.ManagementService_SetLabelsBySelector_FullMethodName: fault.OutcomeUnknown,
+		curatorv1.ManagementService_ListNodes_FullMethodName:           fault.NotServing,
+	} {
+		runs := 0
+		err := i.stream(nil, callerStream{ctx: ctx}, &grpc.StreamServerInfo{FullMethod: method}, func(_ any, stream grpc.ServerStream) error {
+			// The first run has sent nothing, so it may be repeated. The second may not.
+			runs++
+			if runs > 1 {
+				st.Must(t, stream.SendMsg(nil))
+			}
+			return store.ErrNotLeader
+		})
+		if fault.ReasonOf(err) != want || runs != 2 {
+			t.Errorf("%s ran %d times and ended with %v, want twice and %v", method, runs, err, want)
+		}
+	}
+}

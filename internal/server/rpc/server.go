@@ -1,0 +1,104 @@
+// Package rpc is a member's gRPC server, and the interceptor that every call passes: it identifies the caller, counts
+// the call against a quota, routes it to the member that serves it, and checks the caller's permission there.
+package rpc
+
+import (
+	"context"
+	"crypto/tls"
+	"log/slog"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	grpchealth "google.golang.org/grpc/health"
+	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/reflection"
+
+	"github.com/nodecurator/nodecurator/internal/server/auth"
+	"github.com/nodecurator/nodecurator/internal/server/peer"
+	"github.com/nodecurator/nodecurator/internal/server/store"
+	"github.com/nodecurator/nodecurator/internal/wire"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+const (
+	maxRequestBytes = 1 << 20
+	// One member's connection to the leader carries the calls of all its clients.
+	maxCallsPerConnection = 25_000
+)
+
+// probedServices are the names under which gRPC's health service says whether the member has a quorum.
+var probedServices = []string{"", curatorv1.CuratorService_ServiceDesc.ServiceName, curatorv1.ManagementService_ServiceDesc.ServiceName}
+
+// Config is what the server needs of its member.
+type Config struct {
+	TLS     *tls.Config
+	Store   *store.Store
+	Streams *auth.Streams
+	Links   *peer.Links
+	Log     *slog.Logger
+
+	// Serving ends when the member stops taking calls.
+	Serving context.Context
+	// Available says why the member takes no calls now, if it does not.
+	Available func() error
+	// Term returns a context that ends with the term in which the store was last seen to lead.
+	Term func() context.Context
+	// OnCall hears of each call that has ended. A stream has no start time.
+	OnCall func(method string, code codes.Code, started time.Time)
+}
+
+// Server is a gRPC server with health checks and reflection.
+type Server struct {
+	*grpc.Server
+	health *grpchealth.Server
+}
+
+// NewServer returns a server for the services that register adds.
+func NewServer(cfg Config, register func(grpc.ServiceRegistrar)) *Server {
+	i := &interceptor{Config: cfg}
+	server := grpc.NewServer(
+		grpc.Creds(credentials.NewTLS(cfg.TLS)),
+		grpc.UnaryInterceptor(i.unary),
+		grpc.StreamInterceptor(i.stream),
+		grpc.InTapHandle(newPreAuthLimiter(i).admit),
+		grpc.MaxConcurrentStreams(maxCallsPerConnection),
+		wire.ServerOption(),
+		grpc.MaxRecvMsgSize(maxRequestBytes),
+		grpc.MaxHeaderListSize(16<<10),
+		grpc.ConnectionTimeout(30*time.Second),
+		grpc.WaitForHandlers(true),
+		// Static windows spare every connection the pings that would size them.
+		grpc.StaticStreamWindowSize(256<<10),
+		grpc.StaticConnWindowSize(4<<20),
+		// TLS buffers a record already.
+		grpc.ReadBufferSize(0),
+		// Workers keep their grown stacks, which a goroutine for each call would grow anew.
+		grpc.NumStreamWorkers(128),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute, Timeout: 30 * time.Second}),
+	)
+	register(server)
+	s := &Server{Server: server, health: grpchealth.NewServer()}
+	s.SetServing(false)
+	healthv1.RegisterHealthServer(server, s.health)
+	reflection.Register(server)
+	i.methods = describeMethods(server.GetServiceInfo())
+	return s
+}
+
+// SetServing sets what health checks answer.
+func (s *Server) SetServing(serving bool) {
+	status := healthv1.HealthCheckResponse_NOT_SERVING
+	if serving {
+		status = healthv1.HealthCheckResponse_SERVING
+	}
+	for _, service := range probedServices {
+		s.health.SetServingStatus(service, status)
+	}
+}
+
+// Drain makes health checks fail for good.
+func (s *Server) Drain() { s.health.Shutdown() }
