@@ -14,6 +14,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nodecurator/nodecurator/curator/agent/internal/decide"
+	"github.com/nodecurator/nodecurator/curator/agent/internal/hooks"
+	"github.com/nodecurator/nodecurator/curator/agent/internal/statefile"
 	"github.com/nodecurator/nodecurator/curator/client"
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/identity"
@@ -40,7 +43,7 @@ const callTimeout = 10 * time.Second
 type agent struct {
 	cfg    Config
 	log    *slog.Logger
-	folder *folder
+	folder *statefile.Dir
 	runID  uint64
 	// wake asks for another pass of reconcile.
 	wake chan struct{}
@@ -50,8 +53,8 @@ type agent struct {
 	// ticketEndpoints are tried beside the saved ones, until a member says where the members are.
 	ticketEndpoints []string
 
-	hooks    hookQueue
-	cleanup  cleanupProgress
+	progress decide.Progress
+	slot     *hookSlot
 	nodeJSON []byte // as last written
 	// announced is set once the first heartbeat may go. It waits for one try at the status, so that a node that
 	// has just turned HEALTHY has one.
@@ -67,20 +70,20 @@ func Run(ctx context.Context, cfg Config) error {
 	if err := cfg.complete(); err != nil {
 		return err
 	}
-	dir, err := openFolder(cfg.StateDir)
+	dir, err := statefile.Open(cfg.StateDir)
 	if err != nil {
 		return err
 	}
-	defer dir.close()
-	if st := dir.state(); st.Decommissioned {
+	defer dir.Close()
+	if st := dir.State(); st.Decommissioned {
 		cfg.Logger.Info("this machine is decommissioned, so there is nothing to do; to enrol it again, empty its state folder",
 			"node", st.Name, "folder", cfg.StateDir)
 		return nil
 	}
 
 	a := &agent{cfg: cfg, log: cfg.Logger, folder: dir, runID: newRunID(), wake: make(chan struct{}, 1)}
-	a.hooks.start(ctx)
-	defer a.hooks.stop()
+	a.slot = newHookSlot(ctx)
+	defer a.stopHooks()
 	return a.conclude(ctx, a.serve(ctx))
 }
 
@@ -93,18 +96,18 @@ func (a *agent) serve(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	a.log = a.log.With("node", a.folder.state().Name)
+	a.log = a.log.With("node", a.folder.State().Name)
 	for {
 		err := a.runSession(ctx, conn)
 		_ = conn.Close()
-		if client.Reason(err) == fault.UnknownIdentity && a.folder.state().NextKey != "" {
+		if client.Reason(err) == fault.UnknownIdentity && a.folder.State().NextKey != "" {
 			err = a.tryNextKey(ctx)
 		}
 		if !errors.Is(err, errRotated) {
 			return err
 		}
 		a.adoptNextKey()
-		if conn, err = a.dial(a.folder.state().Key, nil); err != nil {
+		if conn, err = a.dial(a.folder.State().Key, nil); err != nil {
 			return err
 		}
 	}
@@ -113,14 +116,14 @@ func (a *agent) serve(ctx context.Context) error {
 // conclude turns the end of the last session into the result of Run.
 func (a *agent) conclude(ctx context.Context, cause error) error {
 	unknown := client.Reason(cause) == fault.UnknownIdentity
-	if a.hooks.running == hookDecommission && ctx.Err() == nil && !a.folder.state().cleaned() {
-		// This run had its licence, and a machine that is half wiped is of use to nobody.
+	if a.progress.Running == hooks.Decommission && ctx.Err() == nil && !a.folder.State().Cleaned() {
+		// This run was approved, and a machine that is half wiped is of use to nobody.
 		a.log.Warn("the agent must stop, but lets the clean-up that has begun run to its end", "cause", cause)
-		a.hookEnded(<-a.hooks.ended)
+		a.hookEnded(<-a.slot.ended)
 	}
-	st := a.folder.state()
+	st := a.folder.State()
 	switch {
-	case errors.Is(cause, errFinished), st.cleaned() && (unknown || errors.Is(cause, ErrDecommissionedElsewhere)):
+	case errors.Is(cause, errFinished), st.Cleaned() && (unknown || errors.Is(cause, ErrDecommissionedElsewhere)):
 		return a.destroyKeys()
 	case ctx.Err() != nil:
 		return nil //nolint:nilerr // being told to stop is no failure
@@ -135,20 +138,20 @@ func (a *agent) conclude(ctx context.Context, cause error) error {
 	return cause
 }
 
-// dial returns a client that presents key. It needs no secret, so it makes up a ticket that only leads the way.
+// dial returns a client that presents key. It needs no secret, so it makes up a ticket that only names the CA and the endpoints.
 // If wrongCluster is not nil, it is called when only another cluster answers a machine that has yet to enrol.
 func (a *agent) dial(key string, wrongCluster func(error)) (*client.Client, error) {
-	st, log := a.folder.state(), a.log
-	way := identity.NewTicket(identity.Fingerprint(st.CA), slices.Concat(st.Endpoints, a.ticketEndpoints))
+	st, log := a.folder.State(), a.log
+	route := identity.NewTicket(identity.Fingerprint(st.CA), slices.Concat(st.Endpoints, a.ticketEndpoints))
 	unreachable := client.OnUnreachable(func(err error) {
-		if wrongCluster != nil && errors.Is(err, client.ErrWrongCluster) && a.folder.state().NodeID == "" {
+		if wrongCluster != nil && errors.Is(err, client.ErrWrongCluster) && a.folder.State().NodeID == "" {
 			wrongCluster(err)
 		} else if old := a.outage.Swap(new(err.Error())); old == nil || *old != err.Error() {
 			log.Warn("cannot reach the cluster; will keep trying", "error", err)
 		}
 	})
-	return client.DialTicket(way.Encode(), []byte(key), unreachable, client.OnEndpoints(func(endpoints []string) {
-		if len(endpoints) > 0 && a.folder.update(func(st *state) { st.Endpoints = endpoints }) != nil {
+	return client.DialTicket(route.Encode(), []byte(key), unreachable, client.OnEndpoints(func(endpoints []string) {
+		if len(endpoints) > 0 && a.folder.Update(func(st *statefile.State) { st.Endpoints = endpoints }) != nil {
 			signal(a.wake) // reconcile tries again, and logs
 		}
 	}))

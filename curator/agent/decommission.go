@@ -4,46 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
+	"github.com/nodecurator/nodecurator/curator/agent/internal/decide"
+	"github.com/nodecurator/nodecurator/curator/agent/internal/hooks"
+	"github.com/nodecurator/nodecurator/curator/agent/internal/statefile"
+	"github.com/nodecurator/nodecurator/curator/agent/internal/wireguard"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
-// The steps of a decommission, and what the next start does after a crash that follows each:
-//
-//	acknowledge     the record is DECOMMISSIONING                 asks for leave
-//	startCleanup    the cluster gives leave, and the hook runs    ends what is left of the hook, and asks again
-//	cleanUp         its success is saved                          reports it, and runs no hook
-//	reportSuccess   the record is DECOMMISSIONED                  sees that, and destroys the keys
-//	destroyKeys     only a note is left                           returns at once
-//
-// Leave to clean up is never saved, and is good for one run of the hook.
-
-type cleanupProgress struct {
-	// retry spaces out the runs.
-	retry retry
-	// failure is why the last run failed, until that is reported.
-	failure string
-}
-
-// cleanupOwed reports whether the cluster waits for this machine to clean up.
-func cleanupOwed(n *curatorv1.Node) bool {
-	return n.GetState() == stateDecommissioning ||
-		n.GetState() == stateDecommissioned && n.GetDecommission().GetCleanup() == curatorv1.Cleanup_CLEANUP_UNCONFIRMED
-}
-
-func confirmed(n *curatorv1.Node) bool { return n.GetState() == stateDecommissioned && !cleanupOwed(n) }
-
-// acknowledge takes up a request. It races a cancel, so it starts nothing: the watch shows who won.
-func (s *session) acknowledge(ctx context.Context, n *curatorv1.Node) {
-	if n.GetState() == stateRequested && len(n.GetHolds()) == 0 && !n.GetCloned() {
-		s.begin(ctx)
-	} else if !cleanupOwed(n) {
-		s.retries.begin.reset()
-	}
-}
-
-// begin returns the node if the cluster gives leave to clean up, and nil otherwise.
+// begin returns the node if the cluster approves the clean-up, and nil otherwise.
 func (s *session) begin(ctx context.Context) *curatorv1.Node {
 	var resp *curatorv1.BeginDecommissionResponse
 	s.try(ctx, &s.retries.begin, "cannot begin the decommission", func(ctx context.Context) (err error) {
@@ -53,19 +22,20 @@ func (s *session) begin(ctx context.Context) *curatorv1.Node {
 	return resp.GetNode()
 }
 
-// startCleanup is the only way to the clean-up. No hook may be running.
+// startCleanup is the only way to the clean-up. It calls BeginDecommission before every run of the hook.
 func (s *session) startCleanup(ctx context.Context) {
-	if !s.due(&s.cleanup.retry) {
+	runs := s.slot.retries[hooks.Decommission]
+	if !s.due(runs) {
 		return
 	}
 	n := s.begin(ctx)
-	if !cleanupOwed(n) {
+	if !decide.Approved(n) {
 		return
 	}
-	if s.cleanup.retry.logged == "" {
+	if runs.logged == "" {
 		s.log.Info("cleaning up", "requested_by", n.GetDecommission().GetRequestedBy(), "forced", n.GetDecommission().GetForced())
 	}
-	s.hooks.launch(hookDecommission, s.cfg.DecommissionTimeout, func(ctx context.Context) error { return s.cleanUp(ctx, n) })
+	s.launch(decide.CleanUp, n, s.cfg.DecommissionTimeout, s.cleanUp)
 }
 
 // cleanUp runs in the hook's goroutine, so that nothing can come between a success and saving it.
@@ -74,52 +44,30 @@ func (a *agent) cleanUp(ctx context.Context, n *curatorv1.Node) error {
 	if a.cfg.Decommission != nil {
 		err = a.cfg.Decommission(ctx, n)
 	} else {
-		err = a.runHook(ctx, hookDecommission, n)
+		err = a.runHook(ctx, hooks.Decommission, n)
 	}
 	result := curatorv1.Cleanup_CLEANUP_DONE
-	if errors.Is(err, errNoHook) {
+	if errors.Is(err, hooks.ErrNoHook) {
 		result = curatorv1.Cleanup_CLEANUP_NO_HOOK
 	} else if err != nil {
 		return err
 	}
-	if err := a.folder.update(func(st *state) { st.Cleanup = result.String() }); err != nil {
+	if err := a.folder.Update(func(st *statefile.State) { st.Cleanup = result.String() }); err != nil {
 		// The hook may have wiped this very disk. Holding back the report would help nobody.
 		a.log.Warn("the clean-up succeeded, but would run again after a crash before it is reported", "error", err)
 	}
 	return nil
 }
 
-func (a *agent) cleanupFailed(err error) {
-	a.cleanup.retry.failed(a.log, "the clean-up failed", err)
-	const kept = 1 << 10 // by the cluster
-	text := "the clean-up failed without saying why"
-	if err.Error() != "" {
-		text = err.Error()
-	}
-	a.cleanup.failure = strings.ToValidUTF8(text[:min(len(text), kept)], "?")
-}
-
-func (s *session) reportFailure(ctx context.Context, n *curatorv1.Node) {
-	if s.cleanup.failure == "" {
-		return
-	}
-	req := &curatorv1.ReportCleanupRequest{Result: &curatorv1.ReportCleanupRequest_Error{Error: s.cleanup.failure}}
-	if !cleanupOwed(n) || s.report(ctx, req) != nil {
-		s.cleanup.failure = ""
+func (s *session) reportFailure(ctx context.Context) {
+	if s.report(ctx, &curatorv1.ReportCleanupRequest{Result: &curatorv1.ReportCleanupRequest_Error{Error: s.progress.Failure}}) != nil {
+		s.progress.Failure = ""
 	}
 }
 
-// reportSuccess is all that is left to do for a machine that is cleaned up. If a restore has taken the record back,
-// it waits for the decommission to be asked for or released again, so that the record ends up telling the truth.
-func (s *session) reportSuccess(ctx context.Context, n *curatorv1.Node) {
-	s.acknowledge(ctx, n)
-	if cleanupOwed(n) {
-		n = s.report(ctx, &curatorv1.ReportCleanupRequest{Result: &curatorv1.ReportCleanupRequest_Success{Success: s.folder.state().cleanup()}})
-	}
-	if confirmed(n) {
-		_ = s.writeNodeFile(n) // a courtesy, on a disk that may be wiped
-		s.end(errFinished)
-	}
+// reportSuccess returns the node as the report left it, or nil.
+func (s *session) reportSuccess(ctx context.Context) *curatorv1.Node {
+	return s.report(ctx, &curatorv1.ReportCleanupRequest{Result: &curatorv1.ReportCleanupRequest_Success{Success: s.folder.State().Result()}})
 }
 
 // report returns the node as the report left it, or nil.
@@ -134,11 +82,10 @@ func (s *session) report(ctx context.Context, req *curatorv1.ReportCleanupReques
 
 // destroyKeys rewrites the state last, because until then it says where the other copies are.
 func (a *agent) destroyKeys() error {
-	err := removeMeshFiles(a.folder.state())
+	st := a.folder.State()
+	err := wireguard.RemoveFiles(st.WireGuardFiles, st.WireGuardKey)
 	if err == nil {
-		err = a.folder.update(func(st *state) {
-			*st = state{Format: stateFormat, NodeID: st.NodeID, Name: st.Name, Cleanup: st.Cleanup, Decommissioned: true}
-		})
+		err = a.folder.Update(func(st *statefile.State) { *st = st.WithoutKeys() })
 	}
 	if err != nil {
 		return fmt.Errorf("the node is decommissioned, but its keys may still be on disk: %w", err)

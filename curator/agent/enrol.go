@@ -15,6 +15,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/nodecurator/nodecurator/curator/agent/internal/statefile"
 	"github.com/nodecurator/nodecurator/curator/client"
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/identity"
@@ -27,7 +28,7 @@ var errNoTicket = errors.New(`this machine has not enrolled yet, so it needs a t
 
 // connect returns a client for an enrolled node, and enrols the machine first if it never has.
 func (a *agent) connect(ctx context.Context) (*client.Client, error) {
-	st := a.folder.state()
+	st := a.folder.State()
 	ticket, err := a.cfg.ticket()
 	if st.NodeID != "" {
 		// The ticket may have been damaged or removed since. Its only use now is to show where the cluster has moved.
@@ -53,7 +54,7 @@ func (a *agent) connect(ctx context.Context) (*client.Client, error) {
 	}
 	ctx, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
-	conn, err := a.dial(a.folder.state().Key, giveUp)
+	conn, err := a.dial(a.folder.State().Key, giveUp)
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +76,7 @@ func (a *agent) prepareEnrolment(ticket *identity.Ticket) (*curatorv1.RegisterRe
 	if err != nil {
 		return nil, err
 	}
-	return req, a.folder.update(func(st *state) {
+	return req, a.folder.Update(func(st *statefile.State) {
 		st.CA, st.Endpoints = ticket.CA[:], ticket.Endpoints
 		if st.Key == "" { // an earlier try may have enrolled its key without hearing so
 			st.Key = string(identity.NewKey().PEM())
@@ -85,7 +86,7 @@ func (a *agent) prepareEnrolment(ticket *identity.Ticket) (*curatorv1.RegisterRe
 
 func (a *agent) register(ctx context.Context, conn *client.Client, req *curatorv1.RegisterRequest) error {
 	var resp *curatorv1.RegisterResponse
-	err := a.insist(ctx, "cannot enrol yet", func(ctx context.Context) (err error) {
+	err := a.retryUntilDone(ctx, "cannot enrol yet", func(ctx context.Context) (err error) {
 		resp, err = a.api(conn).Register(ctx, req)
 		return err
 	})
@@ -115,7 +116,7 @@ func (a *agent) resumeEnrolment(ctx context.Context, conn *client.Client, noTick
 }
 
 func (a *agent) enrolled(id, name string) error {
-	if err := a.folder.update(func(st *state) { st.NodeID, st.Name = id, name }); err != nil {
+	if err := a.folder.Update(func(st *statefile.State) { st.NodeID, st.Name = id, name }); err != nil {
 		return err
 	}
 	a.log.Info("enrolled", "node", name, "id", id)

@@ -1,18 +1,13 @@
 package agent
 
 import (
-	"bytes"
 	"context"
-	"errors"
-	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 
+	"github.com/nodecurator/nodecurator/curator/agent/internal/statefile"
+	"github.com/nodecurator/nodecurator/curator/agent/internal/wireguard"
 	"github.com/nodecurator/nodecurator/curator/client"
-	"github.com/nodecurator/nodecurator/internal/mesh"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
@@ -28,7 +23,7 @@ type fleetWatch struct {
 	cancel context.CancelFunc
 
 	mu    sync.Mutex
-	peers mesh.Peers
+	peers wireguard.Peers
 	// synced says that peers is the whole fleet, and changed that the file may lack some of it.
 	synced, changed bool
 	// refused is why the watch has ended.
@@ -43,7 +38,7 @@ func (m *meshProgress) stopWatch() {
 }
 
 func (s *session) watchFleet(ctx context.Context) *fleetWatch {
-	w := &fleetWatch{peers: mesh.Peers{}}
+	w := &fleetWatch{peers: wireguard.Peers{}}
 	ctx, w.cancel = context.WithCancel(ctx)
 	cache := client.NewCache(s.conn, client.CacheOptions{
 		OnUpdate: func(u client.Update) {
@@ -81,7 +76,7 @@ func (s *session) watchFleet(ctx context.Context) *fleetWatch {
 // maintainMesh writes the file only from a whole view of the fleet, so an outage leaves the tunnels as they are.
 func (s *session) maintainMesh(ctx context.Context, n *curatorv1.Node) {
 	m := &s.mesh
-	if s.cfg.WireGuardConfig == "" || !mesh.Includes(n.GetState()) {
+	if s.cfg.WireGuardConfig == "" || !wireguard.Includes(n.GetState()) {
 		m.stopWatch()
 		return
 	}
@@ -118,35 +113,31 @@ func (a *agent) writeMeshFile(w *fleetWatch) error {
 	w.changed = false
 	w.mu.Unlock()
 
-	old, _ := os.ReadFile(a.cfg.WireGuardConfig)
-	differs := !bytes.Equal(old, text)
-	if differs {
-		// Durable, so that the tunnels can come up at boot while the cluster is away.
-		if err := replaceFile(a.cfg.WireGuardConfig, text, durable); err != nil {
-			w.mu.Lock()
-			w.changed = true
-			w.mu.Unlock()
-			return err
-		}
+	differs, err := wireguard.WriteFile(a.cfg.WireGuardConfig, text)
+	if err != nil {
+		w.mu.Lock()
+		w.changed = true
+		w.mu.Unlock()
+		return err
 	}
 	// The hook also runs once after each start: the last agent may have died before it, or the machine rebooted.
 	if differs || !a.meshWritten {
-		a.meshWritten, a.hooks.meshOwed = true, a.cfg.HooksDir != ""
+		a.meshWritten, a.progress.MeshOwed = true, a.cfg.HooksDir != ""
 	}
 	return nil
 }
 
 // wireGuardKey returns the private key, once it and the place of its copy are on disk.
 func (a *agent) wireGuardKey() (string, error) {
-	err := a.folder.update(func(st *state) {
+	err := a.folder.Update(func(st *statefile.State) {
 		if st.WireGuardKey == "" {
-			st.WireGuardKey = mesh.NewKey()
+			st.WireGuardKey = wireguard.NewKey()
 		}
 		if !slices.Contains(st.WireGuardFiles, a.cfg.WireGuardConfig) {
 			st.WireGuardFiles = append(slices.Clone(st.WireGuardFiles), a.cfg.WireGuardConfig)
 		}
 	})
-	return a.folder.state().WireGuardKey, err
+	return a.folder.State().WireGuardKey, err
 }
 
 // clusternet returns what the record should say, which is nil for a node that stays out of the mesh.
@@ -162,41 +153,14 @@ func (a *agent) clusternet() (net *curatorv1.NodeClusterNetworking, err error) {
 	for _, p := range a.cfg.Prefixes {
 		net.Prefixes = append(net.Prefixes, &curatorv1.NodeClusterNetworking_Prefix{Cidr: p.String()})
 	}
-	net.WireguardPubkey, err = mesh.PublicKey(private)
+	net.WireguardPubkey, err = wireguard.PublicKey(private)
 	return net, err
 }
 
-// checkMeshFile refuses to overwrite someone's own configuration, which may hold the only copy of a key.
 func (a *agent) checkMeshFile() error {
 	path := a.cfg.WireGuardConfig
-	if path == "" || slices.Contains(a.folder.state().WireGuardFiles, path) {
+	if path == "" || slices.Contains(a.folder.State().WireGuardFiles, path) {
 		return nil
 	}
-	text, err := os.ReadFile(path)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		err = makeDir(filepath.Dir(path))
-	case err == nil && len(text) > 0 && !bytes.HasPrefix(text, []byte(mesh.Header)):
-		err = fmt.Errorf("%s was not written by curator-agent, which would overwrite it; move it away, or name another file", path)
-	}
-	if err != nil {
-		return fmt.Errorf("WireGuard config: %w", err)
-	}
-	return nil
-}
-
-// removeMeshFiles removes the files that hold the private key, but none that has been put to another use since.
-func removeMeshFiles(st state) error {
-	for _, file := range st.WireGuardFiles {
-		for _, path := range []string{tempName(file), file} {
-			text, err := os.ReadFile(path)
-			if err == nil && bytes.Contains(text, []byte(st.WireGuardKey)) {
-				err = errors.Join(os.Remove(path), syncDir(filepath.Dir(path)))
-			}
-			if err != nil && !errors.Is(err, fs.ErrNotExist) {
-				return err
-			}
-		}
-	}
-	return nil
+	return wireguard.CheckFile(path)
 }

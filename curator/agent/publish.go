@@ -49,7 +49,7 @@ func (s *session) publish(ctx context.Context, n *curatorv1.Node) {
 		_, err := s.api(s.conn).UpdateStatus(ctx, &curatorv1.UpdateStatusRequest{Status: status, RunId: s.runID})
 		return err
 	})
-	if n.GetState() == stateDecommissioning {
+	if n.GetState() == curatorv1.NodeState_NODE_STATE_DECOMMISSIONING {
 		return
 	}
 	p.clusternetDue = p.clusternetDue && !s.try(ctx, &p.clusternet, "cannot publish the WireGuard key and prefixes", func(ctx context.Context) error {

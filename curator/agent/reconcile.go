@@ -2,44 +2,45 @@ package agent
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 
+	"github.com/nodecurator/nodecurator/curator/agent/internal/decide"
+	"github.com/nodecurator/nodecurator/curator/agent/internal/hooks"
+	"github.com/nodecurator/nodecurator/internal/atomicfile"
 	"github.com/nodecurator/nodecurator/internal/nodeview"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
-const (
-	stateNew             = curatorv1.NodeState_NODE_STATE_NEW
-	stateStandby         = curatorv1.NodeState_NODE_STATE_STANDBY
-	stateUp              = curatorv1.NodeState_NODE_STATE_UP
-	stateRequested       = curatorv1.NodeState_NODE_STATE_DECOMMISSION_REQUESTED
-	stateDecommissioning = curatorv1.NodeState_NODE_STATE_DECOMMISSIONING
-	stateDecommissioned  = curatorv1.NodeState_NODE_STATE_DECOMMISSIONED
-)
+const nodeFile = "node.json"
 
-// live reports whether the cluster takes the node's heartbeats and writes.
-func live(n *curatorv1.Node) bool {
-	return n.GetState() == stateUp || n.GetState() == stateRequested || n.GetState() == stateDecommissioning
+// reconcile is one pass: it reads the node's record, and carries out what [decide.Next] makes of it.
+func (s *session) reconcile(ctx context.Context) {
+	s.try(ctx, &s.retries.save, "the state folder is out of date", func(context.Context) error { return s.folder.Save() })
+	n, local := s.seen, decide.Local{Key: s.key, Synced: s.self.Synced(), HasHooks: s.cfg.HooksDir != ""}
+	if local.Synced {
+		resynced := s.resynced.Swap(false)
+		n, _ = s.self.Get(s.nodeID)
+		if decide.HasKey(n, s.key) {
+			s.observe(ctx, n, resynced)
+		}
+	}
+	for ctx.Err() == nil {
+		local.Saved, local.Progress = s.folder.State(), s.progress
+		d := decide.Next(n, &local)
+		if d.Action == decide.Wait {
+			return
+		}
+		s.log.Debug("acting on the record", "reason", d.Reason)
+		local.Tried[d.Action] = true
+		n = s.perform(ctx, d.Action, n)
+	}
 }
 
-// reconcile is one pass: it compares the node's record with what has been done, and does what is missing. It acts
-// on where things stand and not on events, so a missed version, a lost reply and a restart need no code of their own.
-func (s *session) reconcile(ctx context.Context) {
-	s.try(ctx, &s.retries.save, "the state folder is out of date", func(context.Context) error { return s.folder.save() })
-	if !s.self.Synced() {
-		if s.seen != nil && !cleanupOwed(s.seen) && !s.folder.state().cleaned() {
-			s.startHook(ctx, s.seen) // only the clean-up needs the cluster
-		}
-		return
-	}
-	resynced := s.resynced.Swap(false)
-	n, _ := s.self.Get(s.nodeID)
-	if !bytes.Equal(n.GetKeyFingerprint(), s.key[:]) {
-		s.doubtIdentity(ctx)
-		return
-	}
+// observe takes in a current record that is this agent's.
+func (s *session) observe(ctx context.Context, n *curatorv1.Node, resynced bool) {
 	if resynced || n.GetState() != s.seen.GetState() || n.GetCloned() != s.seen.GetCloned() {
 		// What was refused or lost before may work now.
 		s.retries.commit.reset()
@@ -47,42 +48,64 @@ func (s *session) reconcile(ctx context.Context) {
 		s.retries.report.reset()
 		s.published.recheck()
 	}
+	if !decide.NeedsApproval(n) {
+		s.retries.begin.reset()
+	}
 	s.logChanges(n)
 	s.seen = n
+	s.progress.Observe(n)
 	s.try(ctx, &s.retries.nodeFile, "cannot write "+nodeFile, func(context.Context) error { return s.writeNodeFile(n) })
+	saved := s.folder.State()
+	s.setBeating(s.announced && decide.SendsHeartbeats(n, saved))
+	if saved.Cleaned() {
+		s.mesh.stopWatch()
+	}
+}
 
-	if n.GetState() == stateStandby {
+// perform makes one try at an action, if that is due, and returns the record to go on with.
+func (s *session) perform(ctx context.Context, action decide.Action, n *curatorv1.Node) *curatorv1.Node {
+	switch action {
+	case decide.VerifyIdentity:
+		s.verifyIdentity(ctx)
+	case decide.Commit:
 		s.try(ctx, &s.retries.commit, "cannot commit the enrolment", func(ctx context.Context) error {
 			_, err := s.api(s.conn).Commit(ctx, &curatorv1.CommitRequest{})
 			return err
 		})
-	}
-	if s.folder.state().cleaned() {
-		s.setBeating(false)
-		s.mesh.stopWatch()
-		s.reportSuccess(ctx, n)
-		return
-	}
-	if confirmed(n) {
-		s.end(ErrDecommissionedElsewhere)
-		return
-	}
-
-	s.setBeating(live(n) && s.announced)
-	if live(n) {
+	case decide.Publish:
 		s.publish(ctx, n)
 		s.announced = true
 		s.setBeating(true)
-		s.rotateKey(ctx, n)
+	case decide.RotateKey:
+		s.rotateKey(ctx)
+	case decide.MaintainMesh:
+		s.maintainMesh(ctx, n)
+	case decide.Acknowledge:
+		s.begin(ctx)
+	case decide.CleanUp:
+		s.startCleanup(ctx)
+	case decide.ReportFailure:
+		s.reportFailure(ctx)
+	case decide.ReportSuccess:
+		return cmp.Or(s.reportSuccess(ctx), n)
+	case decide.RunChangedHook, decide.RunLastChangedHook:
+		if action == decide.RunLastChangedHook || s.due(s.slot.retries[hooks.Changed]) {
+			s.launch(action, n, s.cfg.HookTimeout, s.runChangedHook)
+		}
+	case decide.RunMeshHook:
+		if s.due(s.slot.retries[hooks.Mesh]) {
+			s.launch(action, n, s.cfg.HookTimeout, s.runMeshHook)
+		}
+	case decide.Finish:
+		_ = s.writeNodeFile(n) // a courtesy, on a disk that may be wiped
+		s.end(errFinished)
+	case decide.StopAsCopy:
+		s.end(ErrDecommissionedElsewhere)
 	}
-	s.maintainMesh(ctx, n)
-	s.acknowledge(ctx, n)
-	s.reportFailure(ctx, n)
-	s.startHook(ctx, n)
+	return n
 }
 
-// doubtIdentity is for a record that is gone or has another key. Only the cluster's own word ends the agent.
-func (s *session) doubtIdentity(ctx context.Context) {
+func (s *session) verifyIdentity(ctx context.Context) {
 	s.try(ctx, &s.retries.identity, "cannot tell whether this node still exists", func(ctx context.Context) error {
 		if _, err := s.api(s.conn).WhoAmI(ctx, &curatorv1.WhoAmIRequest{}); err != nil {
 			return err
@@ -94,12 +117,12 @@ func (s *session) doubtIdentity(ctx context.Context) {
 func (s *session) logChanges(n *curatorv1.Node) {
 	if state := n.GetState(); state != s.seen.GetState() {
 		switch {
-		case state == stateNew:
+		case state == curatorv1.NodeState_NODE_STATE_NEW:
 			s.log.Info("waiting for approval: run curatorctl node approve " + n.GetName())
-		case state == stateUp && s.folder.state().cleaned():
+		case state == curatorv1.NodeState_NODE_STATE_UP && s.folder.State().Cleaned():
 			s.log.Warn("this machine is cleaned up, but its record is UP again, as after a restore. It sends no heartbeats " +
 				"and runs no hooks. To finish, run curatorctl node decommission " + n.GetName())
-		case state == stateRequested && len(n.GetHolds()) > 0:
+		case state == curatorv1.NodeState_NODE_STATE_DECOMMISSION_REQUESTED && len(n.GetHolds()) > 0:
 			s.log.Info("a decommission is requested", "waiting", nodeview.WaitingFor(n))
 		default:
 			s.log.Info("the node is " + nodeview.StateName(state))
@@ -122,7 +145,7 @@ func (a *agent) writeNodeFile(n *curatorv1.Node) error {
 	if bytes.Equal(data, a.nodeJSON) {
 		return nil
 	}
-	if err := replaceFile(a.folder.path(nodeFile), data, volatile); err != nil {
+	if err := atomicfile.Write(a.folder.Path(nodeFile), data, atomicfile.SoleWriter, atomicfile.NoSync); err != nil {
 		return err
 	}
 	a.nodeJSON = data

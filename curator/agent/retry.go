@@ -10,13 +10,14 @@ import (
 
 	"github.com/nodecurator/nodecurator/curator/client"
 	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/wait"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
 // retry spaces out the tries at one job, with a jittered and capped back-off. The zero value is due at once. It
 // holds no timer, and reads only the monotonic clock.
 type retry struct {
-	pauses *backoff.ExponentialBackOff
+	pauses backoff.BackOff
 	next   time.Time
 	logged string
 }
@@ -32,7 +33,7 @@ func (r *retry) failed(log *slog.Logger, what string, err error) {
 
 func (r *retry) putOff() {
 	if r.pauses == nil {
-		r.pauses = &backoff.ExponentialBackOff{InitialInterval: 250 * time.Millisecond, Multiplier: 2, RandomizationFactor: 0.5, MaxInterval: 30 * time.Second}
+		r.pauses = newBackoff()
 	}
 	r.next = time.Now().Add(r.pauses.NextBackOff())
 }
@@ -47,31 +48,29 @@ func (r *retry) wait() time.Duration {
 	return max(0, time.Until(r.next))
 }
 
-// insist repeats a call until it succeeds, the cluster refuses it for good, or ctx ends.
-func (a *agent) insist(ctx context.Context, what string, call func(context.Context) error) error {
-	var r retry
-	for {
+// retryUntilDone repeats a call until it succeeds, the cluster refuses it for good, or ctx ends.
+func (a *agent) retryUntilDone(ctx context.Context, what string, call func(context.Context) error) error {
+	var r retry // only for its log
+	return wait.Retry(ctx, newBackoff(), func() error {
 		try, cancel := context.WithTimeout(ctx, callTimeout)
+		defer cancel()
 		err := call(try)
-		cancel()
-		if err == nil || ctx.Err() != nil || !passing(err) {
-			return err
+		if err == nil || ctx.Err() != nil || !isRetryable(err) {
+			return wait.Permanent(err)
 		}
-		if a.outage.Load() != nil {
-			r.putOff()
-		} else {
+		if a.outage.Load() == nil {
 			r.failed(a.log, what, err)
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(r.wait()):
-		}
-	}
+		return err
+	})
 }
 
-// passing reports whether the same call may succeed later with nobody's help.
-func passing(err error) bool {
+func newBackoff() backoff.BackOff {
+	return &backoff.ExponentialBackOff{InitialInterval: 250 * time.Millisecond, Multiplier: 2, RandomizationFactor: 0.5, MaxInterval: 30 * time.Second}
+}
+
+// isRetryable reports whether the same call may succeed later with nobody's help.
+func isRetryable(err error) bool {
 	switch client.Reason(err) {
 	case fault.None, fault.NotServing, fault.OutcomeUnknown, fault.Overloaded, fault.EnrolmentThrottled:
 		return true
@@ -81,7 +80,7 @@ func passing(err error) bool {
 }
 
 func (a *agent) whoAmI(ctx context.Context, conn *client.Client, opts ...grpc.CallOption) (who *curatorv1.WhoAmIResponse, err error) {
-	err = a.insist(ctx, "cannot reach the cluster", func(ctx context.Context) (err error) {
+	err = a.retryUntilDone(ctx, "cannot reach the cluster", func(ctx context.Context) (err error) {
 		who, err = a.api(conn).WhoAmI(ctx, &curatorv1.WhoAmIRequest{}, opts...)
 		return err
 	})

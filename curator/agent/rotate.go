@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 
+	"github.com/nodecurator/nodecurator/curator/agent/internal/statefile"
 	"github.com/nodecurator/nodecurator/internal/identity"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -11,12 +12,9 @@ import (
 // Between the first and the last the cluster may know either. So the agent goes on with the old key, keeps offering
 // the same next key, and turns to that one only once the old one is refused or the cluster has said yes.
 
-func (s *session) rotateKey(ctx context.Context, n *curatorv1.Node) {
-	if !n.GetKeyRotationRequested() && s.folder.state().NextKey == "" {
-		return
-	}
+func (s *session) rotateKey(ctx context.Context) {
 	done := s.try(ctx, &s.retries.rotate, "cannot rotate the key", func(ctx context.Context) error {
-		err := s.folder.update(func(st *state) {
+		err := s.folder.Update(func(st *statefile.State) {
 			if st.NextKey == "" {
 				st.NextKey = string(identity.NewKey().PEM())
 			}
@@ -24,7 +22,7 @@ func (s *session) rotateKey(ctx context.Context, n *curatorv1.Node) {
 		if err != nil {
 			return err
 		}
-		next, err := identity.ParseKey([]byte(s.folder.state().NextKey))
+		next, err := identity.ParseKey([]byte(s.folder.State().NextKey))
 		if err != nil {
 			return err
 		}
@@ -39,7 +37,7 @@ func (s *session) rotateKey(ctx context.Context, n *curatorv1.Node) {
 // tryNextKey tells a rotation that took effect from a deletion, after the old key was refused. It returns errRotated
 // for the first. Otherwise both keys stay, since a restore could bring either back.
 func (a *agent) tryNextKey(ctx context.Context) error {
-	conn, err := a.dial(a.folder.state().NextKey, nil)
+	conn, err := a.dial(a.folder.State().NextKey, nil)
 	if err != nil {
 		return err
 	}
@@ -52,6 +50,6 @@ func (a *agent) tryNextKey(ctx context.Context) error {
 
 func (a *agent) adoptNextKey() {
 	// If this fails, the file still has the new key as the next one, and reconcile tries again.
-	_ = a.folder.update(func(st *state) { st.Key, st.NextKey = st.NextKey, "" })
+	_ = a.folder.Update(func(st *statefile.State) { st.Key, st.NextKey = st.NextKey, "" })
 	a.log.Info("rotated the key")
 }

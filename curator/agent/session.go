@@ -11,9 +11,11 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/peer"
 
+	"github.com/nodecurator/nodecurator/curator/agent/internal/statefile"
 	"github.com/nodecurator/nodecurator/curator/client"
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/identity"
+	"github.com/nodecurator/nodecurator/internal/wait"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
@@ -48,7 +50,7 @@ type session struct {
 
 // runSession returns why the session ended, once its goroutines have.
 func (a *agent) runSession(ctx context.Context, conn *client.Client) error {
-	st := a.folder.state()
+	st := a.folder.State()
 	key, err := identity.ParseKey([]byte(st.Key))
 	if err != nil {
 		return err
@@ -60,7 +62,7 @@ func (a *agent) runSession(ctx context.Context, conn *client.Client) error {
 	}
 	if who.GetNodeId() != st.NodeID {
 		return fmt.Errorf("%s is for node %s, but its key belongs to %s (%s); put back a good copy, or empty the folder and enrol again",
-			a.folder.path(stateFile), st.NodeID, who.GetName(), who.GetNodeId())
+			a.folder.Path(statefile.Name), st.NodeID, who.GetName(), who.GetNodeId())
 	}
 
 	s := &session{agent: a, conn: conn, nodeID: st.NodeID, key: key.Fingerprint(), beatNow: make(chan struct{}, 1)}
@@ -78,7 +80,7 @@ func (a *agent) runSession(ctx context.Context, conn *client.Client) error {
 			continue
 		case <-a.wake:
 		case <-timer.C:
-		case result := <-a.hooks.ended:
+		case result := <-a.slot.ended:
 			a.hookEnded(result)
 		}
 		s.sleep = recheckInterval
@@ -94,7 +96,8 @@ func (s *session) startWatch(ctx context.Context) {
 		Node: s.nodeID,
 		OnUpdate: func(u client.Update) {
 			if u.Synced {
-				if wasLost := lost.Swap(false); s.outage.Swap(nil) != nil || wasLost {
+				wasLost, outage := lost.Swap(false), s.outage.Swap(nil)
+				if wasLost || outage != nil {
 					s.log.Info("connected to the cluster")
 				}
 				s.resynced.Store(true)
@@ -122,20 +125,17 @@ func (s *session) keepWatching(ctx context.Context) error {
 			return err
 		}
 		r.failed(s.log, "cannot watch this node", err)
-		select {
-		case <-ctx.Done():
-		case <-time.After(r.wait()):
-		}
+		wait.Sleep(ctx, r.wait())
 	}
 }
 
 // due reports whether r allows a try now. If not, it arranges a pass for when it does.
 func (s *session) due(r *retry) bool {
-	wait := r.wait()
-	if wait > 0 {
-		s.sleep = min(s.sleep, wait)
+	left := r.wait()
+	if left > 0 {
+		s.sleep = min(s.sleep, left)
 	}
-	return wait == 0
+	return left == 0
 }
 
 // try does a job once if it is due, and reports whether it is now done. If not, a later pass comes back to it.

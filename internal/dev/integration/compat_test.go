@@ -4,6 +4,8 @@ import (
 	"archive/zip"
 	"bytes"
 	"context"
+	"crypto/ecdh"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -22,7 +24,6 @@ import (
 	"github.com/nodecurator/nodecurator/internal/dev/testenv"
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/identity"
-	"github.com/nodecurator/nodecurator/internal/mesh"
 	"github.com/nodecurator/nodecurator/internal/nodeview"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	v1 "github.com/nodecurator/nodecurator/proto/curator/v1"
@@ -210,7 +211,8 @@ func (s sample) checkAgents(t *testing.T, admin *client.Client, endpoint string)
 		text, err := os.ReadFile(config.WireGuardConfig)
 		if err == nil {
 			_, key, _ := strings.Cut(string(text), "PrivateKey = ")
-			equal(t, before.Clusternet.WireguardPubkey, is(mesh.PublicKey(strings.Fields(key)[0])).ok(t))
+			private := is(ecdh.X25519().NewPrivateKey(is(base64.StdEncoding.DecodeString(strings.Fields(key)[0])).ok(t))).ok(t)
+			equal(t, before.Clusternet.WireguardPubkey, base64.StdEncoding.EncodeToString(private.PublicKey().Bytes()))
 		}
 		return err
 	})

@@ -52,7 +52,7 @@ var order = [][]string{
 	{"internal/server/store"},
 	{"internal/server/admission", "internal/server/consensus"},
 	{"internal/node"},
-	{"internal/identity", "internal/mesh"},
+	{"internal/identity"},
 	{
 		"internal/fault", "internal/version", "internal/nodeview", "internal/daemon", "internal/monitor", "internal/freeport",
 		"internal/datadir", "internal/wire", "internal/atomicfile", "internal/wait",

@@ -1,4 +1,4 @@
-package agent
+package hooks
 
 import (
 	"context"
@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"syscall"
 	"time"
+
+	"github.com/nodecurator/nodecurator/internal/atomicfile"
 )
 
 const (
@@ -24,10 +26,10 @@ const (
 // on purpose is not marked.
 type hookLock struct{ file *os.File }
 
-// lockHooks kills what is left of an earlier hook. It waits only briefly for that to end, since leave to clean up
+// lockHooks kills what is left of an earlier hook. It waits only briefly for that to end, since an approval to clean up
 // must be fresh.
 func lockHooks(ctx context.Context, dir string, log *slog.Logger) (hookLock, error) {
-	if err := makeDir(dir); err != nil {
+	if err := atomicfile.MkdirAll(dir); err != nil {
 		return hookLock{}, err
 	}
 	file, err := os.OpenFile(filepath.Join(dir, hookLockFile), os.O_RDONLY|os.O_CREATE, 0o600)

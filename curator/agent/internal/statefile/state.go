@@ -1,19 +1,20 @@
-package agent
+// Package statefile is what the agent remembers across restarts, and the folder that holds it.
+package statefile
 
 import (
 	"encoding/json"
 	"errors"
 	"fmt"
 
+	"github.com/nodecurator/nodecurator/curator/agent/internal/wireguard"
 	"github.com/nodecurator/nodecurator/internal/identity"
-	"github.com/nodecurator/nodecurator/internal/mesh"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
 const stateFormat = 1
 
-// state is all that the agent must remember. It is one file, so that no crash can leave its parts at odds.
-type state struct {
+// State is all that the agent must remember. It is one file, so that no crash can leave its parts at odds.
+type State struct {
 	Format int `json:"format"`
 	// CA is the fingerprint of the cluster's CA.
 	CA        []byte   `json:"ca,omitempty"`
@@ -41,28 +42,35 @@ type state struct {
 	Decommissioned bool `json:"decommissioned,omitempty"`
 }
 
-func (st state) cleanup() curatorv1.Cleanup {
+// Result returns how the clean-up ended, if it has succeeded.
+func (st State) Result() curatorv1.Cleanup {
 	return curatorv1.Cleanup(curatorv1.Cleanup_value[st.Cleanup])
 }
 
-func (st state) cleaned() bool { return st.Cleanup != "" }
+// WithoutKeys returns all that is kept of a machine that is decommissioned.
+func (st State) WithoutKeys() State {
+	return State{Format: stateFormat, NodeID: st.NodeID, Name: st.Name, Cleanup: st.Cleanup, Decommissioned: true}
+}
 
-func parseState(path string, data []byte) (state, error) {
-	var st state
+// Cleaned reports whether the clean-up has succeeded.
+func (st State) Cleaned() bool { return st.Cleanup != "" }
+
+func parseState(path string, data []byte) (State, error) {
+	var st State
 	err := json.Unmarshal(data, &st)
 	if st.Format > stateFormat { // Unmarshal goes on past a field whose type has changed
-		return state{}, fmt.Errorf("%s has format %d, and this agent reads only format %d; run a newer curator-agent", path, st.Format, stateFormat)
+		return State{}, fmt.Errorf("%s has format %d, and this agent reads only format %d; run a newer curator-agent", path, st.Format, stateFormat)
 	}
 	if err == nil {
 		err = st.check()
 	}
 	if err != nil {
-		return state{}, fmt.Errorf(`%s is damaged: %w. Put back a good copy, or empty the folder and start with the ticket from "curatorctl node replace"`, path, err)
+		return State{}, fmt.Errorf(`%s is damaged: %w. Put back a good copy, or empty the folder and start with the ticket from "curatorctl node replace"`, path, err)
 	}
 	return st, nil
 }
 
-func (st state) check() error {
+func (st State) check() error {
 	switch {
 	case st.Format != stateFormat:
 		return errors.New("it names no format")
@@ -70,7 +78,7 @@ func (st state) check() error {
 		return nil
 	case len(st.CA) != len(identity.Fingerprint{}) || len(st.Endpoints) == 0:
 		return errors.New("it names no cluster")
-	case st.cleaned() && st.cleanup() != curatorv1.Cleanup_CLEANUP_DONE && st.cleanup() != curatorv1.Cleanup_CLEANUP_NO_HOOK:
+	case st.Cleaned() && st.Result() != curatorv1.Cleanup_CLEANUP_DONE && st.Result() != curatorv1.Cleanup_CLEANUP_NO_HOOK:
 		return fmt.Errorf("%q is no result of a clean-up", st.Cleanup)
 	}
 	if st.NextKey != "" {
@@ -79,7 +87,7 @@ func (st state) check() error {
 		}
 	}
 	if st.WireGuardKey != "" {
-		if _, err := mesh.PublicKey(st.WireGuardKey); err != nil {
+		if _, err := wireguard.PublicKey(st.WireGuardKey); err != nil {
 			return err
 		}
 	}

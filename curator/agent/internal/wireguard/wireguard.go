@@ -1,8 +1,8 @@
-// Package mesh turns node records into a WireGuard configuration. It does no I/O.
+// Package wireguard turns node records into a WireGuard configuration. It does no I/O.
 //
 // Records are written by other machines. So nothing in them is copied as text: each key, address and prefix is
 // parsed and formatted again, and what does not parse is left out.
-package mesh
+package wireguard
 
 import (
 	"bytes"

@@ -1,4 +1,4 @@
-package mesh
+package wireguard
 
 import (
 	"os/exec"

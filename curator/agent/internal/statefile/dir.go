@@ -1,0 +1,119 @@
+package statefile
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/gofrs/flock"
+
+	"github.com/nodecurator/nodecurator/internal/atomicfile"
+)
+
+// Name is that of the file in the state folder.
+const Name = "state.json"
+
+// Dir is a locked state folder. It is safe for concurrent use.
+type Dir struct {
+	dir  string
+	lock *flock.Flock
+
+	mu      sync.Mutex
+	current State
+	unsaved bool // current is ahead of the disk
+}
+
+// Open makes the folder if it is missing, locks it and reads its state.
+func Open(dir string) (*Dir, error) {
+	if err := atomicfile.MkdirAll(dir); err != nil {
+		return nil, fmt.Errorf("cannot make the state folder: %w", err)
+	}
+	// The lock is on the folder itself, so that emptying it lets no second agent in.
+	d := &Dir{dir: dir, lock: flock.New(dir, flock.SetFlag(os.O_RDONLY)), current: State{Format: stateFormat}}
+	if locked, err := d.lock.TryLock(); err != nil {
+		return nil, fmt.Errorf("cannot lock the state folder: %w", err)
+	} else if !locked {
+		return nil, fmt.Errorf("%s is in use by another agent; stop that one, or give this one a folder of its own", dir)
+	}
+	if err := d.load(); err != nil {
+		d.Close()
+		return nil, err
+	}
+	return d, nil
+}
+
+func (d *Dir) load() error {
+	path := d.Path(Name)
+	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+		// An empty folder was made for the agent. One with other things in it keeps its mode.
+		if entries, err := os.ReadDir(d.dir); err == nil && len(entries) == 0 {
+			_ = os.Chmod(d.dir, 0o700) // if it is someone else's, the files are still private
+		}
+		return nil
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	d.current, err = parseState(path, data)
+	// A killed agent may have left the file renamed but not yet durable. That matters if a key is still to be offered.
+	d.unsaved = d.current.NodeID == "" || d.current.NextKey != ""
+	return err
+}
+
+// Close unlocks the folder.
+func (d *Dir) Close() { _ = d.lock.Unlock() }
+
+// Path returns that of a file in the folder.
+func (d *Dir) Path(name string) string { return filepath.Join(d.dir, name) }
+
+// State returns the current state, saved or not.
+func (d *Dir) State() State {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.current
+}
+
+// Update changes the state, and returns nil only if all of it is on disk. After a failure the change stays in
+// memory, and every later update tries again. change must replace slices, not write into them.
+func (d *Dir) Update(change func(*State)) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	before := d.encode()
+	change(&d.current)
+	d.unsaved = d.unsaved || !bytes.Equal(before, d.encode())
+	return d.saveLocked()
+}
+
+// Save makes up for an update that failed.
+func (d *Dir) Save() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.saveLocked()
+}
+
+func (d *Dir) saveLocked() error {
+	if !d.unsaved {
+		return nil
+	}
+	// A clean-up hook may have removed the folder. Without it, the next start would enrol the machine again.
+	err := atomicfile.MkdirAll(d.dir)
+	if err == nil {
+		err = atomicfile.Write(d.Path(Name), d.encode(), atomicfile.SoleWriter)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot save the agent's state: %w", err)
+	}
+	d.unsaved = false
+	return nil
+}
+
+func (d *Dir) encode() []byte {
+	data, _ := json.MarshalIndent(d.current, "", "  ") // plain data cannot fail
+	return append(data, '\n')
+}
