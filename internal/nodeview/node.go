@@ -53,8 +53,18 @@ type Node struct {
 
 // Hold keeps a decommission from starting.
 type Hold struct {
-	Name   string `json:"name" yaml:"name"`
-	Reason string `json:"reason" yaml:"reason"`
+	Name            string `json:"name" yaml:"name"`
+	Reason          string `json:"reason" yaml:"reason"`
+	Owner           string `json:"owner,omitempty" yaml:"owner,omitempty"`
+	PlacedByCluster bool   `json:"placed_by_cluster,omitempty" yaml:"placed_by_cluster,omitempty"`
+}
+
+// ReleasedHold is a hold that was released while a decommission was pending.
+type ReleasedHold struct {
+	Name       string `json:"name" yaml:"name"`
+	Owner      string `json:"owner,omitempty" yaml:"owner,omitempty"`
+	ReleasedBy string `json:"released_by" yaml:"released_by"`
+	ByOwner    bool   `json:"by_owner,omitempty" yaml:"by_owner,omitempty"`
 }
 
 // Status is what a node says about itself.
@@ -81,6 +91,8 @@ type Decommission struct {
 	// Cleanup is "UNCONFIRMED", "DONE" or "NO_HOOK", or empty until one of them is true.
 	Cleanup   string `json:"cleanup,omitempty" yaml:"cleanup,omitempty"`
 	LastError string `json:"last_error,omitempty" yaml:"last_error,omitempty"`
+
+	ReleasedHolds []ReleasedHold `json:"released_holds,omitempty" yaml:"released_holds,omitempty"`
 }
 
 // From returns the view of n, which shares no memory with it.
@@ -118,7 +130,7 @@ func From(n *curatorv1.Node) Node {
 		v.CapacitySources[c.GetName()] = SourceName(c.GetSource())
 	}
 	for _, h := range n.GetHolds() {
-		v.Holds = append(v.Holds, Hold{Name: h.GetName(), Reason: h.GetReason()})
+		v.Holds = append(v.Holds, Hold{Name: h.GetName(), Reason: h.GetReason(), Owner: h.GetOwner(), PlacedByCluster: h.GetPlacedByCluster()})
 	}
 	return v
 }
@@ -168,13 +180,17 @@ func decommissionFrom(d *curatorv1.Decommission) *Decommission {
 	if d == nil {
 		return nil
 	}
-	return &Decommission{
+	v := &Decommission{
 		RequestTime: timeFrom(d.GetRequestTime()),
 		RequestedBy: d.GetRequestedBy(),
 		Forced:      d.GetForced(),
 		Cleanup:     enumName(d.GetCleanup(), "CLEANUP_"),
 		LastError:   d.GetLastError(),
 	}
+	for _, r := range d.GetReleasedHolds() {
+		v.ReleasedHolds = append(v.ReleasedHolds, ReleasedHold{Name: r.GetName(), Owner: r.GetOwner(), ReleasedBy: r.GetReleasedBy(), ByOwner: r.GetByOwner()})
+	}
+	return v
 }
 
 func timeFrom(t *timestamppb.Timestamp) string {

@@ -2,15 +2,12 @@ package cli
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
-	"runtime"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
@@ -85,32 +82,4 @@ func verifyBackup(f io.ReadSeeker) error {
 		err = errors.New("it arrived cut short or damaged, since its checksum is wrong; try again")
 	}
 	return err
-}
-
-// replaceFile puts what write writes at path in one step and with mode 0600, or else leaves nothing behind.
-// It does the job of renameio, which does not build on Windows.
-func replaceFile(path string, write func(*os.File) error) error {
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return fmt.Errorf("%s is not a regular file; give the name of one", path)
-	}
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
-	}
-	dir := filepath.Dir(path)
-	f, err := os.CreateTemp(dir, ".curatorctl-*")
-	if err != nil {
-		return fmt.Errorf("cannot create a file in %s: %w", dir, cmp.Or(errors.Unwrap(err), err))
-	}
-	defer func() { _ = os.Remove(f.Name()) }()
-	if err := cmp.Or(write(f), f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(f.Name(), path); err != nil || runtime.GOOS == "windows" {
-		return err
-	}
-	folder, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return cmp.Or(folder.Sync(), folder.Close())
 }

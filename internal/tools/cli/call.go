@@ -48,6 +48,22 @@ func call[Req, Resp any](ctx context.Context, e *env, method func(context.Contex
 	return resp, withCause(ctx, err)
 }
 
+// timedManagement returns the service of a connected client, with each unary call under the time limit.
+func (e *env) timedManagement() curatorv1.ManagementServiceClient {
+	return curatorv1.NewManagementServiceClient(timedConn{e.client, e})
+}
+
+type timedConn struct {
+	grpc.ClientConnInterface
+	env *env
+}
+
+func (c timedConn) Invoke(ctx context.Context, method string, request, reply any, opts ...grpc.CallOption) error {
+	ctx, cancel := c.env.callContext(ctx)
+	defer cancel()
+	return withCause(ctx, c.ClientConnInterface.Invoke(ctx, method, request, reply, opts...))
+}
+
 // streamer is a method whose reply is a stream.
 type streamer[Req, Resp any] = func(context.Context, *Req, ...grpc.CallOption) (grpc.ServerStreamingClient[Resp], error)
 
@@ -109,9 +125,14 @@ func (e *env) listNodes(ctx context.Context, req *curatorv1.ListNodesRequest) ([
 	return nodes, withCause(ctx, err)
 }
 
-// withCause says why ctx ended, if that is what made a call fail.
+var errServerTooOld = errors.New("the server is too old for this command; upgrade curatord on every member")
+
+// withCause says why a call failed where gRPC's own words do not: the server lacks the method, or ctx has ended.
 func withCause(ctx context.Context, err error) error {
-	if err == nil || ctx.Err() == nil {
+	switch {
+	case status.Code(err) == codes.Unimplemented:
+		return errServerTooOld
+	case err == nil || ctx.Err() == nil:
 		return err
 	}
 	return fmt.Errorf("%w: %w", context.Cause(ctx), err)

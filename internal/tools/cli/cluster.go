@@ -20,7 +20,7 @@ import (
 const failoverTime = 8 * time.Second
 
 func clusterCommand(e *env) *cobra.Command {
-	return group("cluster", "Check, back up and configure the cluster", clusterStatusCommand(e), clusterBackupCommand(e), clusterConfigCommand(e))
+	return group("cluster", "Check, back up, configure and upgrade the cluster", clusterStatusCommand(e), clusterBackupCommand(e), clusterConfigCommand(e), clusterUpgradeCommand(e))
 }
 
 func clusterStatusCommand(e *env) *cobra.Command {

@@ -38,7 +38,8 @@ func (e *env) explainOutage(cause error) error {
 	for i, endpoint := range endpoints {
 		probes.Go(func() {
 			conn, err := (&tls.Dialer{Config: settings}).DialContext(ctx, "tcp", endpoint)
-			if failures[i] = err; err == nil {
+			failures[i] = err
+			if err == nil {
 				conn.Close()
 			}
 		})

@@ -41,7 +41,8 @@ func (e *env) exportConfig(dir string) error {
 	// All are checked first, so that a refusal cannot leave one user's certificate beside another's key.
 	for i, file := range files {
 		old, err := os.ReadFile(file.path)
-		if files[i].present = err == nil; err == nil && string(old) != file.text {
+		files[i].present = err == nil
+		if err == nil && string(old) != file.text {
 			return fmt.Errorf("%s exists and holds something else; remove it, or choose another folder", file.path)
 		}
 	}

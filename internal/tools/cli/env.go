@@ -13,13 +13,14 @@ import (
 	"golang.org/x/term"
 
 	"github.com/nodecurator/nodecurator/curator/client"
+	"github.com/nodecurator/nodecurator/internal/tools/fleet"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
 // The causes with which a command's context ends.
 var (
 	errInterrupted = errors.New("interrupted")
-	errTimedOut    = errors.New("timed out")
+	errTimedOut    = fleet.ErrTimedOut
 )
 
 func timedOut(limit time.Duration) error { return fmt.Errorf("%w after %s", errTimedOut, limit) }

@@ -4,12 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 
-	"github.com/google/renameio/v2/maybe"
 	"github.com/spf13/cobra"
 
 	"github.com/nodecurator/nodecurator/internal/tools/inventory/export"
@@ -138,17 +135,20 @@ func (x *exporter) publish(doc export.Document) error {
 		_, err := x.stdout.Write(doc.JSON)
 		return err
 	}
-	// A rename would put a file in the place of a link or a device.
-	path := x.out
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
+	err := replaceFile(x.out, func(f *os.File) error {
+		_, err := f.Write(doc.JSON)
+		return errors.Join(err, f.Chmod(publicMode(x.out)))
+	})
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", x.out, err)
 	}
-	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
-		return fmt.Errorf("cannot replace %s: it is not a regular file", x.out)
+	return nil
+}
+
+// publicMode keeps the mode of a file that exists. A new one must be readable by Prometheus, which runs as another user.
+func publicMode(path string) os.FileMode {
+	if info, err := os.Stat(path); err == nil {
+		return info.Mode().Perm()
 	}
-	err := maybe.WriteFile(path, doc.JSON, 0o644)
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok { // which names the temporary file
-		return fmt.Errorf("cannot write %s: %w", x.out, pathErr.Err)
-	}
-	return err
+	return 0o644
 }

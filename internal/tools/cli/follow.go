@@ -4,85 +4,36 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/nodecurator/nodecurator/curator/client"
+	"github.com/nodecurator/nodecurator/internal/tools/fleet"
+	"github.com/nodecurator/nodecurator/internal/wait"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
-// fleet is a live view of some nodes and their health.
-type fleet struct {
-	*client.Cache
-
-	mu sync.Mutex
-	// health is nil until the cluster has sent it all.
-	health map[string]curatorv1.Health
-}
-
-func (f *fleet) healthOf(n *curatorv1.Node) curatorv1.Health {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if health, ok := f.health[n.GetId()]; ok {
-		return health
-	}
-	return curatorv1.Health_HEALTH_UNKNOWN
-}
-
-// withHealth returns a copy of the node as GetNode would, or nil if there is none.
-func (f *fleet) withHealth(id string) *curatorv1.Node {
-	n, ok := f.Get(id)
-	if !ok {
-		return nil
-	}
-	n = proto.CloneOf(n)
-	n.Health = f.healthOf(n)
-	return n
-}
-
-func (f *fleet) current() bool {
-	f.mu.Lock()
-	known := f.health != nil
-	f.mu.Unlock()
-	return known && f.Synced()
-}
-
 // follow calls look with the current fleet, and again after changes, until it returns true. It rides out any
 // outage. If ctx ends first, the error is its cause.
-func (e *env) follow(ctx context.Context, options client.CacheOptions, look func(*fleet) bool) error {
+func (e *env) follow(ctx context.Context, options client.CacheOptions, look func(*fleet.View) bool) error {
 	c, err := e.connect(ctx)
 	if err != nil {
 		return err
 	}
 	changed := make(chan struct{}, 1)
-	poke := func() {
+	f := fleet.NewView(func([]string) {
 		select {
 		case changed <- struct{}{}:
 		default:
 		}
-	}
-	options.OnUpdate, options.OnDisconnect = e.reportOutages(func(client.Update) { poke() })
-	f := &fleet{Cache: client.NewCache(c, options)}
+	})
+	options.OnUpdate, options.OnDisconnect = e.reportOutages(func(client.Update) {})
 
 	errDone := errors.New("done")
 	tasks, running := errgroup.WithContext(ctx)
-	tasks.Go(func() error { return f.Run(running) })
-	tasks.Go(func() error {
-		return c.FollowHealth(running, func(changes map[string]curatorv1.Health, whole bool) {
-			f.mu.Lock()
-			defer f.mu.Unlock()
-			if whole {
-				f.health = make(map[string]curatorv1.Health, len(changes))
-			}
-			maps.Copy(f.health, changes)
-			poke()
-		})
-	})
+	tasks.Go(func() error { return f.Follow(running, c, options) })
 	tasks.Go(func() error {
 		for {
 			select {
@@ -91,11 +42,11 @@ func (e *env) follow(ctx context.Context, options client.CacheOptions, look func
 			case <-changed:
 			}
 			start := time.Now()
-			if f.current() && look(f) {
+			if f.Current() && look(f) {
 				return errDone
 			}
 			// A look costs as much as the fleet is large, so a busy fleet gets fewer of them.
-			time.Sleep(min(time.Second, 4*time.Since(start)))
+			wait.Sleep(running, min(time.Second, 4*time.Since(start)))
 		}
 	})
 	switch err := tasks.Wait(); {
@@ -144,15 +95,16 @@ func (e *env) awaitEach(ctx context.Context, nodes []*curatorv1.Node, judge func
 	said := map[string]string{}
 	var waits []string
 	var failures []error
-	err := e.follow(ctx, options, func(f *fleet) bool {
+	err := e.follow(ctx, options, func(f *fleet.View) bool {
 		var still []*curatorv1.Node
 		waits = waits[:0]
 		for _, n := range left {
-			switch s := judge(ctx, n, f.withHealth(n.GetId())); {
+			switch s := judge(ctx, n, f.WithHealth(n.GetId())); {
 			case s.done != "":
 				e.resultf("%s %s", n.GetName(), s.done)
 			case s.err != nil:
-				if failures = append(failures, s.err); len(nodes) > 1 {
+				failures = append(failures, s.err)
+				if len(nodes) > 1 {
 					e.notef("Error: %s", message(s.err))
 				}
 			default:
@@ -163,7 +115,8 @@ func (e *env) awaitEach(ctx context.Context, nodes []*curatorv1.Node, judge func
 				said[n.GetId()], still, waits = wait, append(still, n), append(waits, wait)
 			}
 		}
-		if left = still; len(left) > 0 && len(nodes) == 1 {
+		left = still
+		if len(left) > 0 && len(nodes) == 1 {
 			e.tickf("%s", waits[0])
 		} else if len(left) > 0 {
 			e.tickf("%d of %d left: %s", len(left), len(nodes), waits[0])

@@ -122,7 +122,10 @@ func (f *inventoryFlags) parse(cmd *cobra.Command, args []string, run *inventory
 	}
 	if !f.exec {
 		run.file = args[0]
-	} else if run.command.Args = args; f.showStderr {
+	} else {
+		run.command.Args = args
+	}
+	if f.exec && f.showStderr {
 		run.command.Stderr = run.stderr
 	}
 	switch {

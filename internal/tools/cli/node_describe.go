@@ -87,10 +87,11 @@ func describe(n *curatorv1.Node, history []*curatorv1.HistoryEntry) *sheet {
 			[]string{"By:", d.GetRequestedBy()},
 			[]string{"Waiting for:", nodeview.WaitingFor(n)},
 			[]string{"Outcome:", cleanupWords[d.GetCleanup()]},
+			[]string{"Released holds:", strings.Join(convert(v.Decommission.ReleasedHolds, describeRelease), ", ")},
 			[]string{"Last error:", d.GetLastError()},
 		)
 	}
-	s.section("Holds", convert(v.Holds, func(h nodeview.Hold) []string { return []string{h.Name, h.Reason} }))
+	s.section("Holds", convert(v.Holds, describeHold))
 	s.section("Labels", withSources(v.Labels, v.LabelSources))
 	s.section("Capacity", withSources(v.Capacity, v.CapacitySources))
 	s.fields("Inventory",
@@ -137,3 +138,15 @@ func withSources(values, sources map[string]string) [][]string {
 		return []string{key + "=" + values[key], "(" + sources[key] + ")"}
 	})
 }
+
+func describeHold(h nodeview.Hold) []string {
+	switch {
+	case h.PlacedByCluster:
+		return []string{h.Name, h.Reason, "(placed by the cluster)"}
+	case h.Owner != "":
+		return []string{h.Name, h.Reason, "(owned by " + h.Owner + ")"}
+	}
+	return []string{h.Name, h.Reason}
+}
+
+func describeRelease(r nodeview.ReleasedHold) string { return r.Name + " by " + r.ReleasedBy }

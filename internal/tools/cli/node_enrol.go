@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/nodecurator/nodecurator/internal/nodeview"
+	"github.com/nodecurator/nodecurator/internal/tools/fleet"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
@@ -40,12 +41,13 @@ and labels, so look before you approve.`,
 			if err != nil {
 				return err
 			}
-			if targets = pinned(waiting); len(targets) == 0 {
+			targets = pinned(waiting)
+			if len(targets) == 0 {
 				e.notef("Nothing to do: no such node is waiting for approval.")
 				return nil
 			}
 		}
-		return e.change(ctx, targets, inParallel, func(ctx context.Context, t target) (string, error) {
+		return e.change(ctx, targets, fleet.InParallel, func(ctx context.Context, t target) (string, error) {
 			resp, err := call(ctx, e, m.ApproveNode, &curatorv1.ApproveNodeRequest{Id: t.id})
 			if resp.GetNode().GetState() == stateUp {
 				return resp.GetNode().GetName() + " is UP already", nil
@@ -70,7 +72,7 @@ inventory lists the machine, and is dropped otherwise.`,
 			if err != nil {
 				return err
 			}
-			return e.change(cmd.Context(), named(args), inParallel, func(ctx context.Context, t target) (string, error) {
+			return e.change(cmd.Context(), named(args), fleet.InParallel, func(ctx context.Context, t target) (string, error) {
 				resp, err := call(ctx, e, m.RejectNode, &curatorv1.RejectNodeRequest{Id: t.id})
 				if resp.GetNode() != nil {
 					return t.name + " rejected, and EXPECTED again", nil
@@ -142,7 +144,7 @@ Take a fresh backup afterwards: an older one does not know the new keys.`,
 			return err
 		}
 		ctx := cmd.Context()
-		found, err := e.vet(ctx, nodes, func(context.Context, *curatorv1.Node) error { return nil })
+		found, err := e.preflight(ctx, nodes, func(context.Context, *curatorv1.Node) error { return nil })
 		if err != nil {
 			return err
 		}

@@ -9,18 +9,17 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/nodecurator/nodecurator/curator/client"
-	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/nodeview"
+	"github.com/nodecurator/nodecurator/internal/tools/fleet"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
 func nodeDecommissionCommand(e *env) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "decommission (NODE... | -l SELECTOR | --all)",
-		Short: "Have nodes clean up and leave",
-		Long: `Ask nodes to leave. Once a node has no holds, its agent runs the decommission hook
-until it succeeds, and destroys its key. Until that starts, --cancel takes the
+		Short: "Have nodes clean up, and take them out of service",
+		Long: `Decommission nodes. Once a node has no holds, its agent runs the decommission hook
+until it succeeds, and destroys its key. Until the hook starts, --cancel takes the
 request back.
 
 Every node is checked before any is changed. The command then shows them, asks, and
@@ -63,11 +62,11 @@ clean-up unconfirmed. Should it come back it cleans up, so release its holds fir
 // decommission returns the nodes whose request stands.
 func (e *env) decommission(ctx context.Context, s *selection, force, dryRun, wait bool) ([]*curatorv1.Node, error) {
 	var finished atomic.Bool
-	nodes, err := e.vet(ctx, s, func(ctx context.Context, n *curatorv1.Node) error {
+	nodes, err := e.preflight(ctx, s, func(ctx context.Context, n *curatorv1.Node) error {
 		// A wait must fail for a machine that may still hold its data.
 		if s.byLabel() && n.GetState() == stateDecommissioned && (!wait || !nodeview.Unconfirmed(n)) {
 			finished.Store(true)
-			return skip{fmt.Errorf("%s %s", n.GetName(), stateInWords(n))}
+			return fleet.Skip{Reason: fmt.Errorf("%s %s", n.GetName(), stateInWords(n))}
 		}
 		return s.unlessIneligible(n, func() error {
 			_, err := call(ctx, e, e.client.Management().DecommissionNode, &curatorv1.DecommissionNodeRequest{Id: n.GetId(), Force: force, DryRun: true})
@@ -99,25 +98,9 @@ func (e *env) decommission(ctx context.Context, s *selection, force, dryRun, wai
 		return nil, err
 	}
 	return e.changeNodes(ctx, nodes, func(ctx context.Context, n *curatorv1.Node) (string, error) {
-		now, err := e.decommissionAsShown(ctx, n, force)
+		now, err := fleet.DecommissionAsShown(ctx, e.timedManagement(), n, force)
 		return n.GetName() + " " + stateInWords(now), err
 	})
-}
-
-// decommissionAsShown acts only on the machine that the user saw: an id outlasts a replacement, but a key does not.
-func (e *env) decommissionAsShown(ctx context.Context, shown *curatorv1.Node, force bool) (*curatorv1.Node, error) {
-	for n, tries := shown, 1; ; tries++ {
-		resp, err := call(ctx, e, e.client.Management().DecommissionNode, &curatorv1.DecommissionNodeRequest{Id: n.GetId(), ExpectedVersion: n.GetVersion(), Force: force})
-		if client.Reason(err) != fault.StaleVersion || tries == 20 {
-			return resp.GetNode(), err
-		}
-		if n, err = e.getNode(ctx, shown.GetId()); err != nil {
-			return nil, err
-		}
-		if n.GetState() != stateDecommissioned && !slices.Equal(n.GetKeyFingerprint(), shown.GetKeyFingerprint()) {
-			return nil, fmt.Errorf("%s has changed its key since it was shown, so it may be another machine now and was left alone; see curatorctl history %[1]s", n.GetName())
-		}
-	}
 }
 
 // stateInWords returns "is DECOMMISSIONED (clean-up done)" or the like.
@@ -154,11 +137,7 @@ func (e *env) decommissionProgress(ctx context.Context, before, now *curatorv1.N
 // cleanedUp asks the history about a deleted node, because a watch may skip its last version.
 func (e *env) cleanedUp(ctx context.Context, id string) bool {
 	entries, _ := e.history(ctx, &curatorv1.ListHistoryRequest{Id: id})
-	return slices.ContainsFunc(entries, func(entry *curatorv1.HistoryEntry) bool {
-		return slices.ContainsFunc(entry.GetChanges(), func(c *curatorv1.Change) bool {
-			return c.GetKind() == "cleanup" && (c.GetNewValue() == "done" || c.GetNewValue() == "no-hook")
-		})
-	})
+	return slices.ContainsFunc(entries, fleet.ConfirmsCleanup)
 }
 
 // cancelDecommission does not check every node first: it races the agents, and each node that it saves counts.
@@ -182,7 +161,7 @@ func (e *env) cancelDecommission(ctx context.Context, s *selection, dryRun bool)
 			return nil
 		}
 	}
-	return e.change(ctx, targets, inParallel, func(ctx context.Context, t target) (string, error) {
+	return e.change(ctx, targets, fleet.InParallel, func(ctx context.Context, t target) (string, error) {
 		resp, err := call(ctx, e, m.CancelDecommission, &curatorv1.CancelDecommissionRequest{Id: t.id, DryRun: dryRun})
 		if dryRun {
 			return resp.GetNode().GetName() + " would be UP", err
@@ -213,7 +192,7 @@ Every node is checked before any is deleted. The command then shows them, and as
 			_, err := call(ctx, e, e.client.Management().DeleteNode, &curatorv1.DeleteNodeRequest{Id: id, Force: *force, DryRun: dryRun})
 			return err
 		}
-		nodes, err := e.vet(ctx, &selection{names: args}, func(ctx context.Context, n *curatorv1.Node) error { return request(ctx, n.GetId(), true) })
+		nodes, err := e.preflight(ctx, &selection{names: args}, func(ctx context.Context, n *curatorv1.Node) error { return request(ctx, n.GetId(), true) })
 		if err != nil {
 			return err
 		}
@@ -226,7 +205,7 @@ Every node is checked before any is deleted. The command then shows them, and as
 		if err := e.confirmNodes(ctx, nodes, "Each record is gone for good and its machine is shut out. No clean-up runs.", "Delete"); err != nil {
 			return err
 		}
-		width := inParallel
+		width := fleet.InParallel
 		if slices.ContainsFunc(nodes, isMember) {
 			width = 1
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nodecurator/nodecurator/internal/nodeview"
+	"github.com/nodecurator/nodecurator/internal/tools/fleet"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
@@ -51,7 +52,7 @@ func roleCommand(e *env, request func(curatorv1.Role) *curatorv1.UpdateNodeRoles
 			if slices.Contains(request(role).GetRemove(), curatorv1.Role_ROLE_CONSENSUS_MEMBER) {
 				return e.removeMembers(cmd.Context(), m, args[1:])
 			}
-			return e.change(cmd.Context(), named(args[1:]), inParallel, func(ctx context.Context, t target) (string, error) {
+			return e.change(cmd.Context(), named(args[1:]), fleet.InParallel, func(ctx context.Context, t target) (string, error) {
 				req := request(role)
 				req.Id = t.id
 				resp, err := call(ctx, e, m.UpdateNodeRoles, req)
@@ -62,13 +63,13 @@ func roleCommand(e *env, request func(curatorv1.Role) *curatorv1.UpdateNodeRoles
 }
 
 func (e *env) removeMembers(ctx context.Context, m curatorv1.ManagementServiceClient, names []string) error {
-	nodes, err := e.vet(ctx, &selection{names: names}, func(context.Context, *curatorv1.Node) error { return nil })
+	nodes, err := e.preflight(ctx, &selection{names: names}, func(context.Context, *curatorv1.Node) error { return nil })
 	if err != nil {
 		return err
 	}
 	// A script needs no --yes for this: it destroys no record and no machine, and the cluster checks the quorum.
 	if slices.ContainsFunc(nodes, isMember) && e.canAsk() {
-		const consequence = "Each member leaves the cluster for good. Wipe its data folder afterwards: it holds the CA's key."
+		const consequence = "Each member is removed from the cluster for good. Wipe its data folder afterwards: it holds the CA's key."
 		if err := e.confirmNodes(ctx, nodes, consequence, "Remove"); err != nil {
 			return err
 		}

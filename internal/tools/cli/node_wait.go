@@ -11,6 +11,7 @@ import (
 
 	"github.com/nodecurator/nodecurator/curator/client"
 	"github.com/nodecurator/nodecurator/internal/nodeview"
+	"github.com/nodecurator/nodecurator/internal/tools/fleet"
 	"github.com/nodecurator/nodecurator/labels"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -126,7 +127,7 @@ type waiter struct {
 }
 
 // look returns the names of the nodes that have reached the goal, and what keeps the rest.
-func (w *waiter) look(f *fleet) (reached, short []string) {
+func (w *waiter) look(f *fleet.View) (reached, short []string) {
 	var nodes []*curatorv1.Node
 	for _, t := range named(w.nodes.names) {
 		if n, ok := f.Get(t.id); ok {
@@ -152,7 +153,7 @@ func (w *waiter) look(f *fleet) (reached, short []string) {
 		short = append(short, w.nodes.noMatch())
 	}
 	for _, n := range nodes {
-		if lack := w.want.lacks(n, f.healthOf(n)); lack != "" {
+		if lack := w.want.lacks(n, f.Health(n.GetId())); lack != "" {
 			short = append(short, n.GetName()+" "+lack)
 		} else {
 			reached = append(reached, n.GetName())
@@ -174,8 +175,9 @@ func (e *env) waitFor(ctx context.Context, nodes *selection, want goal) error {
 	}
 	w := &waiter{want: want, nodes: nodes, selector: selector, doomed: map[string]string{}}
 	var reached, short []string
-	err = e.follow(ctx, options, func(f *fleet) bool {
-		if reached, short = w.look(f); len(short) > 0 {
+	err = e.follow(ctx, options, func(f *fleet.View) bool {
+		reached, short = w.look(f)
+		if len(short) > 0 {
 			e.progressf("Waiting until %s: %s", want, firstFew(short, 3, "; "))
 		}
 		return len(short) == 0

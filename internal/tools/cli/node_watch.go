@@ -34,7 +34,8 @@ outage, and fails if your access is revoked. NODE need not exist yet.
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		options := client.CacheOptions{Selector: *selector}
 		if len(args) > 0 {
-			if options.Node = args[0]; *selector != "" {
+			options.Node = args[0]
+			if *selector != "" {
 				return usagef("name a node or use -l, but not both")
 			}
 		}
@@ -61,11 +62,13 @@ func (e *env) watch(ctx context.Context, options client.CacheOptions, write func
 	}()
 	out, synced, seen := bufio.NewWriter(e.stdout), false, 0
 	options.OnUpdate, options.OnDisconnect = e.reportOutages(func(update client.Update) {
-		if seen += len(update.Changed); update.Synced && !synced && seen == 0 {
+		seen += len(update.Changed)
+		if update.Synced && !synced && seen == 0 {
 			e.notef("No node matches yet.")
 		}
 		synced = synced || update.Synced
-		if write(out, update); out.Flush() != nil {
+		write(out, update)
+		if out.Flush() != nil {
 			cancel() // The exit status follows from the stream's error.
 		}
 	})

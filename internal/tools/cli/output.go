@@ -7,6 +7,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -18,6 +20,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/nodecurator/nodecurator/internal/atomicfile"
 	"github.com/nodecurator/nodecurator/internal/nodeview"
 )
 
@@ -144,4 +147,15 @@ func fromNow(t *timestamppb.Timestamp) string {
 // count returns "1 node" or "2 nodes".
 func count(n int, noun string) string {
 	return fmt.Sprintf("%d %s", n, english.PluralWord(n, noun, ""))
+}
+
+// replaceFile is [atomicfile.WriteFunc] for a path that the user gave, where a rename could replace a link or a device.
+func replaceFile(path string, write func(*os.File) error) error {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a regular file; give the name of one", path)
+	}
+	return atomicfile.WriteFunc(path, write)
 }

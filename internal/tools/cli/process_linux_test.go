@@ -152,7 +152,8 @@ func TestRunningCommands(t *testing.T) {
 			p := prepare(t, cluster, "node decommission kept")
 			keyboard := p.startOnTerminal()
 			p.output.await(t, `\[y/N\]`)
-			if fmt.Fprint(keyboard, answer); answer == "" {
+			fmt.Fprint(keyboard, answer)
+			if answer == "" {
 				p.interrupt()
 			}
 			p.exits(1).await(t, "nothing was changed")
@@ -212,7 +213,8 @@ func TestRunningCommands(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			if p.start(); args == "node watch" {
+			p.start()
+			if args == "node watch" {
 				_, _ = bufio.NewReader(pipe).ReadString('\n')
 			}
 			_ = pipe.Close()

@@ -12,6 +12,7 @@ import (
 
 	"github.com/nodecurator/nodecurator/internal/identity"
 	"github.com/nodecurator/nodecurator/internal/nodeview"
+	"github.com/nodecurator/nodecurator/internal/tools/fleet"
 	"github.com/nodecurator/nodecurator/labels"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -193,7 +194,7 @@ func ticketRevokeCommand(e *env) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return e.change(cmd.Context(), named(args), inParallel, func(ctx context.Context, t target) (string, error) {
+			return e.change(cmd.Context(), named(args), fleet.InParallel, func(ctx context.Context, t target) (string, error) {
 				resp, err := call(ctx, e, m.RevokeTicket, &curatorv1.RevokeTicketRequest{Id: t.id})
 				return "ticket " + resp.GetInfo().GetId() + " revoked", err
 			})

@@ -45,7 +45,8 @@ func TestUI(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if reply.Body.Close(); reply.StatusCode != http.StatusOK {
+		reply.Body.Close()
+		if reply.StatusCode != http.StatusOK {
 			t.Errorf("the page's status is %s", reply.Status)
 		}
 		return cmd, reply.Request.URL.Host

@@ -18,7 +18,7 @@ import (
 const historyEntries = 50
 
 // serveNode answers from memory, so that details can still be read while the cluster is out of reach.
-func (f *fleet) serveNode(w http.ResponseWriter, r *http.Request) {
+func (f *state) serveNode(w http.ResponseWriter, r *http.Request) {
 	f.mu.Lock()
 	found := f.rows[r.URL.Query().Get("id")]
 	f.mu.Unlock()

@@ -53,7 +53,7 @@ type feed struct {
 }
 
 // next returns what the page lacks, and a channel that is closed when there is more.
-func (p *feed) next(f *fleet) (frame, <-chan struct{}) {
+func (p *feed) next(f *state) (frame, <-chan struct{}) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	out := frame{Cluster: f.cluster, Heard: f.heard, Ended: f.ended}
@@ -61,7 +61,7 @@ func (p *feed) next(f *fleet) (frame, <-chan struct{}) {
 	if err := cmp.Or(f.pollErr, f.streamErr); err != nil {
 		out.Lost = cmp.Or(status.Convert(err).Message(), "no answer")
 	}
-	if !f.synced || f.health == nil {
+	if !f.loaded {
 		return out, f.changed
 	}
 	if p.sent == nil {
@@ -93,7 +93,7 @@ func selectorOf(w http.ResponseWriter, r *http.Request) (labels.Selector, bool) 
 	return selector, err == nil
 }
 
-func (f *fleet) serveEvents(w http.ResponseWriter, r *http.Request) {
+func (f *state) serveEvents(w http.ResponseWriter, r *http.Request) {
 	selector, ok := selectorOf(w, r)
 	if !ok {
 		return

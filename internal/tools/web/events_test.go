@@ -26,7 +26,7 @@ func upNodes(ids ...string) (nodes []*curatorv1.Node) {
 }
 
 func TestFramesHoldOnlyWhatAPageLacks(t *testing.T) {
-	f, page := newFleet(), &feed{}
+	f, page := newState(), &feed{}
 	expect := func(what string, want ...string) {
 		t.Helper()
 		out, _ := page.next(f)
@@ -37,7 +37,8 @@ func TestFramesHoldOnlyWhatAPageLacks(t *testing.T) {
 		for _, id := range out.Removed {
 			got = append(got, id+" removed")
 		}
-		if slices.Sort(got); out.Whole {
+		slices.Sort(got)
+		if out.Whole {
 			got = append(got, "whole")
 		}
 		if diff := cmp.Diff(want, got); diff != "" {
@@ -45,22 +46,22 @@ func TestFramesHoldOnlyWhatAPageLacks(t *testing.T) {
 		}
 	}
 
-	f.applyNodes(client.Update{Changed: upNodes("a", "b", "c"), Synced: true})
+	f.view.ApplyNodes(client.Update{Changed: upNodes("a", "b", "c"), Synced: true})
 	expect("before health is known")
-	f.applyHealth(healthByID{"a": healthy, "b": healthy, "d": healthy}, true)
+	f.view.ApplyHealth(healthByID{"a": healthy, "b": healthy, "d": healthy}, true)
 	expect("at first", "a healthy", "b healthy", "c unknown", "whole")
 	expect("with no change")
 
 	for i := range 1000 {
 		brief := upNodes(fmt.Sprint("brief-", i))
-		f.applyNodes(client.Update{Changed: brief})
-		f.applyHealth(healthByID{"a": []curatorv1.Health{healthy, timedOut}[i%2]}, false)
-		f.applyNodes(client.Update{Removed: []client.Removal{{Node: brief[0]}}})
+		f.view.ApplyNodes(client.Update{Changed: brief})
+		f.view.ApplyHealth(healthByID{"a": []curatorv1.Health{healthy, timedOut}[i%2]}, false)
+		f.view.ApplyNodes(client.Update{Removed: []client.Removal{{Node: brief[0]}}})
 	}
-	f.applyNodes(client.Update{Changed: upNodes("d"), Removed: []client.Removal{{Node: upNodes("c")[0]}}})
+	f.view.ApplyNodes(client.Update{Changed: upNodes("d"), Removed: []client.Removal{{Node: upNodes("c")[0]}}})
 	expect("after the page has stalled", "a down", "c removed", "d healthy")
 
-	f.applyHealth(healthByID{"b": healthy}, true)
+	f.view.ApplyHealth(healthByID{"b": healthy}, true)
 	expect("under a new leader", "a unknown", "d unknown")
 }
 
@@ -77,7 +78,7 @@ func TestConditions(t *testing.T) {
 	}
 	for state := range curatorv1.NodeState_name {
 		for i, health := range []curatorv1.Health{healthy, timedOut, curatorv1.Health_HEALTH_UNKNOWN} {
-			if r := newRow(&curatorv1.Node{State: curatorv1.NodeState(state)}, health); state != 0 && r.Condition != want[r.State][i] {
+			if r := newRow(&curatorv1.Node{State: curatorv1.NodeState(state), Health: health}); state != 0 && r.Condition != want[r.State][i] {
 				t.Errorf("%s and %s is %q, want %q", r.State, r.Health, r.Condition, want[r.State][i])
 			}
 		}

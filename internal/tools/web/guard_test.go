@@ -37,7 +37,7 @@ func TestEachRunHasItsOwnToken(t *testing.T) {
 }
 
 func TestGuard(t *testing.T) {
-	handler := guard("TOKEN", routes(nil, newFleet()))
+	handler := guard("TOKEN", routes(nil, newState()))
 	const local = "127.0.0.1:7836"
 	for _, c := range []struct {
 		method, host, path string

@@ -3,8 +3,6 @@ package web
 import (
 	"cmp"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/nodecurator/nodecurator/internal/nodeview"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -30,9 +28,8 @@ type row struct {
 	node *curatorv1.Node
 }
 
-func newRow(shared *curatorv1.Node, health curatorv1.Health) *row {
-	n := proto.CloneOf(shared)
-	n.Health = cmp.Or(health, curatorv1.Health_HEALTH_UNKNOWN)
+// newRow keeps n, which has its health set.
+func newRow(n *curatorv1.Node) *row {
 	v := nodeview.From(n)
 	r := &row{
 		ID: v.ID, Name: v.Name, Version: v.Version, State: v.State, Health: v.Health, Labels: v.Labels, Roles: v.Roles,

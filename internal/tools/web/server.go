@@ -49,7 +49,7 @@ func (s *Server) Close() { _ = s.listener.Close() }
 // Run shows what c may see, through any outage. It returns nil when ctx ends, or an error that no retry can cure,
 // such as lost access. Open pages are told which it was.
 func (s *Server) Run(ctx context.Context, c *client.Client) error {
-	f := newFleet()
+	f := newState()
 	server := &http.Server{
 		Handler:           guard(s.token, routes(c, f)),
 		ReadHeaderTimeout: 10 * time.Second,
@@ -79,7 +79,7 @@ func (s *Server) Run(ctx context.Context, c *client.Client) error {
 	return tasks.Wait()
 }
 
-func routes(c *client.Client, f *fleet) http.Handler {
+func routes(c *client.Client, f *state) http.Handler {
 	files, _ := fs.Sub(embedded, "page") // It fails only for a malformed name.
 	mux := http.NewServeMux()
 	mux.Handle("/", http.FileServerFS(files))

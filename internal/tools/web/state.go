@@ -1,9 +1,7 @@
 package web
 
 import (
-	"cmp"
 	"context"
-	"maps"
 	"sync"
 	"time"
 
@@ -11,6 +9,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/nodecurator/nodecurator/curator/client"
+	"github.com/nodecurator/nodecurator/internal/tools/fleet"
+	"github.com/nodecurator/nodecurator/internal/wait"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
@@ -20,13 +20,14 @@ const (
 	callLimit = 5 * time.Second
 )
 
-// fleet is the one copy of the cluster that all pages share.
-type fleet struct {
+// state is the one copy of the cluster that all pages share.
+type state struct {
+	view *fleet.View
+
 	mu   sync.Mutex
 	rows map[string]*row
-	// health is nil until the cluster has sent it all. It may run ahead of rows.
-	health  map[string]curatorv1.Health
-	synced  bool // rows has been complete at least once
+	// loaded says that rows has been complete, health included, at least once.
+	loaded  bool
 	cluster *clusterView
 	// Why the node stream and the poll are failing, if they are.
 	streamErr, pollErr error
@@ -37,11 +38,36 @@ type fleet struct {
 	changed chan struct{}
 }
 
-func newFleet() *fleet {
-	return &fleet{rows: map[string]*row{}, changed: make(chan struct{}), heard: time.Now()}
+func newState() *state {
+	f := &state{rows: map[string]*row{}, changed: make(chan struct{}), heard: time.Now()}
+	f.view = fleet.NewView(f.refresh)
+	return f
 }
 
-func (f *fleet) update(change func()) {
+// refresh makes the rows of these nodes anew.
+func (f *state) refresh(ids []string) {
+	f.update(func() {
+		if !f.loaded && f.view.Loaded() {
+			// The other stream's ids may not have come here yet.
+			f.loaded = true
+			for _, n := range f.view.List() {
+				ids = append(ids, n.GetId())
+			}
+		}
+		for _, id := range ids {
+			if n := f.view.WithHealth(id); n != nil {
+				f.rows[id] = newRow(n)
+			} else {
+				delete(f.rows, id)
+			}
+		}
+		if f.view.Current() {
+			f.streamErr = nil
+		}
+	})
+}
+
+func (f *state) update(change func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	change()
@@ -50,65 +76,21 @@ func (f *fleet) update(change func()) {
 }
 
 // follow keeps f current until ctx ends or access is lost.
-func (f *fleet) follow(ctx context.Context, c *client.Client) error {
-	cache := client.NewCache(c, client.CacheOptions{
-		OnUpdate:     f.applyNodes,
-		OnDisconnect: func(err error) { f.update(func() { f.streamErr = err }) },
-	})
+func (f *state) follow(ctx context.Context, c *client.Client) error {
 	tasks, ctx := errgroup.WithContext(ctx)
-	tasks.Go(func() error { return cache.Run(ctx) })
-	tasks.Go(func() error { return c.FollowHealth(ctx, f.applyHealth) })
 	tasks.Go(func() error {
-		for {
+		return f.view.Follow(ctx, c, client.CacheOptions{OnDisconnect: func(err error) { f.update(func() { f.streamErr = err }) }})
+	})
+	tasks.Go(func() error {
+		for ; ctx.Err() == nil; wait.Sleep(ctx, pollEvery) {
 			f.poll(ctx, c)
-			select {
-			case <-ctx.Done():
-				return nil
-			case <-time.After(pollEvery):
-			}
 		}
+		return nil
 	})
 	return tasks.Wait()
 }
 
-func (f *fleet) applyNodes(update client.Update) {
-	f.update(func() {
-		for _, removal := range update.Removed {
-			delete(f.rows, removal.Node.GetId())
-			delete(f.health, removal.Node.GetId())
-		}
-		for _, n := range update.Changed {
-			f.rows[n.GetId()] = newRow(n, f.health[n.GetId()])
-		}
-		if update.Synced {
-			f.synced, f.streamErr = true, nil
-		}
-	})
-}
-
-func (f *fleet) applyHealth(changes map[string]curatorv1.Health, whole bool) {
-	refresh := func(id string) {
-		health := cmp.Or(f.health[id], curatorv1.Health_HEALTH_UNKNOWN)
-		if r := f.rows[id]; r != nil && r.node.GetHealth() != health {
-			f.rows[id] = newRow(r.node, health)
-		}
-		if health == curatorv1.Health_HEALTH_UNKNOWN {
-			delete(f.health, id) // A deleted node's last report may come after its removal.
-		}
-	}
-	f.update(func() {
-		affected := maps.Keys(changes)
-		if whole {
-			f.health, affected = map[string]curatorv1.Health{}, maps.Keys(f.rows)
-		}
-		maps.Copy(f.health, changes)
-		for id := range affected {
-			refresh(id)
-		}
-	})
-}
-
-func (f *fleet) poll(ctx context.Context, c *client.Client) {
+func (f *state) poll(ctx context.Context, c *client.Client) {
 	limited, cancel := context.WithTimeout(ctx, callLimit)
 	defer cancel()
 	info, err := c.Management().GetClusterInfo(limited, &curatorv1.GetClusterInfoRequest{})
@@ -116,19 +98,22 @@ func (f *fleet) poll(ctx context.Context, c *client.Client) {
 		return
 	}
 	f.update(func() {
-		if f.pollErr = err; err != nil {
+		f.pollErr = err
+		if err != nil {
 			return
 		}
-		if f.cluster = viewCluster(info); f.streamErr == nil {
+		f.cluster = viewCluster(info)
+		if f.streamErr == nil {
 			f.heard = time.Now()
 		}
 	})
 }
 
 // end makes the next frame of each page its last. A nil err is an ordinary stop.
-func (f *fleet) end(err error) {
+func (f *state) end(err error) {
 	f.update(func() {
-		if f.ended = "curatorctl ui was stopped"; err != nil {
+		f.ended = "curatorctl ui was stopped"
+		if err != nil {
 			f.ended = status.Convert(err).Message()
 		}
 	})

@@ -8,56 +8,47 @@ import (
 	"github.com/nodecurator/nodecurator/curator/client"
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/nodeview"
+	"github.com/nodecurator/nodecurator/internal/tools/fleet"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
-// vet returns the selected nodes, each once, if check accepts or skips every one of them.
-func (e *env) vet(ctx context.Context, s *selection, check func(context.Context, *curatorv1.Node) error) ([]*curatorv1.Node, error) {
+// preflight returns the selected nodes, each once, if check accepts or skips every one of them.
+func (e *env) preflight(ctx context.Context, s *selection, check func(context.Context, *curatorv1.Node) error) ([]*curatorv1.Node, error) {
 	if _, err := e.connect(ctx); err != nil {
 		return nil, err
 	}
-	nodes := make([]*curatorv1.Node, len(s.names))
-	if len(s.names) == 0 {
-		var err error
-		if nodes, err = e.matches(ctx, s); err != nil {
+	total, get := len(s.names), func(ctx context.Context, i int) (*curatorv1.Node, error) { return e.getNode(ctx, s.names[i]) }
+	if total == 0 {
+		matches, err := e.matches(ctx, s)
+		if err != nil {
 			return nil, err
 		}
+		total, get = len(matches), func(_ context.Context, i int) (*curatorv1.Node, error) { return matches[i], nil }
 	}
-	var accepted []*curatorv1.Node
+
 	var refusals []error
-	seen := map[string]bool{}
-	stopped := inOrder(ctx, len(nodes), inParallel, func(ctx context.Context, i int) (err error) {
-		if nodes[i] == nil {
-			if nodes[i], err = e.getNode(ctx, s.names[i]); err != nil {
-				return err
-			}
-		}
-		return check(ctx, nodes[i])
-	}, func(i int, err error) {
-		switch _, skipped := errors.AsType[skip](err); {
-		case skipped:
-			e.notef("Skipped: %s", about(nodes[i].GetName(), err))
-		case err != nil && nodes[i] != nil:
-			refusals = append(refusals, errors.New(about(nodes[i].GetName(), err)))
+	accepted, tally := fleet.Preflight(ctx, total, get, check, func(i int, n *curatorv1.Node, err error) {
+		switch {
+		case fleet.Skipped(err):
+			e.notef("Skipped: %s", about(n.GetName(), err))
+		case err != nil && n != nil:
+			refusals = append(refusals, errors.New(about(n.GetName(), err)))
 		case err != nil:
 			refusals = append(refusals, err)
-		case !seen[nodes[i].GetId()]:
-			seen[nodes[i].GetId()] = true
-			accepted = append(accepted, nodes[i])
 		}
-		e.tickf("checked %d of %d", i+1, len(nodes))
+		e.tickf("checked %d of %d", i+1, total)
 	})
 	e.endProgress()
 	switch {
-	case stopped != nil:
-		return nil, fmt.Errorf("%s; nothing was changed", message(stopped))
-	case len(refusals) > 0 && len(nodes) == 1:
+	case tally.Stopped != nil:
+		return nil, fmt.Errorf("%s; nothing was changed", message(tally.Stopped))
+	case len(refusals) > 0 && total == 1:
 		return nil, refusals[0]
 	case len(refusals) > 0:
 		for _, err := range refusals {
 			e.notef("Error: %s", message(err))
 		}
-		return nil, fmt.Errorf("%d of %s cannot be changed, so nothing was changed", len(refusals), count(len(nodes), "node"))
+		return nil, fmt.Errorf("%d of %s cannot be changed, so nothing was changed", len(refusals), count(total, "node"))
 	case len(accepted) == 0:
 		return nil, errNoneEligible
 	}
@@ -70,11 +61,11 @@ func (s *selection) unlessIneligible(n *curatorv1.Node, try func() error) error 
 		return try()
 	}
 	if isMember(n) {
-		return skip{fmt.Errorf("%s is a member of the cluster", n.GetName())}
+		return fleet.Skip{Reason: fmt.Errorf("%s is a member of the cluster", n.GetName())}
 	}
 	err := try()
 	if client.Reason(err) == fault.WrongState {
-		return skip{err}
+		return fleet.Skip{Reason: err}
 	}
 	return err
 }
