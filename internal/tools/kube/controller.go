@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/nodecurator/nodecurator/curator/client"
+	"github.com/nodecurator/nodecurator/internal/wait"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
@@ -114,10 +115,7 @@ func (c *Controller) Run(ctx context.Context) error {
 				return err
 			}
 			c.Logger.Warn("still waiting to start", "error", err)
-			select {
-			case <-time.After(time.Second):
-			case <-ctx.Done():
-			}
+			wait.Sleep(ctx, time.Second)
 		}
 		if c.Lease == nil || c.DryRun != nil {
 			c.work(ctx)

@@ -39,6 +39,7 @@ func TestController(t *testing.T) {
 		{"gives up on the pods of a dead Node", givesUpOnADeadNode},
 		{"waits for finalizers", waitsForFinalizers},
 		{"respects an operator's release", respectsAnOperatorsRelease},
+		{"tells an override from its own release without history", tellsAnOverrideFromItsOwnReleaseWithoutHistory},
 		{"holds a request that came first", holdsARequestThatCameFirst},
 		{"holds again for a Node that comes back", holdsAgainForANodeThatComesBack},
 		{"pauses a restored request", pausesARestoredRequest},

@@ -25,8 +25,8 @@ const (
 	None Action = "None"
 	// Agree is for a Node that matches its record.
 	Agree Action = "Agree"
-	// Leave is for a Node that is not this cluster's to delete, or whose record nobody has vouched for.
-	Leave Action = "Leave"
+	// Ignore is for a Node that is not this cluster's to delete, or whose record nobody has vouched for.
+	Ignore Action = "Leave"
 	// ForeignHold is for a record that another Kubernetes cluster holds.
 	ForeignHold Action = "ForeignHold"
 	// ForeignNode only keeps the hold on a record whose Node another curator cluster stamped.
@@ -79,7 +79,7 @@ func (p *Policy) Decide(kn *corev1.Node, rec *curatorv1.Node) Decision {
 		return p.decideGone(kn, rec)
 	case unapproved(rec) && rec.GetInstance() == nil:
 		// Anyone with a ticket can choose this name. A stamp would let the rejection delete the Node.
-		return Decision{Action: Leave, Reason: "Its record is not approved and no inventory lists it, so it is left alone."}
+		return Decision{Action: Ignore, Reason: "Its record is not approved and no inventory lists it, so it is left alone."}
 	}
 	if marks := p.foreignMarks(kn); marks != "" {
 		return Decision{Action: ForeignNode, Reason: "Another curator cluster stamped it, so it is left alone; to adopt it, remove " + marks + "."}
@@ -99,7 +99,7 @@ func requested(rec *curatorv1.Node) bool {
 	return rec.GetState() == curatorv1.NodeState_NODE_STATE_DECOMMISSION_REQUESTED
 }
 
-func leaving(rec *curatorv1.Node) bool {
+func decommissioning(rec *curatorv1.Node) bool {
 	return requested(rec) || rec.GetState() == curatorv1.NodeState_NODE_STATE_DECOMMISSIONING
 }
 
@@ -114,9 +114,9 @@ func (p *Policy) decideGone(kn *corev1.Node, rec *curatorv1.Node) Decision {
 	stamp := p.stampOf(kn)
 	switch id := kn.Annotations[recordIDAnnotation]; {
 	case stamp == stampedElsewhere:
-		return Decision{Action: Leave, Reason: fact + ", but another curator cluster stamped it, so it is left alone."}
+		return Decision{Action: Ignore, Reason: fact + ", but another curator cluster stamped it, so it is left alone."}
 	case stamp == unstamped && !p.PruneUnknown:
-		return Decision{Action: Leave, Reason: fact + ", but it was never stamped, so it is left alone without --prune-unknown."}
+		return Decision{Action: Ignore, Reason: fact + ", but it was never stamped, so it is left alone without --prune-unknown."}
 	case stamp == unstamped:
 		return Decision{Action: Prune, Reason: fact + " and --prune-unknown is set, so it is deleted."}
 	case rec != nil && id != "" && id != rec.GetId():
@@ -169,7 +169,7 @@ func (p *Policy) decidePresent(kn *corev1.Node, rec *curatorv1.Node) Decision {
 	case paused(rec):
 		d.Action, d.Reason = Pause, fmt.Sprintf(
 			"Its decommission came back with a restore, so the drain waits until that is cancelled or the hold %q is released.", restoredHold)
-	case leaving(rec):
+	case decommissioning(rec):
 		d.Action, d.Reason = Drain, "It is being decommissioned, so it is cordoned, drained and deleted."
 	case len(changes) > 0:
 		d.Action, d.Reason = Sync, "It differs from its record: "+strings.Join(changes, "; ")+"."
@@ -179,15 +179,15 @@ func (p *Policy) decidePresent(kn *corev1.Node, rec *curatorv1.Node) Decision {
 	return d
 }
 
-// cordon cordons the Node of a leaving machine, and otherwise lifts a cordon that the controller placed.
+// cordon cordons the Node of a machine that is being decommissioned, and otherwise lifts a cordon that the controller placed.
 func cordon(kn *corev1.Node, rec *curatorv1.Node) (changes []string) {
 	_, ours := kn.Annotations[cordonAnnotation]
 	switch {
-	case leaving(rec) && !paused(rec) && !kn.Spec.Unschedulable:
+	case decommissioning(rec) && !paused(rec) && !kn.Spec.Unschedulable:
 		kn.Spec.Unschedulable = true
 		annotate(kn, cordonAnnotation, "true")
 		return []string{"cordon it"}
-	case !leaving(rec) && ours:
+	case !decommissioning(rec) && ours:
 		kn.Spec.Unschedulable = false
 		annotate(kn, cordonAnnotation, "")
 		return []string{"lift the cordon of a decommission that no longer stands"}

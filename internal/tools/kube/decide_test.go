@@ -104,24 +104,26 @@ func TestDecide(t *testing.T) {
 		"cleaning up":                 {kn: bareNode("web"), rec: record(stateCleaning), want: Drain, writes: true},
 		"request from a backup":       {kn: stamped(), rec: restored, want: Pause, reason: restoredHold},
 		"decommissioned":              {kn: stamped(), rec: record(stateGone), want: Delete},
-		"decommissioned, unstamped":   {kn: bareNode("web"), rec: record(stateGone), want: Leave},
+		"decommissioned, unstamped":   {kn: bareNode("web"), rec: record(stateGone), want: Ignore},
 		"decommissioned namesake":     {kn: stamped(), rec: with(record(stateGone), func(r *curatorv1.Node) { r.Id = "second" }), want: Prune},
 		"absent":                      {kn: stamped(), want: Prune},
 		"absent, annotations lost":    {kn: with(stamped(), func(kn *corev1.Node) { kn.Annotations = nil }), want: Prune},
-		"unstamped":                   {kn: bareNode("web"), want: Leave, reason: "--prune-unknown"},
+		"unstamped":                   {kn: bareNode("web"), want: Ignore, reason: "--prune-unknown"},
 		"unstamped, prune unknown":    {kn: bareNode("web"), pruneUnknown: true, want: Prune},
-		"provider ID from a kubelet":  {kn: providerID("curator://lab/web"), want: Leave},
-		"another cluster's ID":        {kn: providerID("curator://lab2/web"), pruneUnknown: true, want: Leave},
-		"cluster of the same name":    {kn: foreign, pruneUnknown: true, want: Leave, reason: "another"},
+		"provider ID from a kubelet":  {kn: providerID("curator://lab/web"), want: Ignore},
+		"another cluster's ID":        {kn: providerID("curator://lab2/web"), pruneUnknown: true, want: Ignore},
+		"cluster of the same name":    {kn: foreign, pruneUnknown: true, want: Ignore, reason: "another"},
 		"cluster founded again":       {kn: foreign, rec: record(stateUp), want: ForeignNode, reason: "remove its annotation curator.internal/cluster-id."},
 		"another's Node, requested":   {kn: foreign, rec: record(stateRequested), want: ForeignNode},
 		"another cluster's label":     {kn: labelled, rec: record(stateUp), want: ForeignNode, reason: "remove its label curator.internal/cluster."},
 		"only another's provider ID":  {kn: providerID("curator://lab2/web"), rec: record(stateUp), want: Sync, writes: true},
 		"another's hold":              {rec: heldFor(stateUp, "Kubernetes 1111bbbb: x"), want: ForeignHold, reason: "--adopt-holds 1111bbbb"},
 		"another's hold, and a Node":  {kn: stamped(), rec: heldFor(stateRequested, "Kubernetes 1111bbbb: x"), want: ForeignHold},
+		"another owner, our words":    {rec: with(record(stateUp), func(r *curatorv1.Node) { r.Holds[0].Owner = "kubernetes/1111bbbb" }), want: ForeignHold, reason: "--adopt-holds 1111bbbb"},
+		"our hold, another's words":   {rec: with(heldFor(stateUp, "Kubernetes 1111bbbb: x"), func(r *curatorv1.Node) { r.Holds[0].Owner = "kubernetes/0000aaaa" }), want: Release},
 		"unsigned hold":               {rec: heldFor(stateUp, heldReason), want: Release},
 		"unsigned hold, and a Node":   {kn: stamped(), rec: heldFor(stateUp, heldReason), want: Sync, reason: "hold"},
-		"unapproved":                  {kn: bareNode("web"), rec: record(stateNew), pruneUnknown: true, want: Leave, reason: "not approved"},
+		"unapproved":                  {kn: bareNode("web"), rec: record(stateNew), pruneUnknown: true, want: Ignore, reason: "not approved"},
 		"no state":                    {kn: stamped(), rec: record(0), want: Refuse},
 		"state of a later version":    {kn: stamped(), rec: record(99), want: Refuse, reason: "99"},
 		"malformed label":             {kn: stamped(), rec: record(stateGone, "a b=c"), want: Refuse},
@@ -218,7 +220,7 @@ func TestOneDecisionConverges(t *testing.T) {
 			if errs := metavalidation.ValidateLabels(kn.Labels, nil); len(errs) > 0 || kn.Labels["example.com/theirs"] != "1" {
 				t.Fatalf("labels %v: %v", kn.Labels, errs)
 			}
-			if want := original.Spec.Unschedulable || leaving(rec); kn.Spec.Unschedulable != want {
+			if want := original.Spec.Unschedulable || decommissioning(rec); kn.Spec.Unschedulable != want {
 				t.Fatalf("unschedulable is %v", !want)
 			}
 		}

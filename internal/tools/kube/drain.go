@@ -39,7 +39,7 @@ func (c *Controller) drain(ctx context.Context, kn *corev1.Node, rec *curatorv1.
 	return &blockedError{by: blockedByDrain, error: errors.New("the drain is unfinished, with " + progress)}
 }
 
-// evictAll asks each pod to leave, and describes those that are still there.
+// evictAll evicts each pod, and describes those that are still there.
 func (c *Controller) evictAll(ctx context.Context, kn *corev1.Node, rec *curatorv1.Node) (left []string, err error) {
 	pods, err := c.podsToDrain(ctx, kn)
 	if err != nil {
@@ -52,7 +52,7 @@ func (c *Controller) evictAll(ctx context.Context, kn *corev1.Node, rec *curator
 		}
 		if _, latest, err := c.cached(kn.Name); err != nil {
 			return nil, err
-		} else if latest.GetVersion() > rec.GetVersion() && !leaving(latest) {
+		} else if latest.GetVersion() > rec.GetVersion() && !decommissioning(latest) {
 			return nil, errOutdated
 		}
 		switch err := c.evict(ctx, &pod); {
@@ -124,7 +124,7 @@ func (c *Controller) deleteDrained(ctx context.Context, kn *corev1.Node, rec *cu
 	if err != nil {
 		return err
 	}
-	if latest.GetId() != rec.GetId() || !leaving(latest) || paused(latest) {
+	if latest.GetId() != rec.GetId() || !decommissioning(latest) || paused(latest) {
 		return errOutdated
 	}
 	return c.delete(ctx, kn, Decision{Action: Delete, Reason: "It is drained, so it is deleted."})

@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/fieldmaskpb"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -266,4 +268,22 @@ func sparesAPodsSuccessor(w *world) {
 	})
 	w.check(w.once())
 	w.expect("the pod on the other Node lives", !w.evicted("db-0") && w.node("web") == nil)
+}
+
+func tellsAnOverrideFromItsOwnReleaseWithoutHistory(w *world) {
+	must(w.manage.UpdateClusterConfig(w.ctx, &curatorv1.UpdateClusterConfigRequest{
+		Config: &curatorv1.ClusterConfig{HistoryMaxAge: durationpb.New(1)}, UpdateMask: &fieldmaskpb.FieldMask{Paths: []string{"history_max_age"}},
+	}))
+	for _, name := range []string{"own", "overridden"} {
+		w.machine(name)
+		w.decommission(name)
+	}
+	w.addPod("app", "overridden")
+	w.blocked("default/app")
+	w.expect("the first request is held and then released", w.hold("own") == nil && w.hold("overridden").GetOwner() == "kubernetes/"+w.kubeID())
+	w.release("overridden", DefaultHoldName)
+	w.addNode(bareNode("own"))
+	w.addPod("back", "own")
+	w.blocked("default/back")
+	w.expect("only its own release is taken back", w.hold("own") != nil && w.hold("overridden") == nil)
 }

@@ -4,19 +4,20 @@ import (
 	"context"
 	"fmt"
 	"regexp"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
-// A hold's reason starts with the id of the Kubernetes cluster that has the Node. Only that cluster can say that the
-// Node is gone: to any other, as through a wrong kubeconfig, every Node looks gone.
+// A hold's owner names the Kubernetes cluster that has the Node. Only that cluster can say that the Node is gone: to
+// any other, as through a wrong kubeconfig, every Node looks gone.
+const ownerPrefix = "kubernetes/"
 
-var (
-	kubeIDSyntax = regexp.MustCompile(`^[0-9a-f]{8}$`)
-	signature    = regexp.MustCompile(`^Kubernetes ([0-9a-f]{8}): `)
-)
+var kubeIDSyntax = regexp.MustCompile(`^[0-9a-f]{8}$`)
+
+func (p *Policy) owner() string { return ownerPrefix + p.KubeID }
 
 // readKubeID returns the start of kube-system's UID, which lasts as long as the Kubernetes cluster.
 func (c *Controller) readKubeID(ctx context.Context) (string, error) {
@@ -40,21 +41,15 @@ func (c *Controller) checkKubeID(ctx context.Context) error {
 	return err
 }
 
-// sign makes a hold's reason of text.
-func (p *Policy) sign(text string) string { return "Kubernetes " + p.KubeID + ": " + text }
-
-// splitReason undoes sign. The id is empty if the reason names no Kubernetes cluster.
-func splitReason(hold *curatorv1.Hold) (kubeID, text string) {
-	if match := signature.FindStringSubmatch(hold.GetReason()); match != nil {
-		return match[1], hold.GetReason()[len(match[0]):]
-	}
-	return "", hold.GetReason()
-}
-
 // otherHolder returns the id of the Kubernetes cluster that holds rec, if that is another one.
 func (p *Policy) otherHolder(rec *curatorv1.Node) string {
-	if id, _ := splitReason(findHold(rec, p.HoldName)); id != p.KubeID && id != p.AdoptHolds {
-		return id
+	hold := findHold(rec, p.HoldName)
+	id := strings.TrimPrefix(hold.GetOwner(), ownerPrefix)
+	if id == "" {
+		id, _ = splitReason(hold)
 	}
-	return ""
+	if id == p.KubeID || id == p.AdoptHolds {
+		return ""
+	}
+	return id
 }

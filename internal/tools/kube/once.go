@@ -6,8 +6,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/nodecurator/nodecurator/internal/wait"
 )
 
 // Once reconciles every Node and record one time, after waiting at most timeout for both sides to answer. It takes no
@@ -26,7 +27,7 @@ func (c *Controller) Once(ctx context.Context, timeout time.Duration) error {
 		}
 		for i, name := range names {
 			group.Go(func() error {
-				errs[i] = c.settle(ctx, name)
+				errs[i] = c.stepUntilCurrent(ctx, name)
 				return nil
 			})
 		}
@@ -38,18 +39,17 @@ func (c *Controller) Once(ctx context.Context, timeout time.Duration) error {
 	})
 }
 
-// settle steps until the decision for name has been made on current data.
-func (c *Controller) settle(ctx context.Context, name string) error {
-	pauses := backoff.NewExponentialBackOff()
-	pauses.InitialInterval = 10 * time.Millisecond
-	_, err := backoff.Retry(ctx, func() (struct{}, error) {
+// stepUntilCurrent steps until the decision for name has been made on current data.
+func (c *Controller) stepUntilCurrent(ctx context.Context, name string) error {
+	limit, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	return wait.Retry(limit, wait.Backoff(10*time.Millisecond, 5*time.Second), func() error {
 		err := c.step(ctx, name)
-		if err != nil && !outdated(err) {
-			err = backoff.Permanent(err)
+		if outdated(err) {
+			return err
 		}
-		return struct{}{}, err
-	}, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(stepTimeout))
-	return err
+		return wait.Permanent(err)
+	})
 }
 
 // summarize lists the names that failed, those with the same cause on one line.

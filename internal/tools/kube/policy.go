@@ -24,7 +24,7 @@ type Policy struct {
 	// Cluster is the curator cluster's name. ClusterID tells it from others of that name, and survives a restore.
 	// The Controller fills in both.
 	Cluster, ClusterID string
-	// KubeID identifies the Kubernetes cluster in the reasons of its holds. The Controller fills it in too.
+	// KubeID identifies the Kubernetes cluster as the owner of its holds. The Controller fills it in too.
 	KubeID string
 	// AdoptHolds is the KubeID of a Kubernetes cluster that this one replaces, whose holds count as its own.
 	AdoptHolds string

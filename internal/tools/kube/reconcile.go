@@ -55,12 +55,13 @@ func (c *Controller) reconcile(ctx context.Context, name string) error {
 		if kn, rec, err = c.read(ctx, name); err != nil {
 			return err
 		}
-		if d = c.policy.Decide(kn, rec); d.Action == Prune && first != Prune {
+		d = c.policy.Decide(kn, rec)
+		if d.Action == Prune && first != Prune {
 			return errOutdated // the guard counts in the caches, so they must catch up first
 		}
 	}
 	if c.DryRun != nil {
-		return c.rehearse(ctx, name, kn, d)
+		return c.printDryRun(ctx, name, kn, d)
 	}
 	return c.act(ctx, name, kn, rec, d)
 }
@@ -80,8 +81,8 @@ func (c *Controller) checkGuard(ctx context.Context, kn *corev1.Node, d Decision
 	return &blockedError{by: blockedByGuard, error: fmt.Errorf("not deleted: %w", refusal)}
 }
 
-// rehearse prints d in place of acting on it.
-func (c *Controller) rehearse(ctx context.Context, name string, kn *corev1.Node, d Decision) error {
+// printDryRun prints d in place of acting on it.
+func (c *Controller) printDryRun(ctx context.Context, name string, kn *corev1.Node, d Decision) error {
 	if d.Action == None {
 		c.reporter.forget(name)
 		return nil
@@ -93,17 +94,17 @@ func (c *Controller) rehearse(ctx context.Context, name string, kn *corev1.Node,
 			return err
 		}
 		for _, pod := range pods {
-			sentences = append(sentences, fmt.Sprintf("Pod %s has to leave.", podName(&pod)))
+			sentences = append(sentences, fmt.Sprintf("Pod %s has to be evicted.", podName(&pod)))
 		}
 	}
 	if c.reporter.isNew(name, "DryRun", strings.Join(sentences, "\n")) {
 		c.reporter.print(name, sentences...)
 	}
-	return obstacle(d)
+	return blocker(d)
 }
 
-// obstacle returns what keeps d from ever completing by itself.
-func obstacle(d Decision) error {
+// blocker returns what keeps d from ever completing by itself.
+func blocker(d Decision) error {
 	switch d.Action {
 	case Refuse:
 		return &blockedError{by: blockedByRecord, error: errors.New(d.Reason)}
@@ -127,7 +128,7 @@ func (c *Controller) act(ctx context.Context, name string, kn *corev1.Node, rec 
 			return err
 		}
 		fallthrough
-	case Leave, Refuse, ForeignHold:
+	case Ignore, Refuse, ForeignHold:
 		if c.reporter.isNew(name, string(d.Action), d.Reason) {
 			c.reporter.report(ctx, name, nil, corev1.EventTypeWarning, string(d.Action), d.Reason)
 		}
@@ -141,7 +142,7 @@ func (c *Controller) act(ctx context.Context, name string, kn *corev1.Node, rec 
 		}
 		c.reporter.report(ctx, name, nil, corev1.EventTypeNormal, string(d.Action), d.Reason)
 	}
-	return obstacle(d)
+	return blocker(d)
 }
 
 // follow acts on a decision for a Node whose record exists.
@@ -179,7 +180,7 @@ func (c *Controller) follow(ctx context.Context, kn *corev1.Node, rec *curatorv1
 	if d.Action == Drain {
 		return c.drain(ctx, kn, rec)
 	}
-	return errors.Join(holdErr, obstacle(d))
+	return errors.Join(holdErr, blocker(d))
 }
 
 // patch turns from into to, unless the Node has changed since from was read. Unlike an update, it keeps the fields
