@@ -19,11 +19,8 @@ const (
 	checksumsFile = "SHA256SUMS"
 )
 
-// build writes OUT/OS-ARCH/NAME, OUT/NAME_VERSION_ARCH.deb and, last, the checksums of what it wrote.
+// build writes OUT/OS-ARCH/NAME, OUT/NAME_VERSION_ARCH.deb and .rpm and, last, the checksums of what it wrote.
 func (r *release) build(ctx context.Context) error {
-	if _, err := exec.LookPath("dpkg-deb"); err != nil && slices.Contains(r.systems, "linux") {
-		return errors.New("the packages need dpkg-deb on PATH; install dpkg")
-	}
 	root, err := output(exec.CommandContext(ctx, "go", "list", "-m", "-f", "{{.Dir}}", module))
 	if err != nil {
 		return fmt.Errorf("run this in a checkout of %s: %w", module, err)
@@ -78,8 +75,11 @@ func (r *release) buildFor(ctx context.Context, root, system, arch string) (writ
 			return nil, err
 		}
 		written = append(written, binary)
-		if system == "linux" {
-			file, err := deb{program: p, root: root, binary: binary, version: r.version, arch: arch, compression: "xz"}.write(ctx, r.out)
+		if system != "linux" {
+			continue
+		}
+		for _, format := range formats {
+			file, err := pkg{program: p, format: format, root: root, binary: binary, version: r.version, arch: arch, compression: "xz"}.write(ctx, r.out)
 			if err != nil {
 				return nil, err
 			}

@@ -1,8 +1,8 @@
-// Release builds static binaries, Debian packages and their checksums from the checkout that it is run in:
+// Release builds static binaries, Debian and RPM packages and their checksums from the checkout that it is run in:
 //
 //	go run ./internal/release [--version 1.2.3] [--arch amd64,arm64] [--os linux,darwin,windows] [--out dist]
 //
-// The packages need dpkg-deb. The same sources, version and tools give the same bytes.
+// It packs with nfpm, which the go command fetches. The same sources, version and tools give the same bytes.
 package main
 
 import (
@@ -45,7 +45,7 @@ func newCommand() *cobra.Command {
 	var r release
 	cmd := &cobra.Command{
 		Use:          "release",
-		Short:        "Build static binaries, Debian packages and their checksums",
+		Short:        "Build static binaries, Debian and RPM packages and their checksums",
 		Args:         cobra.NoArgs,
 		SilenceUsage: true,
 		RunE: func(cmd *cobra.Command, _ []string) error {

@@ -1,6 +1,6 @@
 package main
 
-// program is one command, and the Debian package of that name. The templates in scripts read its exported fields.
+// program is one command, and the packages of that name. The templates in scripts read its exported fields.
 type program struct {
 	Name string
 	// Service says that docs/deploy has NAME.service and NAME.env. Such a program is built only for Linux.
@@ -10,41 +10,37 @@ type program struct {
 
 	// manual is its page in docs.
 	manual string
-	// folders are shipped empty. None holds data, since dpkg may remove what a package owns.
+	// folders are shipped empty. None holds data, since a removal may delete what a package owns.
 	folders []string
-	// control has the package's own fields, with Description last.
-	control string
+	// description starts with a line that sums it up.
+	description string
+	recommends  []string
 }
 
 var programs = []program{
 	{
 		Name: "curatord", Service: true, User: "curator", manual: "getting-started.md",
-		control: `Depends: passwd
-Recommends: curatorctl
-Description: member of a Curator cluster
- Curator is a registry of the machines in a fleet: their roles, labels, health
- and life cycle. This package has the server, with its embedded etcd.
-`,
+		recommends: []string{"curatorctl"},
+		description: `member of a Curator cluster
+Curator is a registry of the machines in a fleet: their roles, labels, health
+and life cycle. This package has the server, with its embedded etcd.`,
 	},
 	{
-		Name: "curator-agent", Service: true, manual: "agent.md", folders: []string{"etc/curator/hooks"},
-		control: `Description: agent for a machine in a Curator fleet
- It enrols the machine, reports its status, runs hooks and carries out its
- decommission.
-`,
+		Name: "curator-agent", Service: true, manual: "agent.md", folders: []string{"/etc/curator/hooks"},
+		description: `agent for a machine in a Curator fleet
+It enrols the machine, reports its status, runs hooks and carries out its
+decommission.`,
 	},
 	{
 		Name: "curatorctl", manual: "cli.md",
-		control: `Description: command line for a Curator cluster
- It manages nodes, tickets, users and backups, imports inventories and serves
- the fleet page.
-`,
+		description: `command line for a Curator cluster
+It manages nodes, tickets, users and backups, imports inventories and serves
+the fleet page.`,
 	},
 	{
 		Name: "curator-kube", Service: true, manual: "kubernetes.md",
-		control: `Description: controller that keeps Kubernetes Nodes true to Curator's records
- It labels each Node, drains it before its machine is cleaned up, and deletes
- it afterwards.
-`,
+		description: `controller that keeps Kubernetes Nodes true to Curator's records
+It labels each Node, drains it before its machine is cleaned up, and deletes
+it afterwards.`,
 	},
 }

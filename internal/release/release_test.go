@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -70,7 +71,7 @@ func TestPackages(t *testing.T) {
 	out, unpacked := t.TempDir(), t.TempDir()
 	debs := map[string]string{}
 	for _, p := range programs {
-		file, err := deb{program: p, root: root, binary: testenv.Binary(t, p.Name), version: "v1.2.3-rc.1", arch: runtime.GOARCH, compression: "none"}.write(t.Context(), out)
+		file, err := pkg{program: p, format: "deb", root: root, binary: testenv.Binary(t, p.Name), version: "v1.2.3-rc.1", arch: runtime.GOARCH, compression: "none"}.write(t.Context(), out)
 		must(t, err)
 		debs[p.Name] = file
 		run(t, "dpkg-deb", "--extract", file, unpacked)
@@ -135,7 +136,7 @@ func TestVersionsSortAsReleasesDo(t *testing.T) {
 	rising := []string{"0.0.0-20260101120000-f00", "0.0.0-20260102120000-0ab", "v0.1.0", "1.0.0-rc.1", "1.0.0-rc.2", "1.0.0", "1.0.10"}
 	for i, version := range rising[1:] {
 		must(t, (&release{version: version, systems: knownSystems, architectures: knownArchitectures}).check())
-		run(t, dpkg, "--compare-versions", debianVersion(rising[i]), "lt", debianVersion(version))
+		run(t, dpkg, "--compare-versions", packageVersion(rising[i]), "lt", packageVersion(version))
 	}
 }
 
@@ -175,4 +176,18 @@ func TestAnotherModuleUsesTheClientAndTheTestCluster(t *testing.T) {
 	env := []string{"GOPROXY=off", "GOWORK=off"}
 	runIn(t, dir, env, "go", "mod", "edit", "-require", module+"@v0.0.0", "-replace", module+"="+checkout)
 	contains(t, runIn(t, dir, env, "go", "test", "-v", "-count=1", "-vet=off"), "--- PASS: TestConsumer")
+}
+
+func TestAnRPMKeepsItsSettingsAndHasItsScripts(t *testing.T) {
+	t.Parallel()
+	rpm := testenv.Require(t, "rpm")
+	p := programs[slices.IndexFunc(programs, func(p program) bool { return p.Name == "curator-agent" })]
+	file, err := pkg{program: p, format: "rpm", root: root, binary: testenv.Binary(t, p.Name), version: "v1.2.3-rc.1", arch: "amd64"}.write(t.Context(), t.TempDir())
+	must(t, err)
+	query := func(args ...string) string {
+		return run(t, rpm, append([]string{"--dbpath", t.TempDir(), "--query", "--package", file}, args...)...)
+	}
+	contains(t, query("--queryformat", "%{NAME} %{VERSION} %{ARCH}\n[%{FILEMODES:perms} %{FILEFLAGS:fflags} %{FILENAMES}\n]"),
+		"curator-agent 1.2.3~rc.1 x86_64", "-rwxr-xr-x  /usr/bin/curator-agent", "-rw------- cn /etc/curator/curator-agent.env", "drwxr-xr-x  /etc/curator/hooks")
+	contains(t, query("--scripts"), "try-restart curator-agent.service", "disable curator-agent.service")
 }
