@@ -44,7 +44,7 @@ var order = [][]string{
 	{"curator/agent"},
 	{"curator/client"},
 	{"management"},
-	{"internal/server/rpc"},
+	{"internal/server/rpc", "internal/server/store/storetest"},
 	{"internal/server/peer", "internal/server/membership"},
 	{"internal/server/auth"},
 	{"internal/server/watch", "internal/server/health", "internal/server/backup", "internal/server/history"},

@@ -29,14 +29,21 @@ var builds struct {
 // of a checkout share that file, so it is linked once. Tests must not change it.
 func Binary(t testing.TB, name string) string {
 	t.Helper()
+	return BinaryIn(t, startDir, name)
+}
+
+// BinaryIn is [Binary] for the checkout that holds dir.
+func BinaryIn(t testing.TB, dir, name string) string {
+	t.Helper()
+	key := filepath.Join(dir, name)
 	builds.Lock()
 	if builds.byName == nil {
 		builds.byName = make(map[string]func() (string, error))
 	}
-	once, ok := builds.byName[name]
+	once, ok := builds.byName[key]
 	if !ok {
-		once = sync.OnceValues(func() (string, error) { return build(startDir, name) })
-		builds.byName[name] = once
+		once = sync.OnceValues(func() (string, error) { return build(dir, name) })
+		builds.byName[key] = once
 	}
 	builds.Unlock()
 

@@ -55,7 +55,8 @@ func TestEventually(t *testing.T) {
 		calls := 0
 		wantOutcome(t, "pass", func(t testing.TB) {
 			Eventually(t, "the third call", func() error {
-				if calls++; calls < 3 {
+				calls++
+				if calls < 3 {
 					return errors.New("not yet")
 				}
 				return nil
