@@ -40,13 +40,14 @@ type sampleFleet struct {
 func populate(t *testing.T, s sample, admin *client.Client, config client.Config) {
 	f := &sampleFleet{t: t, ctx: limit(t), sample: s, admin: admin, ManagementServiceClient: admin.Management(), config: config}
 	must(t, config.Save(s.path("configs", "admin.yaml")))
+	is(f.FinalizeUpgrade(f.ctx, &v1.FinalizeUpgradeRequest{})).ok(t)
 	f.settings()
 	f.user("oncall", v1.UserRole_USER_ROLE_OPERATOR, nil)
 	f.user("ci", v1.UserRole_USER_ROLE_VIEWER, lifelong)
 	f.open = f.ticket("open", &v1.CreateTicketRequest{AutoApprove: true, Labels: pairs("zone", "a"), Roles: []v1.Role{workerRole}})
 	f.arriving()
 	f.serving()
-	f.leaving()
+	f.decommissioning()
 }
 
 func (f *sampleFleet) settings() {
@@ -56,7 +57,7 @@ func (f *sampleFleet) settings() {
 	// Once history has been trimmed, its first page is no longer number 0.
 	set(&v1.ClusterConfig{HistoryMaxBytes: 4 << 10}, "history_max_bytes")
 	for i := range 8 {
-		label(f.t, f.admin, sampleMember, "round", fmt.Sprint(i))
+		label(f.t, f.admin, sampleMember, "step", fmt.Sprint(i))
 	}
 	becomes(f.t, "history is trimmed", true, func() bool { return len(readRecords(f.t, f.admin).History.Entries) < 8 })
 	set(&v1.ClusterConfig{
@@ -74,9 +75,9 @@ func (f *sampleFleet) user(name string, role v1.UserRole, ttl *durationpb.Durati
 
 func (f *sampleFleet) ticket(name string, req *v1.CreateTicketRequest) string {
 	req.Ttl = lifelong
-	word := is(f.CreateTicket(f.ctx, req)).ok(f.t).Ticket
-	f.sample.write(f.t, []byte(word), "tickets", name)
-	return word
+	encoded := is(f.CreateTicket(f.ctx, req)).ok(f.t).Ticket
+	f.sample.write(f.t, []byte(encoded), "tickets", name)
+	return encoded
 }
 
 // register returns the client and the config of a new machine.
@@ -139,22 +140,30 @@ func (f *sampleFleet) serving() {
 
 	cloned := f.enrolAndSave("cloned")
 	is(cloned.UpdateStatus(f.ctx, &v1.UpdateStatusRequest{RunId: firstRun, Status: &v1.NodeStatus{ExternalAddress: "2001:db8::7", BootId: []byte("boot")}})).ok(t)
-	becomes(t, "the clone is flagged", true, func() bool {
+	f.flagClone("cloned", cloned)
+}
+
+// flagClone sends the heartbeats of two runs in turn.
+func (f *sampleFleet) flagClone(name string, m v1.CuratorServiceClient) {
+	becomes(f.t, "the clone is flagged", true, func() bool {
 		for _, run := range []uint64{firstRun, firstRun + 1} {
-			is(cloned.Heartbeat(f.ctx, &v1.HeartbeatRequest{RunId: run})).ok(t)
+			is(m.Heartbeat(f.ctx, &v1.HeartbeatRequest{RunId: run})).ok(f.t)
 		}
-		return get(t, f.admin, "cloned").Cloned
+		return get(f.t, f.admin, name).Cloned
 	})
 }
 
-func (f *sampleFleet) leaving() {
+func (f *sampleFleet) decommissioning() {
 	t := f.t
 	request := func(name string, force bool) {
 		is(f.DecommissionNode(f.ctx, &v1.DecommissionNodeRequest{Id: name, Force: force})).ok(t)
 	}
-	f.enrol("held")
-	is(f.HoldNode(f.ctx, &v1.HoldNodeRequest{Id: "held", Hold: &v1.Hold{Name: "storage", Reason: "2 volumes left – «rebuilding»"}})).ok(t)
+	held, _ := f.enrol("held")
+	is(f.HoldNode(f.ctx, &v1.HoldNodeRequest{Id: "held", Hold: &v1.Hold{Name: "storage", Reason: "2 volumes left – «rebuilding»", Owner: "ceph"}})).ok(t)
+	is(f.HoldNode(f.ctx, &v1.HoldNodeRequest{Id: "held", Hold: &v1.Hold{Name: "network", Owner: "fabric"}})).ok(t)
 	request("held", false)
+	is(f.ReleaseNode(f.ctx, &v1.ReleaseNodeRequest{Id: "held", Hold: "network", Owner: "fabric"})).ok(t)
+	f.flagClone("held", held)
 	f.enrolAndSave("forced")
 	request("forced", true)
 

@@ -122,11 +122,25 @@ func readRecords(t *testing.T, admin *client.Client) records {
 	return r
 }
 
+// addDerived adds what today's API says of any data, and the release that wrote a sample may not have said.
+func (r records) addDerived() {
+	r.Cluster.FeatureLevel, r.Cluster.SupportedFeatureLevel = max(r.Cluster.FeatureLevel, 1), store.Format
+	outcomes := map[string]v1.Cleanup{"done": v1.Cleanup_CLEANUP_DONE, "no-hook": v1.Cleanup_CLEANUP_NO_HOOK, "unconfirmed": v1.Cleanup_CLEANUP_UNCONFIRMED}
+	for _, entry := range r.History.Entries {
+		for _, change := range entry.Changes {
+			if change.Kind == "cleanup" {
+				entry.Cleanup = outcomes[change.NewValue]
+			}
+		}
+	}
+}
+
 func (s sample) checkRecords(t *testing.T, admin *client.Client, restored bool) {
 	want, got := newRecords(), readRecords(t, admin)
 	for name, message := range want.files() {
 		must(t, protojson.Unmarshal(s.read(t, "want", name), message))
 	}
+	want.addDerived()
 	equal(t, names(want.Nodes.Nodes), names(got.Nodes.Nodes))
 	for i, n := range got.Nodes.Nodes {
 		was := want.Nodes.Nodes[i]

@@ -59,7 +59,8 @@ func TestANewSample(t *testing.T) {
 		backup = takeBackup(t, admin)
 		missing = unusedInStorage(t, backup)
 	}
-	if missing = slices.DeleteFunc(missing, func(name string) bool { return name == movedFrom && !keep }); len(missing) > 0 {
+	missing = slices.DeleteFunc(missing, func(name string) bool { return name == movedFrom && !keep })
+	if len(missing) > 0 {
 		t.Fatalf("no record in the sample has %v; add one in populate", missing)
 	}
 	s.write(t, backup, "fleet.backup")
@@ -79,7 +80,8 @@ func TestANewSample(t *testing.T) {
 	must(t, zipper.AddFS(os.DirFS(config.DataDir)))
 	must(t, zipper.Close())
 	s.write(t, archive.Bytes(), "member.zip")
-	if s.checkFolder(t); !t.Failed() {
+	s.checkFolder(t)
+	if !t.Failed() {
 		must(t, os.CopyFS(kept, os.DirFS(s.path())))
 	}
 }

@@ -85,7 +85,8 @@ func TestLabelBoundariesHoldOnEveryPathIn(t *testing.T) {
 			is(0, put(name, test.labels)).refused(t, test.want, test.saying)
 			got, _ := m.GetNode(ctx, &v1.GetNodeRequest{Id: name})
 			have := nodeview.Labels(got.GetNode())
-			if delete(have, "is"); test.want != fault.None && len(have) != 0 || test.want == fault.None && len(have) != len(test.labels) {
+			delete(have, "is")
+			if test.want != fault.None && len(have) != 0 || test.want == fault.None && len(have) != len(test.labels) {
 				t.Errorf("%s has the labels %v", name, have)
 			}
 		}

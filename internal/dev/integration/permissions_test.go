@@ -249,7 +249,8 @@ func TestTheLastAdminStaysAndADataFolderIssuesAnother(t *testing.T) {
 	is(m.ListUsers(ctx, &v1.ListUsersRequest{})).refused(t, fault.UnknownIdentity, "")
 
 	old, err := tls.Dial("tcp", server.Endpoint(), &tls.Config{MaxVersion: tls.VersionTLS12})
-	if complains(t, err, "protocol version"); err == nil {
+	complains(t, err, "protocol version")
+	if err == nil {
 		_ = old.Close()
 	}
 	must(t, server.Stop())

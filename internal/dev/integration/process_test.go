@@ -46,7 +46,8 @@ func launch(t *testing.T, cmd *exec.Cmd) *process {
 	p.done = is(child.Start(p.cmd, nil)).ok(t)
 	must(t, log.Close())
 	t.Cleanup(func() {
-		if p.end(syscall.SIGKILL); t.Failed() {
+		p.end(syscall.SIGKILL)
+		if t.Failed() {
 			t.Logf("%s ended with %v, and said:\n%s", p.cmd.Path, p.cmd.ProcessState, is(os.ReadFile(p.log)).value)
 		}
 	})

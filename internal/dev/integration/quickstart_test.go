@@ -46,7 +46,8 @@ func typeIn(t *testing.T, env []string, line string) *process {
 func (p *process) succeeds(t *testing.T, signal syscall.Signal) (output string) {
 	t.Helper()
 	code := p.end(signal)
-	if output = string(is(os.ReadFile(p.log)).ok(t)); code != 0 {
+	output = string(is(os.ReadFile(p.log)).ok(t))
+	if code != 0 {
 		t.Fatalf("%v exited with %d:\n%s", p.cmd, code, output)
 	}
 	return output

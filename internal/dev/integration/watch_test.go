@@ -62,7 +62,8 @@ func TestALargeSnapshotArrivesAndAReaderThatStopsDelaysNobody(t *testing.T) {
 		event := is(stalled.Recv()).ok(t)
 		sawRemoval = sawRemoval || len(event.NodeTombstones) == 1 && event.NodeTombstones[0].Name == "n-0"
 		for _, n := range event.Nodes {
-			if versions++; n.Name != "n-0" && nodeview.Labels(n)["round"] == fmt.Sprint(rounds) {
+			versions++
+			if n.Name != "n-0" && nodeview.Labels(n)["round"] == fmt.Sprint(rounds) {
 				latest[n.Name] = true
 			}
 		}
