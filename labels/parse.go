@@ -23,7 +23,8 @@ func ParseSelector(text string) (Selector, error) {
 		return Selector{}, fmt.Errorf("the selector is %d bytes long; the limit is %d (%d KiB)", len(text), MaxSelectorBytes, MaxSelectorBytes>>10)
 	}
 	p := parser{rest: text, index: make(map[string]int)}
-	if p.advance(); p.token == end {
+	p.advance()
+	if p.token == end {
 		return Selector{}, nil
 	}
 	if err := p.terms(); err != nil {

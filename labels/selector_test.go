@@ -109,7 +109,8 @@ func TestMatchingLooksUpEachKeyOnceAndAllocatesNothing(t *testing.T) {
 		keys = append(keys, key)
 		return node[key], node[key] != ""
 	})
-	if slices.Sort(keys); !slices.Equal(keys, []string{"a", "b", "c"}) {
+	slices.Sort(keys)
+	if !slices.Equal(keys, []string{"a", "b", "c"}) {
 		t.Errorf("looked up %v", keys)
 	}
 	if n := testing.AllocsPerRun(100, func() { s.Matches(node) }); n != 0 {

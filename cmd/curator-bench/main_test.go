@@ -144,7 +144,8 @@ func TestMistakes(t *testing.T) {
 	} {
 		cmd, _ := command(t, args)
 		out, _ := cmd.CombinedOutput()
-		if expect(t, string(out), want); cmd.ProcessState.ExitCode() != 2 {
+		expect(t, string(out), want)
+		if cmd.ProcessState.ExitCode() != 2 {
 			t.Errorf("%s: %v, want the exit code 2", args, cmd.ProcessState)
 		}
 	}

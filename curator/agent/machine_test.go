@@ -190,7 +190,8 @@ func (m *machine) await(what string, done func(*curatorv1.Node) bool) (n *curato
 	m.t.Helper()
 	testenv.Eventually(m.t, what, func() error {
 		resp, err := m.ops.GetNode(m.t.Context(), &curatorv1.GetNodeRequest{Id: m.name})
-		if n = resp.GetNode(); err == nil && !done(n) {
+		n = resp.GetNode()
+		if err == nil && !done(n) {
 			return fmt.Errorf("the node is %v", n)
 		}
 		return err

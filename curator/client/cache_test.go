@@ -64,7 +64,8 @@ func watch(t *testing.T, opts CacheOptions) *watched {
 		for _, r := range u.Removed {
 			what = append(what, map[bool]string{false: "-", true: "~"}[r.LeftSelector]+r.Node.GetId())
 		}
-		if what = append(what, words(u.Changed)...); u.Synced {
+		what = append(what, words(u.Changed)...)
+		if u.Synced {
 			what = append(what, fmt.Sprint("synced=", w.Synced()))
 		}
 		see(what...)
@@ -78,7 +79,8 @@ func watch(t *testing.T, opts CacheOptions) *watched {
 
 func (w *watched) accept(cursor string) {
 	w.t.Helper()
-	if w.stream = next(w.t, w.fake.streams); string(w.stream.watch.GetCursor()) != cursor {
+	w.stream = next(w.t, w.fake.streams)
+	if string(w.stream.watch.GetCursor()) != cursor {
 		w.t.Fatalf("the cache resumes from %q, want %q", w.stream.watch.GetCursor(), cursor)
 	}
 }

@@ -289,7 +289,8 @@ func TestBackoff(t *testing.T) {
 	seen := map[time.Duration]bool{}
 	for range 100 {
 		_, last := tries(&nodePolicy, time.Hour)
-		if seen[last/(100*time.Millisecond)] = true; last > 5*time.Second {
+		seen[last/(100*time.Millisecond)] = true
+		if last > 5*time.Second {
 			t.Fatalf("a node pauses %v", last)
 		}
 	}

@@ -161,7 +161,8 @@ func awayAcrossDelete(r rig) {
 	renewed := r.AddNode("renewed", map[string]string{"pool": "away"})
 	sync()
 	want := []string{"+renewed", "-deleted left=false", "-moved left=true", "-renewed left=false"}
-	if slices.Sort(news); !slices.Equal(news, want) {
+	slices.Sort(news)
+	if !slices.Equal(news, want) {
 		r.Errorf("got %q, want %q", news, want)
 	}
 	if n, _ := cache.Get("renewed"); n.GetId() != renewed.ID || len(cache.List()) != 2 {

@@ -302,7 +302,8 @@ func TestLearning(t *testing.T) {
 		{"nor does a malformed one", "m:2", []string{"m:2", "m"}, []string{"m:2", "t:1", "t:2"}},
 		{"a member reached directly has the last word", "m:2", []string{"m:2"}, []string{"m:2"}},
 	} {
-		if m.learn(step.advertised, step.via); !slices.Equal(*m.known.Load(), step.want) {
+		m.learn(step.advertised, step.via)
+		if !slices.Equal(*m.known.Load(), step.want) {
 			t.Fatalf("%s: got %v, want %v", step.what, *m.known.Load(), step.want)
 		}
 	}

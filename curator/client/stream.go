@@ -91,7 +91,8 @@ func (s *stream) RecvMsg(m any) error {
 		case committed:
 			s.err = plain(err)
 		default:
-			if s.err = s.call.retry(err, true); s.err == nil {
+			s.err = s.call.retry(err, true)
+			if s.err == nil {
 				s.err = s.open()
 			}
 		}

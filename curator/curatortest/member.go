@@ -109,7 +109,8 @@ func (m *Member) stop() error {
 		return nil
 	}
 	err := m.server.Stop()
-	if m.server = nil; err != nil && !errors.Is(err, curator.ErrRemoved) {
+	m.server = nil
+	if err != nil && !errors.Is(err, curator.ErrRemoved) {
 		return fmt.Errorf("%s: %w", m.Name(), err)
 	}
 	return nil

@@ -66,7 +66,8 @@ func (c *Cluster) StartAgent(config agent.Config) *Agent {
 	own := fmt.Sprintf("agent-%d", c.agents)
 	c.mu.Unlock()
 	config.Name, config.StateDir = cmp.Or(config.Name, own), cmp.Or(config.StateDir, filepath.Join(c.dir, own))
-	if config.Logger = cmp.Or(config.Logger, c.log); config.Ticket == "" && config.TicketFile == "" {
+	config.Logger = cmp.Or(config.Logger, c.log)
+	if config.Ticket == "" && config.TicketFile == "" {
 		config.Ticket = c.Ticket(nil)
 	}
 	a := &Agent{config: config}

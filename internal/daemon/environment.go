@@ -44,7 +44,8 @@ func valuesFor(flag *pflag.Flag, text string) []string {
 	}
 	var values []string
 	for _, part := range parts {
-		if part = strings.TrimSpace(part); part != "" {
+		part = strings.TrimSpace(part)
+		if part != "" {
 			values = append(values, part)
 		}
 	}

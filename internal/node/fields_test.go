@@ -117,14 +117,17 @@ func TestStatusChangesOnlyWithItsContent(t *testing.T) {
 	}
 	set("2001:DB8::7", 1, now)
 	before := n.Clone()
-	if set("2001:db8::7", 2, now.Add(time.Hour)); !n.Equal(before) || n.Status.Address != "2001:db8::7" {
+	set("2001:db8::7", 2, now.Add(time.Hour))
+	if !n.Equal(before) || n.Status.Address != "2001:db8::7" {
 		t.Errorf("the same status changed the record to %v", n.Status)
 	}
 	n.FlagClone(true)
-	if set("192.0.2.9", 2, now); n.Status.Address != "2001:db8::7" {
+	set("192.0.2.9", 2, now)
+	if n.Status.Address != "2001:db8::7" {
 		t.Error("a clone flapped the status")
 	}
-	if set("192.0.2.8", 1, now); n.Status.Address != "192.0.2.8" {
+	set("192.0.2.8", 1, now)
+	if n.Status.Address != "192.0.2.8" {
 		t.Error("the run that wrote the status cannot change it")
 	}
 
@@ -158,7 +161,8 @@ func TestAnInventoryChangesOnlyWhatItOwns(t *testing.T) {
 	if n.Prune("cloud") || n.Instance.Missing || !n.Prune("sheet") || inState(t, Pending).Prune("sheet") {
 		t.Error("only its own source may prune a node, and only an EXPECTED one is deleted")
 	}
-	if must(t, n.Hold("kubernetes", "", "")); n.Prune("sheet") {
+	must(t, n.Hold("kubernetes", "", ""))
+	if n.Prune("sheet") {
 		t.Error("a held node is deleted")
 	}
 }

@@ -103,14 +103,16 @@ func TestHoldsStopBothTheAgentAndForce(t *testing.T) {
 	n := inState(t, Up)
 	must(t, n.AddRole(KubernetesWorker), n.Hold("kubernetes", "2 pods left", ""), n.RequestDecommission("", now))
 	for _, err := range []error{n.BeginDecommission(), n.ForceDecommission("", now)} {
-		if refused(t, err, fault.Held); !strings.Contains(err.Error(), `"kubernetes" ("2 pods left")`) {
+		refused(t, err, fault.Held)
+		if !strings.Contains(err.Error(), `"kubernetes" ("2 pods left")`) {
 			t.Errorf("the hold is not named: %v", err)
 		}
 	}
 	if !n.HasRole(KubernetesWorker) {
 		t.Error("the role went before the drain was over")
 	}
-	if must(t, n.Release("kubernetes", "", ""), n.BeginDecommission()); len(n.Roles) != 0 {
+	must(t, n.Release("kubernetes", "", ""), n.BeginDecommission())
+	if len(n.Roles) != 0 {
 		t.Errorf("roles %v are left", n.Roles)
 	}
 }
@@ -133,7 +135,8 @@ func TestNothingIsWipedWhileItIsUnclearWhichMachineIsMeant(t *testing.T) {
 			n := inState(t, Up)
 			confuse(n)
 			refused(t, n.RequestDecommission("", now), fault.WrongState)
-			if must(t, n.ForceDecommission("", now)); n.Key != nil {
+			must(t, n.ForceDecommission("", now))
+			if n.Key != nil {
 				t.Error("a machine still holds the identity, and would wipe itself")
 			}
 			refused(t, n.TakeOver("t", newKey), fault.BadTicket)
@@ -159,7 +162,8 @@ func TestRestoreHoldsEveryWipeThatADeleteMayHaveCalledOff(t *testing.T) {
 	}
 	for _, state := range []State{Up, Decommissioned} {
 		n := inState(t, state)
-		if n.Restore(now); len(n.Holds) > 0 {
+		n.Restore(now)
+		if len(n.Holds) > 0 {
 			t.Errorf("%v got a hold", state)
 		}
 	}

@@ -37,7 +37,8 @@ func TestRetry(t *testing.T) {
 			defer cancel()
 			attempts := 0
 			err := Retry(ctx, Backoff(time.Second, 4*time.Second), func() error {
-				if attempts++; attempts == 3 {
+				attempts++
+				if attempts == 3 {
 					return c.third
 				}
 				return busy

@@ -47,15 +47,18 @@ func nextField(b []byte, at int) (f field, ok bool) {
 		f.tag, f.number, f.start = uint64(b[at]), uint64(b[at+1]), at+2
 	} else {
 		var n, m int
-		if f.tag, n = protowire.ConsumeVarint(b[at:]); n < 0 {
+		f.tag, n = protowire.ConsumeVarint(b[at:])
+		if n < 0 {
 			return f, false
 		}
-		if f.number, m = protowire.ConsumeVarint(b[at+n:]); m < 0 {
+		f.number, m = protowire.ConsumeVarint(b[at+n:])
+		if m < 0 {
 			return f, false
 		}
 		f.start = at + n + m
 	}
-	if f.end = f.start; f.tag&7 == sized && f.number <= uint64(len(b)-f.start) {
+	f.end = f.start
+	if f.tag&7 == sized && f.number <= uint64(len(b)-f.start) {
 		f.end += int(f.number)
 		return f, true
 	}
@@ -75,7 +78,8 @@ func unmarshalNodes(b []byte, m proto.Message, nodes *[]*curatorv1.Node) error {
 		} else if ok {
 			rest = append(rest, b[at:f.end]...)
 		}
-		if at = f.end; !ok {
+		at = f.end
+		if !ok {
 			return proto.Unmarshal(b, m)
 		}
 	}
@@ -104,7 +108,8 @@ func decodeNode(b []byte, n *curatorv1.Node, rest []byte) (_ []byte, ok bool) {
 		default:
 			rest = append(rest, b[at:f.end]...)
 		}
-		if at = f.end; !ok {
+		at = f.end
+		if !ok {
 			return rest, false
 		}
 	}
@@ -116,7 +121,8 @@ func decodeLabels(b []byte, text string, n *curatorv1.Node) bool {
 	count := 0
 	for at := 0; at < len(b); count++ {
 		f, ok := nextField(b, at)
-		if at = f.end; !ok || f.tag != pairTag {
+		at = f.end
+		if !ok || f.tag != pairTag {
 			return false
 		}
 	}
@@ -139,7 +145,8 @@ func decodeLabels(b []byte, text string, n *curatorv1.Node) bool {
 			default:
 				ok = false
 			}
-			if at = f.end; !ok {
+			at = f.end
+			if !ok {
 				return false
 			}
 		}

@@ -63,7 +63,8 @@ func (r *round) see(watcher int, got record) error {
 		return wrongf("a watcher got %+v twice", got)
 	}
 	t.versions[i] = got.version
-	if t.count++; t.count == len(r.values) && r.waiting.Add(-1) == 0 {
+	t.count++
+	if t.count == len(r.values) && r.waiting.Add(-1) == 0 {
 		r.ended = time.Now()
 		close(r.done)
 	}

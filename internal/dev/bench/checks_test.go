@@ -147,7 +147,8 @@ func TestHealthLog(t *testing.T) {
 func TestWideFleetIsAtTheLimits(t *testing.T) {
 	f := newFleet(1, true)
 	set := f.firstLabels(0)
-	if set[f.key] = f.nextValue(); len(set) != labels.MaxPerNode {
+	set[f.key] = f.nextValue()
+	if len(set) != labels.MaxPerNode {
 		t.Errorf("a node has %d labels", len(set))
 	}
 	for key, value := range set {
@@ -173,7 +174,8 @@ func TestVerdicts(t *testing.T) {
 	}
 	for want, readings := range map[string][]float64{"| met |": {1, 9, 10, 9, 10, 9, 10}, "| MISSED |": {4, 5, 6, 7, 8, 9, 10}} {
 		var p page
-		if level(&p, "Memory", readings); !strings.Contains(p.String(), want) {
+		level(&p, "Memory", readings)
+		if !strings.Contains(p.String(), want) {
 			t.Errorf("%v gave %s", readings, &p)
 		}
 	}

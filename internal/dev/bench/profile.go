@@ -51,7 +51,8 @@ func (s *site) profile(name string, work func() error) error {
 		of := fmt.Sprint(memberPrefix, i+1)
 		data, failure := request.finish()
 		err = errors.Join(err, save(of, "cpu", data, failure))
-		if request, failure = askProfile(s.profiled[i], "heap?gc=1"); failure == nil {
+		request, failure = askProfile(s.profiled[i], "heap?gc=1")
+		if failure == nil {
 			data, failure = request.finish()
 		}
 		err = errors.Join(err, save(of, "heap", data, failure))

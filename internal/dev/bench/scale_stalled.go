@@ -166,13 +166,15 @@ func (l *laggard) see(got record) error {
 	}
 	_, latest := l.fleet.last(node)
 	arrived := latest != 0 && got.version >= latest && l.versions[node] < latest
-	if l.versions[node] = got.version; !arrived {
+	l.versions[node] = got.version
+	if !arrived {
 		return nil
 	}
 	if err := l.fleet.check(node, got); err != nil {
 		return err
 	}
-	if l.missing--; l.missing == 0 {
+	l.missing--
+	if l.missing == 0 {
 		return errEnough
 	}
 	return nil

@@ -45,7 +45,8 @@ func (o *Options) withSite(ctx context.Context, name string, limit time.Duration
 	// Not a deadline, which gRPC would send and the server would time with every call.
 	defer time.AfterFunc(limit, func() { fail(fmt.Errorf("no result within %v", limit)) }).Stop()
 	s := &site{Options: o, name: name, dir: dir, fail: fail}
-	if err = use(ctx, s); ctx.Err() != nil {
+	err = use(ctx, s)
+	if ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
 	fail(nil)

@@ -21,7 +21,8 @@ func Start(cmd *exec.Cmd, ended func(error)) (<-chan struct{}, error) {
 		defer runtime.UnlockOSThread()
 		defer close(exited)
 		err := cmd.Start()
-		if started <- err; err != nil {
+		started <- err
+		if err != nil {
 			return
 		}
 		if err := cmd.Wait(); ended != nil {

@@ -138,7 +138,8 @@ func (r *run) call(c caller, s *subject, req request, deadline time.Duration) op
 	case o.refusal == fault.NotServing, o.refusal == fault.Overloaded:
 		o.outcome = void
 	case code == codes.Unavailable, code == codes.DeadlineExceeded, code == codes.Canceled:
-		if o.outcome = unknown; req.verb == read || c.pinned != nil && receiver.Addr == nil {
+		o.outcome = unknown
+		if req.verb == read || c.pinned != nil && receiver.Addr == nil {
 			o.outcome = void
 		}
 	case o.refusal == fault.None:
@@ -192,7 +193,8 @@ func (r *run) insist(c caller, s *subject, req request) (o operation) {
 		if req.verb == label || req.verb == register {
 			req.value, req.group = r.uniqueValue(), groups[0]
 		}
-		if o = r.call(c, s, req, patience/4); o.outcome != answered {
+		o = r.call(c, s, req, patience/4)
+		if o.outcome != answered {
 			return fmt.Errorf("the last try was %v", o)
 		}
 		return nil

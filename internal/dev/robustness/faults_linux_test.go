@@ -36,7 +36,8 @@ func blows() []blow {
 // strike takes members out, as nearly at once as it can, and returns what brings them back.
 func (c *cluster) strike(b blow, victims ...*member) (undo func()) {
 	for _, m := range victims {
-		if m.disturbed.Store(math.MaxInt64); b == killed {
+		m.disturbed.Store(math.MaxInt64)
+		if b == killed {
 			m.signalEnd(syscall.SIGKILL)
 		}
 	}

@@ -48,7 +48,8 @@ func (m *member) start(extraArgs ...string) {
 	cmd.Env, cmd.Stdout, cmd.Stderr = []string{"HOME=" + m.dir}, log, log
 	p := &process{}
 	p.exited, err = child.Start(cmd, func(err error) {
-		if p.err = err; !p.doomed.Load() {
+		p.err = err
+		if !p.doomed.Load() {
 			m.fail(fmt.Errorf("%s exited by itself: %v", m.name, cmd.ProcessState))
 		}
 	})
@@ -65,7 +66,8 @@ func (m *member) signalEnd(signal syscall.Signal) {
 }
 
 func (m *member) kill() {
-	if m.signalEnd(syscall.SIGKILL); m.process != nil {
+	m.signalEnd(syscall.SIGKILL)
+	if m.process != nil {
 		<-m.process.exited
 	}
 }

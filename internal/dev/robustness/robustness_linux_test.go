@@ -106,7 +106,8 @@ func (r *run) round(n int, p plan) {
 	watchers := slices.Concat(r.watchers, r.startWatchers(ctx, scope{name: subjects[0].name}))
 
 	stopCallers := r.startCallers(n, subjects)
-	if sleep(r.ctx, p.lead); p.shape == ambush {
+	sleep(r.ctx, p.lead)
+	if p.shape == ambush {
 		stopCallers()
 	}
 	r.t.Logf("%s, %.1f s: fault %d, while %s leads: %v", time.Now().Format("15:04:05.000"), r.history.now().Seconds(), n, leader.name, p)
@@ -190,7 +191,8 @@ func (r *run) report(kinds map[string]int) {
 	for _, s := range r.subjects {
 		before := outcomes[unknown]
 		for _, o := range r.history.of(s.name).operations {
-			if outcomes[o.outcome]++; o.outcome == answered && o.refusal == 0 {
+			outcomes[o.outcome]++
+			if o.outcome == answered && o.refusal == 0 {
 				succeeded[o.verb]++
 			}
 		}

@@ -41,7 +41,8 @@ func TestNoCallerCanTakeTheWholeQuota(t *testing.T) {
 	if got := takeAll(t, q, func(int) *Caller { return user }); got != 10 {
 		t.Errorf("a user got %d beside the fleet", got)
 	}
-	if q.Return(user); q.Take(user) != nil {
+	q.Return(user)
+	if q.Take(user) != nil {
 		t.Error("what was returned cannot be taken")
 	}
 }
@@ -58,10 +59,12 @@ func TestFailuresAreLimitedPerAddress(t *testing.T) {
 		if a, sameSubnet, b := allowed("2001:db8::1"), allowed("2001:db8::2"), allowed("192.0.2.1"); a != failureBurst || sameSubnet != 0 || b != failureBurst {
 			t.Errorf("got %d, %d and %d", a, sameSubnet, b)
 		}
-		if time.Sleep(3 * time.Second); allowed("192.0.2.1") != 3 {
+		time.Sleep(3 * time.Second)
+		if allowed("192.0.2.1") != 3 {
 			t.Error("the allowance does not come back by the second")
 		}
-		if time.Sleep(time.Hour); allowed("192.0.2.1") != failureBurst || len(throttle.sources) != 1 {
+		time.Sleep(time.Hour)
+		if allowed("192.0.2.1") != failureBurst || len(throttle.sources) != 1 {
 			t.Errorf("%d addresses are remembered", len(throttle.sources))
 		}
 	})

@@ -108,7 +108,8 @@ func TestANodeIsNotTimedOutWhileTheFleetIsStillComingBack(t *testing.T) {
 				l.nodes[fmt.Sprint(i)] = &nodeState{}
 			}
 			for i := range int(want / time.Second) {
-				if l.expect(Unknown); time.Duration(i)*time.Second < comeback {
+				l.expect(Unknown)
+				if time.Duration(i)*time.Second < comeback {
 					l.Beat(fmt.Sprint(i), 1, 0)
 				}
 				l.pass(time.Second)
@@ -187,7 +188,8 @@ func TestARunFromAnotherBootIsARivalForOneTimeout(t *testing.T) {
 		if l.HasConflictingAgent(id, first) || l.HasConflictingAgent(id, restarted) || !l.HasConflictingAgent(id, otherBoot) {
 			t.Error("only another boot has a rival")
 		}
-		if l.pass(time.Second); l.HasConflictingAgent(id, otherBoot) {
+		l.pass(time.Second)
+		if l.HasConflictingAgent(id, otherBoot) {
 			t.Error("a silent run is still a rival")
 		}
 	})

@@ -41,7 +41,8 @@ func TestHistoryOutlivesItsNodeAndSharesItsCommit(t *testing.T) {
 			t.Error(diff)
 		}
 		pages, err := etcd.Client.Get(t.Context(), etcd.Prefix+"history/", clientv3.WithPrefix())
-		if st.Must(t, err); pages.Kvs[len(pages.Kvs)-1].ModRevision != s.Revision() {
+		st.Must(t, err)
+		if pages.Kvs[len(pages.Kvs)-1].ModRevision != s.Revision() {
 			t.Error("the last page has a commit of its own")
 		}
 	})

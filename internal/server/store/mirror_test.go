@@ -47,7 +47,8 @@ func TestTheLabelIndexAgreesWithAScanOnLeaderAndFollower(t *testing.T) {
 				for _, key := range []string{"a", "b", "serial"}[random.IntN(3):] {
 					pairs = append(pairs, key, fmt.Sprint(random.IntN(len(key)*4)))
 				}
-				if changes = append(changes, st.Put(name, pairs...)); random.IntN(4) == 0 {
+				changes = append(changes, st.Put(name, pairs...))
+				if random.IntN(4) == 0 {
 					changes = append(changes, st.Delete(fmt.Sprint("n", random.IntN(30))))
 				}
 			}
@@ -86,7 +87,8 @@ func TestThePrefixIndexAgreesWithAScan(t *testing.T) {
 				for other, p := range model {
 					free = free && (other == name || !p.Overlaps(prefix))
 				}
-				if want = append(want, free); free {
+				want = append(want, free)
+				if free {
 					model[name] = prefix
 				}
 				changes = append(changes, func(tx *store.Tx) error {

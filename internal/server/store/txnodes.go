@@ -92,7 +92,8 @@ func (tx *Tx) Edit(n *node.Node) *node.Node {
 
 // EditNamed is [Tx.Edit] for the node of that name, or else for a fresh record, when before is nil.
 func (tx *Tx) EditNamed(name string) (before, n *node.Node) {
-	if before = tx.Node(name); before != nil {
+	before = tx.Node(name)
+	if before != nil {
 		return before, tx.Edit(before)
 	}
 	n = node.New(name, tx.Now())

@@ -154,7 +154,8 @@ func TestACommitOfUnknownOutcomeCannotLandOnceAnotherIsDecided(t *testing.T) {
 			var late committer
 			var lose interception = func(commit committer) (*clientv3.TxnResponse, error) {
 				// It lands here or never, since the end of a term on an external etcd moves the fence too.
-				if late = commit; landsInTime {
+				late = commit
+				if landsInTime {
 					if reply, err := commit(); err != nil || !reply.Succeeded {
 						t.Errorf("the commit did not land: %v", err)
 					}
@@ -244,7 +245,8 @@ func TestWritersRacingForOneClaimGetItOnce(t *testing.T) {
 					}
 				})
 			}
-			if wg.Wait(); won.Load() != 1 || lost.Load() != 31 {
+			wg.Wait()
+			if won.Load() != 1 || lost.Load() != 31 {
 				t.Errorf("%s: %d won and %d lost", kind, won.Load(), lost.Load())
 			}
 		}

@@ -24,7 +24,8 @@ func TestTheBellHoldsBackOnlyForABurstToManyWatchers(t *testing.T) {
 			woken, start := b.next(), time.Now()
 			b.notify(step.changes, step.watchers)
 			b.notify(step.changes, step.watchers)
-			if <-woken; time.Since(start) != step.want {
+			<-woken
+			if time.Since(start) != step.want {
 				t.Errorf("%+v: woke after %v", step, time.Since(start))
 			}
 		}

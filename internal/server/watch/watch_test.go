@@ -95,7 +95,8 @@ func (r *reader) apply(messages []*wire.Message) {
 	r.events = nil
 	for _, m := range messages {
 		event := decode(r.t, m)
-		if r.events = append(r.events, event); event.StartOver {
+		r.events = append(r.events, event)
+		if event.StartOver {
 			clear(r.has)
 		}
 		for _, gone := range event.NodeTombstones {
@@ -152,7 +153,8 @@ func TestEveryReaderEndsWithTheRightSetHoweverSlowOrRestless(t *testing.T) {
 				changes = append(changes, st.Put(name, "k", fmt.Sprint(random.IntN(3))))
 			}
 		}
-		if st.Write(t, leader.Store, changes...); step%100 == 50 {
+		st.Write(t, leader.Store, changes...)
+		if step%100 == 50 {
 			members = append(members, another())
 		}
 		for _, m := range members {
@@ -282,7 +284,8 @@ func TestOneNameIsFollowedFromRecordToRecord(t *testing.T) {
 		r.apply([]*wire.Message{m})
 		r.expect(steps[0].want...)
 		st.Write(t, leader.Store, steps[0].then...)
-		if steps = steps[1:]; len(steps) == 0 {
+		steps = steps[1:]
+		if len(steps) == 0 {
 			return stop
 		}
 		return nil

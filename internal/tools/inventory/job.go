@@ -227,7 +227,8 @@ func split(machines []*curatorv1.ImportMachinesRequest_Machine) [][]*curatorv1.I
 	start, bytes := 0, 0
 	for i, m := range machines {
 		size := proto.Size(m)
-		if bytes += size; i-start == machinesPerCall || bytes > bytesPerCall {
+		bytes += size
+		if i-start == machinesPerCall || bytes > bytesPerCall {
 			chunks = append(chunks, machines[start:i])
 			start, bytes = i, size
 		}

@@ -93,7 +93,8 @@ func list[T any](ctx context.Context, k *Kubernetes, root, resource, namespace s
 			return nil, errors.Join(fmt.Errorf("the answer is not a list of %s; check the kubeconfig's server", resource), err)
 		}
 		items = append(items, page.Items...)
-		if next = page.Metadata.Continue; next == "" {
+		next = page.Metadata.Continue
+		if next == "" {
 			return items, nil
 		}
 	}

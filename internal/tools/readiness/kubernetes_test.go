@@ -64,7 +64,8 @@ func (k kube) add(t *testing.T, kind, ref, spec, status string) string {
 	namespace, name, _ := strings.Cut(ref, "/")
 	path := fmt.Sprintf("/apis/%s/namespaces/%s/%ss", api, namespace, strings.ToLower(kind))
 	k.create(t, path, fmt.Sprintf("{apiVersion: %s, kind: %s, metadata: {name: %q}, spec: {%s}}", api, kind, name, spec))
-	if path += "/" + name; status != "" {
+	path += "/" + name
+	if status != "" {
 		k.patch(t, path+"/status", "status: {"+status+"}")
 	}
 	return path

@@ -48,7 +48,8 @@ func (g *labeller) check(ctx context.Context) result {
 	for i, ref := range refs {
 		if n := g.fleet.byRef[ref]; n != nil && !isGone(n) {
 			group.Go(func() error {
-				if changes[i], errs[i] = g.reconcile(ctx, n, g.plan.Labels[ref]); isRefusal(errs[i]) {
+				changes[i], errs[i] = g.reconcile(ctx, n, g.plan.Labels[ref])
+				if isRefusal(errs[i]) {
 					return nil
 				}
 				return errs[i]

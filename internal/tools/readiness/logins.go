@@ -96,7 +96,8 @@ func (g *logins) check(ctx context.Context) result {
 			defer mu.Unlock()
 			if err == nil {
 				a.err = nil
-				if working++; working < total && len(due) > parallelLogins {
+				working++
+				if working < total && len(due) > parallelLogins {
 					g.progress(summary())
 				}
 			} else if ctx.Err() == nil {

@@ -90,7 +90,8 @@ func (t *tail) Write(p []byte) (int, error) {
 func (t *tail) explain(exit error) error {
 	var lines []string
 	for line := range strings.Lines(string(*t)) {
-		if line = strings.TrimSpace(line); line != "" {
+		line = strings.TrimSpace(line)
+		if line != "" {
 			lines = append(lines, strings.TrimPrefix(line, "ssh: "))
 		}
 	}

@@ -47,7 +47,8 @@ type absences struct {
 
 func (a *absences) of(name string) Finding {
 	var hint string
-	if a.searches++; a.searches <= maxSuggestions {
+	a.searches++
+	if a.searches <= maxSuggestions {
 		hint = didYouMean(name, a.existing)
 	}
 	if hint == "" {

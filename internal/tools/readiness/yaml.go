@@ -145,7 +145,8 @@ func textOf(n *yaml.Node, path string) (string, error) {
 func scalar(set func(string) error) reader {
 	return func(n *yaml.Node, path string) error {
 		text, err := textOf(n, path)
-		if text = strings.TrimSpace(text); text == "" {
+		text = strings.TrimSpace(text)
+		if text == "" {
 			return err
 		}
 		if err := set(text); err != nil {

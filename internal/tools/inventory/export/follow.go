@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nodecurator/nodecurator/curator/client"
+	"github.com/nodecurator/nodecurator/internal/wait"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
@@ -57,22 +58,13 @@ func (f Follower) Run(ctx context.Context, c *client.Client) error {
 				}
 			}
 			last = doc
-			if err := wait(ctx, time.After(pause)); err != nil {
-				return err
-			}
-			if err := wait(ctx, changed); err != nil {
-				return err
+			wait.Sleep(ctx, pause)
+			select {
+			case <-changed:
+			case <-ctx.Done():
+				return ctx.Err()
 			}
 		}
 	})
 	return group.Wait()
-}
-
-func wait[T any](ctx context.Context, event <-chan T) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-event:
-		return nil
-	}
 }

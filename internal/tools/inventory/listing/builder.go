@@ -55,7 +55,8 @@ func (b *builder) add(e entry) error {
 
 // problem notes an error and lets reading go on for a while, so that one run shows several.
 func (b *builder) problem(err error) error {
-	if b.problems = append(b.problems, err); len(b.problems) >= maxProblems {
+	b.problems = append(b.problems, err)
+	if len(b.problems) >= maxProblems {
 		return errors.Join(append(b.problems, errors.New("there may be more"))...)
 	}
 	return nil

@@ -64,7 +64,8 @@ func findColumns(names []string, opts Options) columns {
 	}
 	c.address, c.externalID, c.instanceType = find(addressColumns...), find(externalIDColumns...), find(instanceTypeColumns...)
 	c.cpu, c.labels, c.capacity = find(cpuColumns...), find(labelsColumns...), find(capacityColumns...)
-	if c.memory = slices.IndexFunc(folded, memoryColumn.MatchString); c.memory >= 0 {
+	c.memory = slices.IndexFunc(folded, memoryColumn.MatchString)
+	if c.memory >= 0 {
 		c.memoryUnit = memoryColumn.FindStringSubmatch(folded[c.memory])[1]
 		find(folded[c.memory])
 	}

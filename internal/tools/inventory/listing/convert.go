@@ -70,7 +70,8 @@ func labelText(text string) (string, error) {
 		return text, nil
 	}
 	out, err := convert(text, "-_.")
-	switch out = strings.TrimLeft(out, "-_."); {
+	out = strings.TrimLeft(out, "-_.")
+	switch {
 	case err != nil:
 		return "", err
 	case out == "":
@@ -92,13 +93,15 @@ func nodeName(text string) (string, error) {
 	}
 	var parts []string
 	for part := range strings.SplitSeq(strings.ToLower(out), ".") {
-		if part = strings.Trim(part, "-"); len(part) > maxNamePart {
+		part = strings.Trim(part, "-")
+		if len(part) > maxNamePart {
 			return "", fmt.Errorf("has more than %d characters without a dot", maxNamePart)
 		} else if part != "" {
 			parts = append(parts, part)
 		}
 	}
-	switch out = strings.Join(parts, "."); {
+	out = strings.Join(parts, ".")
+	switch {
 	case out == "":
 		return "", errNothingLeft
 	case len(out) > maxTextBytes:

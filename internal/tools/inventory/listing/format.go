@@ -31,7 +31,8 @@ func FormatNames() []string {
 
 // ParseFormat returns the format of that name.
 func ParseFormat(name string) (Format, error) {
-	switch name = strings.ToLower(name); {
+	name = strings.ToLower(name)
+	switch {
 	case name == "" || name == "auto":
 		return "", nil
 	case name == "aws":
@@ -89,7 +90,8 @@ func syntaxOf(text []byte, path string, format Format) syntax {
 // firstStatement returns the first line that is neither blank nor a comment.
 func firstStatement(text []byte) []byte {
 	for line := range bytes.Lines(text) {
-		if line = bytes.TrimSpace(line); len(line) > 0 && line[0] != '#' {
+		line = bytes.TrimSpace(line)
+		if len(line) > 0 && line[0] != '#' {
 			return line
 		}
 	}

@@ -41,7 +41,8 @@ func splitJSON(text []byte) ([]value, error) {
 			return nil, describeJSONError(text, err)
 		}
 		end := int(d.InputOffset())
-		if documents = append(documents, text[end-len(document):end:end]); len(documents) > MaxMachines {
+		documents = append(documents, text[end-len(document):end:end])
+		if len(documents) > MaxMachines {
 			return nil, errTooMany
 		}
 	}
@@ -98,7 +99,8 @@ func readDocuments(b *builder, documents []value, own Format) error {
 // shapeOf tells the formats apart. It returns "" for an empty list, which could be any, and JSON for Curator's.
 func shapeOf(document value) (Format, error) {
 	if document.isList() {
-		if document = document.first(); document == nil {
+		document = document.first()
+		if document == nil {
 			return "", nil
 		}
 		if !document.isObject() {
@@ -145,7 +147,8 @@ func entries(documents []value, noun string, keys ...string) iter.Seq2[string, v
 				items = slices.Values([]value{document})
 			}
 			for item := range items {
-				if n++; !yield(noun+" "+strconv.Itoa(n), item) {
+				n++
+				if !yield(noun+" "+strconv.Itoa(n), item) {
 					return
 				}
 			}

@@ -239,7 +239,8 @@ func decode(raw []byte) ([]byte, error) {
 	}
 	number := 0
 	for line := range bytes.Lines(text) {
-		if number++; !utf8.Valid(line) {
+		number++
+		if !utf8.Valid(line) {
 			return nil, fmt.Errorf(`line %d is not valid UTF-8; save the file as UTF-8 ("CSV UTF-8" in a spreadsheet), `+
 				"or convert it, as with iconv -f WINDOWS-1252 -t UTF-8", number)
 		}

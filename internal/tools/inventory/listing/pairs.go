@@ -31,7 +31,8 @@ func (b *builder) capacity(machine string, e entry) ([]*curatorv1.Capacity, erro
 		amount, err := quantity(name, p.text, p.unit, e.localized)
 		if err != nil {
 			err = fmt.Errorf("%s: %s %w", quote(p.name), quote(p.text), err)
-			if amount = p.text; !e.echo || !exactQuantity.MatchString(amount) || len(amount) > maxQuantityLength {
+			amount = p.text
+			if !e.echo || !exactQuantity.MatchString(amount) || len(amount) > maxQuantityLength {
 				return nil, err
 			}
 			b.listing.Doubts = append(b.listing.Doubts, Doubt{machine, name, amount, fmt.Errorf("%s: %w", e.where, err)})
@@ -44,7 +45,8 @@ func (b *builder) capacity(machine string, e entry) ([]*curatorv1.Capacity, erro
 		}
 		b.converted("capacity name", p.key, name)
 		b.converted("capacity "+name, p.text, amount)
-		if entries = append(entries, &curatorv1.Capacity{Name: name, Quantity: amount}); len(entries) > maxCapacities {
+		entries = append(entries, &curatorv1.Capacity{Name: name, Quantity: amount})
+		if len(entries) > maxCapacities {
 			break
 		}
 	}
@@ -97,7 +99,8 @@ func (b *builder) labels(name string, e entry) ([]*curatorv1.Label, error) {
 		}
 		b.converted("label key", p.key, l.GetKey())
 		b.converted("label "+l.GetKey(), p.text, l.GetValue())
-		if out = slices.Insert(out, i, l); len(out) > labels.MaxPerNode {
+		out = slices.Insert(out, i, l)
+		if len(out) > labels.MaxPerNode {
 			return nil, fmt.Errorf("%s has more than the limit of %d labels; remove some, or leave it out with --match", name, labels.MaxPerNode)
 		}
 	}

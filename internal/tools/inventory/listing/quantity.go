@@ -139,7 +139,8 @@ func ParseCapacity(list string) ([]*curatorv1.Capacity, error) {
 		if findCapacity(entries, name) != nil {
 			return nil, fmt.Errorf("%s is given twice", name)
 		}
-		if entries = append(entries, &curatorv1.Capacity{Name: name, Quantity: amount}); len(entries) > maxCapacities {
+		entries = append(entries, &curatorv1.Capacity{Name: name, Quantity: amount})
+		if len(entries) > maxCapacities {
 			return nil, fmt.Errorf("a node has at most %d capacity entries", maxCapacities)
 		}
 	}

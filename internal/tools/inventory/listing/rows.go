@@ -49,7 +49,8 @@ func (r *rows) next() ([]string, error) {
 	raw := r.text[start:r.reader.InputOffset()]
 	line := bytes.TrimLeft(raw, "\r\n")
 	r.number += 1 + bytes.Count(raw[:len(raw)-len(line)], []byte("\n"))
-	if line = bytes.TrimRight(line, "\r\n"); err != nil && !bytes.Contains(line, []byte("\n")) {
+	line = bytes.TrimRight(line, "\r\n")
+	if err != nil && !bytes.Contains(line, []byte("\n")) {
 		line = spaceAfterQuote.ReplaceAll(line, []byte(`"$1`))
 		if cells, err = csvReader(line, r.separator).Read(); errors.Is(err, csv.ErrBareQuote) { // such as 19" rack
 			lax := csvReader(line, r.separator)

@@ -55,7 +55,8 @@ func addEC2(b *builder, where string, o object) error {
 		tags.keys, tags.values = append(tags.keys, key), append(tags.values, tag.get("Value"))
 		e.labels = append(e.labels, pair{key: trim(key), field: tag.get("Value").field("Tags." + key)})
 	}
-	if e.name = tags.loosely("Name").field("Tags.Name"); e.name.empty() {
+	e.name = tags.loosely("Name").field("Tags.Name")
+	if e.name.empty() {
 		e.name = e.externalID
 	}
 	if cores := o.firstOf("CpuOptions.CoreCount"); !cores.empty() {
