@@ -191,18 +191,18 @@ func (c *Cluster) Ticket(req *curatorv1.CreateTicketRequest) string {
 	if req == nil {
 		req = &curatorv1.CreateTicketRequest{AutoApprove: true}
 	}
-	word, err := c.ticket(req)
+	encoded, err := c.ticket(req)
 	c.check(err)
-	return word
+	return encoded
 }
 
-func (c *Cluster) ticket(req *curatorv1.CreateTicketRequest) (word string, err error) {
+func (c *Cluster) ticket(req *curatorv1.CreateTicketRequest) (encoded string, err error) {
 	err = within(func(ctx context.Context) error {
 		made, err := c.admin.Management().CreateTicket(ctx, req)
-		word = made.GetTicket()
+		encoded = made.GetTicket()
 		return err
 	})
-	return word, err
+	return encoded, err
 }
 
 func (c *Cluster) check(err error) {

@@ -18,7 +18,7 @@ const (
 	secretSize   = 20
 )
 
-// Letters and digits only, so that a double click selects the word and no shell or URL needs it quoted.
+// Letters and digits only, so that a double click selects the whole ticket and no shell or URL needs it quoted.
 var ticketEncoding = base32.NewEncoding("abcdefghijklmnopqrstuvwxyz234567").WithPadding(base32.NoPadding)
 
 // Ticket tells a machine where a cluster is, how to recognise it, and how to be let in.
@@ -44,38 +44,38 @@ func (t *Ticket) SecretHash() []byte {
 // ID names the ticket without giving it away.
 func (t *Ticket) ID() string { return hex.EncodeToString(t.SecretHash()[:6]) }
 
-// String keeps the secret out of logs and errors. [Ticket.Word] is the form to hand out.
+// String keeps the secret out of logs and errors. [Ticket.Encode] is the form to hand out.
 func (t Ticket) String() string { return "ticket " + t.ID() }
 
-// Encode returns the ticket as one printable word, secret included: a prefix, then in base32 the CA's fingerprint,
+// Encode returns the ticket as one printable string, secret included: a prefix, then in base32 the CA's fingerprint,
 // the secret, the endpoints between commas and a CRC-32 of these.
 func (t *Ticket) Encode() string {
 	body := slices.Concat(t.CA[:], t.secret[:], []byte(strings.Join(t.Endpoints, ",")))
 	return ticketPrefix + ticketEncoding.EncodeToString(binary.BigEndian.AppendUint32(body, crc32.ChecksumIEEE(body)))
 }
 
-// ParseTicket reads what [Ticket.Word] wrote. It forgives what pasting adds: white space, line breaks, quotes and
-// invisible marks. Its errors never quote the word.
-func ParseTicket(word string) (*Ticket, error) {
-	word = strings.Join(strings.FieldsFunc(word, func(r rune) bool {
+// ParseTicket reads what [Ticket.Encode] wrote. It forgives what pasting adds: white space, line breaks, quotes and
+// invisible marks. Its errors never quote the ticket.
+func ParseTicket(text string) (*Ticket, error) {
+	text = strings.Join(strings.FieldsFunc(text, func(r rune) bool {
 		return r == '`' || unicode.In(r, unicode.White_Space, unicode.Quotation_Mark, unicode.Cf)
 	}), "")
-	encoded, ok := strings.CutPrefix(strings.ToLower(word), ticketPrefix)
+	encoded, ok := strings.CutPrefix(strings.ToLower(text), ticketPrefix)
 	if !ok {
-		return nil, errors.New(`this is not a ticket: a ticket is the word that "curatorctl ticket create" prints, and starts with "` + ticketPrefix + `"`)
+		return nil, errors.New(`this is not a ticket: a ticket is what "curatorctl ticket create" prints, and starts with "` + ticketPrefix + `"`)
 	}
 	const endpointsAt = len(Fingerprint{}) + secretSize
 	raw, err := ticketEncoding.DecodeString(encoded)
 	end := len(raw) - crc32.Size
 	if err != nil || end <= endpointsAt || crc32.ChecksumIEEE(raw[:end]) != binary.BigEndian.Uint32(raw[end:]) {
-		return nil, errors.New("the ticket is cut short or mistyped; copy the whole word again")
+		return nil, errors.New("the ticket is cut short or mistyped; copy the whole ticket again")
 	}
 	t := &Ticket{Endpoints: strings.Split(string(raw[endpointsAt:end]), ",")}
 	copy(t.secret[:], raw[copy(t.CA[:], raw):])
 	return t, nil
 }
 
-// LooksLikeTicket reports whether text may hold a ticket's secret, even in a damaged word, and so must not be quoted.
+// LooksLikeTicket reports whether text may hold a ticket's secret, even in a damaged one, and so must not be quoted.
 func LooksLikeTicket(text string) bool {
 	_, rest, found := strings.Cut(strings.ToLower(text), ticketPrefix)
 	return found && len(rest) >= ticketEncoding.EncodedLen(len(Fingerprint{}))

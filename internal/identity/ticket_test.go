@@ -59,7 +59,7 @@ func TestAMangledTicketIsNeverAnotherTicket(t *testing.T) {
 		}
 	}
 	_, err := ParseTicket(word[:len(word)-8])
-	wantError(t, err, "copy the whole word again")
+	wantError(t, err, "copy the whole ticket again")
 	_, err = ParseTicket(want.ID())
 	wantError(t, err, "curatorctl ticket create")
 }

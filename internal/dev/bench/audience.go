@@ -7,18 +7,18 @@ import (
 	"time"
 )
 
-// audience is a group of whole-fleet watchers. Each must receive every change of a round once, and nothing else.
+// audience is a group of whole-fleet watchers. Each must receive every change of a batch once, and nothing else.
 type audience struct {
 	*target
 	ctx     context.Context
 	size    int
-	current atomic.Pointer[round]
-	// next is the first node of the next round.
+	current atomic.Pointer[batch]
+	// next is the first node of the next batch.
 	next int
 }
 
-// round is one change to each of some nodes. Since no node changes twice, no server may leave a version out.
-type round struct {
+// batch is one change to each of some nodes. Since no node changes twice, no server may leave a version out.
+type batch struct {
 	fleet *fleet
 	// The node first+i, modulo the size of the fleet, gets values[i].
 	first   int
@@ -36,8 +36,8 @@ type tally struct {
 	count    int
 }
 
-func newRound(f *fleet, first, changes, watchers int) *round {
-	r := &round{fleet: f, first: first, values: make([]string, changes), tallies: make([]tally, watchers), done: make(chan struct{})}
+func newBatch(f *fleet, first, changes, watchers int) *batch {
+	r := &batch{fleet: f, first: first, values: make([]string, changes), tallies: make([]tally, watchers), done: make(chan struct{})}
 	for i := range r.values {
 		r.values[i] = f.nextValue()
 	}
@@ -48,9 +48,9 @@ func newRound(f *fleet, first, changes, watchers int) *round {
 	return r
 }
 
-func (r *round) node(i int) int { return (r.first + i) % len(r.fleet.names) }
+func (r *batch) node(i int) int { return (r.first + i) % len(r.fleet.names) }
 
-func (r *round) see(watcher int, got record) error {
+func (r *batch) see(watcher int, got record) error {
 	node, err := r.fleet.number(got.name)
 	if err != nil {
 		return err
@@ -72,7 +72,7 @@ func (r *round) see(watcher int, got record) error {
 }
 
 // complete checks that each watcher got the versions that the writers did.
-func (r *round) complete() error {
+func (r *batch) complete() error {
 	for i := range r.values {
 		_, want := r.fleet.last(r.node(i))
 		for _, t := range r.tallies {
@@ -97,7 +97,7 @@ func (t *target) withAudience(ctx context.Context, use func(*audience) error) er
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
 		a := &audience{target: t, ctx: ctx, size: len(clients)}
-		a.current.Store(newRound(t.fleet, 0, 0, a.size))
+		a.current.Store(newBatch(t.fleet, 0, 0, a.size))
 		starting.Add(a.size)
 		for i, c := range clients {
 			running.Go(func() {
@@ -118,7 +118,7 @@ func (t *target) withAudience(ctx context.Context, use func(*audience) error) er
 
 // change writes to n nodes, and returns the time from the first call until the last watcher has the last change.
 func (a *audience) change(writers []conn, n int) (time.Duration, error) {
-	r := newRound(a.fleet, a.next, n, a.size)
+	r := newBatch(a.fleet, a.next, n, a.size)
 	a.next = r.node(n)
 	a.current.Store(r)
 
@@ -141,7 +141,7 @@ func (a *audience) change(writers []conn, n int) (time.Duration, error) {
 	}
 }
 
-func (r *round) write(ctx context.Context, writers []conn) error {
+func (r *batch) write(ctx context.Context, writers []conn) error {
 	return each(ctx, len(writers), len(writers), func(ctx context.Context, w int) error {
 		for i := w; i < len(r.values); i += len(writers) {
 			if err := r.fleet.write(ctx, writers[w], r.node(i), r.values[i]); err != nil {

@@ -95,14 +95,14 @@ func TestRound(t *testing.T) {
 		"other node":    {[]record{first, node("2", "b", 6)}, "not just written"},
 		"other version": {[]record{first, node("1", "b", 7)}, "instead of 6"},
 	}.run(t, func(f *fleet, got []record) error {
-		r := newRound(f, 0, 2, 2)
+		r := newBatch(f, 0, 2, 2)
 		r.values = []string{"a", "b"}
 		if err := errors.Join(r.see(0, first), r.see(0, second)); err != nil || !r.ended.IsZero() {
 			t.Fatalf("with one of two watchers done, the error is %v and the end %v", err, r.ended)
 		}
 		err := cmp.Or(feed(func(got record) error { return r.see(1, got) }, got), r.complete())
 		if err == nil && r.ended.IsZero() {
-			t.Error("the round did not end")
+			t.Error("the batch did not end")
 		}
 		return err
 	})

@@ -127,8 +127,8 @@ func (c *floorConn) call(ctx context.Context, method string, events [][]byte) er
 	return nil
 }
 
-// send encodes all changes of a round, and then has them sent. It returns when the sending began.
-func (c *floorConn) send(ctx context.Context, r *round) (began time.Time, err error) {
+// send encodes all changes of a batch, and then has them sent. It returns when the sending began.
+func (c *floorConn) send(ctx context.Context, r *batch) (began time.Time, err error) {
 	events := encodeEvents(len(r.values), func(i int) *curatorv1.Node {
 		_, before := c.fleet.last(r.node(i))
 		n := c.fleet.likeCurators(r.node(i), r.values[i], before+1)

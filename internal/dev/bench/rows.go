@@ -93,7 +93,7 @@ func (t *target) measureWatched(ctx context.Context, r row, n int, run func(*aud
 // latency times single writes, each on a system that has come to rest.
 func (a *audience) latency(writers []conn, s size) (sample, error) {
 	return timeEach(s.of(a.Samples), func() (time.Duration, error) {
-		if err := sleep(a.ctx, 20*time.Millisecond); err != nil {
+		if err := pause(a.ctx, 20*time.Millisecond); err != nil {
 			return 0, err
 		}
 		return a.change(writers, 1)

@@ -112,7 +112,7 @@ func (r *agentsResult) measure(ctx context.Context, s *site, o *ScaleOptions) er
 	}
 	r.enrolled = time.Since(began)
 	s.logf("agents: all HEALTHY after %s", elapsed(r.enrolled))
-	if err := sleep(ctx, o.Heartbeat); err != nil {
+	if err := pause(ctx, o.Heartbeat); err != nil {
 		return err
 	}
 	if err := s.profile("rest", func() error { return r.rest(ctx, s, hosts, timeout) }); err != nil {
@@ -156,7 +156,7 @@ func (c *cluster) startAgents(ctx context.Context) (pids []int, err error) {
 // rest measures a fleet that only sends heartbeats.
 func (r *agentsResult) rest(ctx context.Context, s *site, hosts []int, d time.Duration) error {
 	began := time.Now()
-	cpu, err := cpuOf(func() error { return sleep(ctx, d) }, s.pids(), hosts)
+	cpu, err := cpuOf(func() error { return pause(ctx, d) }, s.pids(), hosts)
 	if err != nil {
 		return err
 	}
@@ -189,7 +189,7 @@ func (r *agentsResult) recover(ctx context.Context, c *cluster, operator conn, h
 				if err == nil {
 					break
 				}
-				if status.Code(err) != codes.Unavailable || sleep(ctx, operatorPause) != nil {
+				if status.Code(err) != codes.Unavailable || pause(ctx, operatorPause) != nil {
 					return fmt.Errorf("an operator's call after the restart: %w", err)
 				}
 			}
@@ -198,7 +198,7 @@ func (r *agentsResult) recover(ctx context.Context, c *cluster, operator conn, h
 				r.recovered = at.Sub(crashed)
 				c.logf("agents: all HEALTHY again after %s", elapsed(r.recovered))
 			}
-			if err := sleep(ctx, operatorPause); err != nil {
+			if err := pause(ctx, operatorPause); err != nil {
 				return err
 			}
 		}

@@ -65,7 +65,7 @@ func (r *overloadResult) measure(ctx context.Context, s *site, length time.Durat
 				return err
 			}
 			*took = append(*took, time.Since(began).Seconds())
-			return sleep(ctx, 10*time.Millisecond)
+			return pause(ctx, 10*time.Millisecond)
 		})
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/nodecurator/nodecurator/internal/dev/bench/proc"
 	"github.com/nodecurator/nodecurator/internal/freeport"
+	"github.com/nodecurator/nodecurator/internal/wait"
 )
 
 // patience bounds each step of a measurement. Only a step that fails spends it.
@@ -113,18 +114,9 @@ func until(ctx context.Context, what string, try func(context.Context) error) er
 		if err == nil {
 			return nil
 		}
-		if sleep(ctx, 20*time.Millisecond) != nil {
+		if pause(ctx, 20*time.Millisecond) != nil {
 			return fmt.Errorf("gave up waiting for %s: %w", what, err)
 		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
 	}
 }
 
@@ -138,5 +130,11 @@ func each(ctx context.Context, n, width int, f func(ctx context.Context, i int) 
 	if err := group.Wait(); err != nil {
 		return err
 	}
+	return context.Cause(ctx)
+}
+
+// pause sleeps, and returns why ctx ended if it has.
+func pause(ctx context.Context, d time.Duration) error {
+	wait.Sleep(ctx, d)
 	return context.Cause(ctx)
 }

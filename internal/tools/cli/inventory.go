@@ -149,7 +149,7 @@ type inventoryRun struct {
 	read               listing.Options
 	job                inventory.Options
 
-	// lastWarnings and lastDiff are what the previous round printed, which the next one does not repeat.
+	// lastWarnings and lastDiff are what the previous sync printed, which the next one does not repeat.
 	lastWarnings []string
 	lastDiff     string
 }

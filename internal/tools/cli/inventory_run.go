@@ -18,7 +18,7 @@ import (
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
-// repeat runs until it is stopped or loses its access. Any other failure costs one round.
+// repeat runs until it is stopped or loses its access. Any other failure costs one sync.
 func (r *inventoryRun) repeat(ctx context.Context) error {
 	if _, err := r.connect(ctx); err != nil {
 		return err
@@ -27,15 +27,15 @@ func (r *inventoryRun) repeat(ctx context.Context) error {
 	defer ticker.Stop()
 	var err error
 	for ctx.Err() == nil {
-		round := r.once(ctx)
+		outcome := r.once(ctx)
 		r.endProgress()
-		if code := status.Code(round); code == codes.Unauthenticated || code == codes.PermissionDenied || r.stdout.err != nil {
-			return round
+		if code := status.Code(outcome); code == codes.Unauthenticated || code == codes.PermissionDenied || r.stdout.err != nil {
+			return outcome
 		}
 		if ctx.Err() != nil {
 			break
 		}
-		if err = round; err != nil {
+		if err = outcome; err != nil {
 			fmt.Fprintf(r.stderr, "Error: %s\nTrying again every %s.\n", message(err), r.every.String())
 		}
 		select {
@@ -44,7 +44,7 @@ func (r *inventoryRun) repeat(ctx context.Context) error {
 		}
 	}
 	if err != nil && errors.Is(context.Cause(ctx), errTimedOut) {
-		return fmt.Errorf("%w, and the last round failed", context.Cause(ctx))
+		return fmt.Errorf("%w, and the last sync failed", context.Cause(ctx))
 	}
 	return nil
 }

@@ -30,7 +30,7 @@ func ticketCreateCommand(e *env) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "create",
 		Short: "Print a new ticket",
-		Long: `Print a new ticket: one word with the members' endpoints, the fingerprint of the CA
+		Long: `Print a new ticket: one string with the members' endpoints, the fingerprint of the CA
 and a secret. It cannot be shown again. By default it lasts 24 hours, for any
 number of machines, each of which needs approval.
 
@@ -87,14 +87,14 @@ A ticket with the role consensus-member needs an admin, and works once.`,
 	return cmd
 }
 
-// showTicket prints the word alone on stdout, so that stderr can go to a log.
-func (e *env) showTicket(word, intro string, commands ...string) error {
-	e.resultf("%s", word)
+// showTicket prints the ticket alone on stdout, so that stderr can go to a log.
+func (e *env) showTicket(encoded, intro string, commands ...string) error {
+	e.resultf("%s", encoded)
 	e.notef("%s", intro)
 	for _, command := range commands {
 		e.notef("  %s", command)
 	}
-	ticket, err := identity.ParseTicket(word)
+	ticket, err := identity.ParseTicket(encoded)
 	if err == nil {
 		e.warnIfLoopback("ticket", ticket.Endpoints)
 	}
@@ -171,7 +171,7 @@ func ticketRevokeCommand(e *env) *cobra.Command {
 	return &cobra.Command{
 		Use:     "revoke (ID | TICKET)...",
 		Short:   "Revoke tickets",
-		Long:    "Revoke tickets, each by its id or its whole word. Nodes that they enrolled stay.",
+		Long:    "Revoke tickets, each by its id or its whole text. Nodes that they enrolled stay.",
 		Example: "  curatorctl ticket revoke 3f9a1c07b2e4",
 		Args:    arguments(1, -1),
 		ValidArgsFunction: e.fromCluster(func(ctx context.Context, _ []string, _ string) []string {
@@ -179,7 +179,7 @@ func ticketRevokeCommand(e *env) *cobra.Command {
 			return convert(tickets, (*curatorv1.Ticket).GetId)
 		}),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			// Messages name what was given, so a word must become an id first.
+			// Messages name what was given, so an encoded ticket must become an id first.
 			const longestID = 32
 			for i, arg := range args {
 				if len(arg) > longestID {

@@ -26,7 +26,7 @@ const (
 	// Agree is for a Node that matches its record.
 	Agree Action = "Agree"
 	// Ignore is for a Node that is not this cluster's to delete, or whose record nobody has vouched for.
-	Ignore Action = "Leave"
+	Ignore Action = "Ignore"
 	// ForeignHold is for a record that another Kubernetes cluster holds.
 	ForeignHold Action = "ForeignHold"
 	// ForeignNode only keeps the hold on a record whose Node another curator cluster stamped.

@@ -37,7 +37,7 @@ func LoadKubernetes(kubeconfig, kubeContext string) (*Kubernetes, error) {
 	config = dynamic.ConfigFor(config)
 	config.AcceptContentTypes = "application/json"
 	config.WarningHandler = rest.NoWarnings{}
-	config.QPS = -1 // there is one request at a time, and a pause between rounds
+	config.QPS = -1 // there is one request at a time, and a pause between polls
 	client, err := rest.UnversionedRESTClientFor(config)
 	if err != nil {
 		return nil, fmt.Errorf("kubeconfig: %w", err)
@@ -59,7 +59,7 @@ type metadata struct {
 
 func (m metadata) ref() string { return m.Namespace + "/" + m.Name }
 
-// get starts a request under an API root, such as /apis/apps/v1. Rounds do the retrying, and show why.
+// get starts a request under an API root, such as /apis/apps/v1. Polls do the retrying, and show why.
 func (k *Kubernetes) get(root, resource string) *rest.Request {
 	return k.rest.Get().AbsPath(root).Resource(resource).MaxRetries(0)
 }

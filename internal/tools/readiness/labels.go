@@ -23,7 +23,7 @@ const parallelWrites = 32
 type labeller struct {
 	*registry
 	dryRun bool
-	// made holds the changes of all rounds, since a later round finds nothing left to do.
+	// made holds the changes of all polls, since a later poll finds nothing left to do.
 	made map[LabelChange]bool
 }
 

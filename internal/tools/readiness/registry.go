@@ -22,7 +22,7 @@ const (
 	quorumTimeout = 5 * time.Second
 )
 
-// registry holds the gates that only read curator, and the fleet that the later gates of the same round work on.
+// registry holds the gates that only read curator, and the fleet that the later gates of the same poll work on.
 type registry struct {
 	client *client.Client
 	plan   *Plan

@@ -24,7 +24,7 @@ const (
 
 // Report is how the site stands. Its lists are never nil, so that scripts can iterate over them.
 type Report struct {
-	// Ready is true once every gate has passed in the same round.
+	// Ready is true once every gate has passed in the same poll.
 	Ready bool `json:"ready"`
 	// BlockedBy names the gate that is waiting or has failed.
 	BlockedBy      string  `json:"blocked_by,omitempty"`

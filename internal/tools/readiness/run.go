@@ -1,7 +1,7 @@
 // Package readiness waits until a site is back after an outage. A [Plan] says what counts, and [Run] checks its
 // gates in order: quorum, reach, ssh, labels, flux, workloads.
 //
-// Passing is never final. Each round starts again at the first gate, and the site is ready only when one round
+// Passing is never final. Each poll starts again at the first gate, and the site is ready only when one poll
 // passes them all, so whatever came up and fell over again still blocks.
 package readiness
 
@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/nodecurator/nodecurator/curator/client"
+	"github.com/nodecurator/nodecurator/internal/wait"
 )
 
 const (
@@ -32,7 +33,7 @@ type Options struct {
 	// Progress, if set, hears the result of each check, and before it perhaps that the gate is Waiting with no
 	// blockers yet. Calls do not overlap.
 	Progress func(Gate)
-	// Interval is the shortest pause between rounds, a second by default.
+	// Interval is the shortest pause between polls, a second by default.
 	Interval time.Duration
 }
 
@@ -42,8 +43,8 @@ type gate struct {
 	check func(context.Context) result
 	// survey, if set, finds what is down outside the plan. It is called once, at the end, unless the gate is pending.
 	survey func(context.Context) ([]Finding, error)
-	// confirm, if set, is for a check that is too costly to repeat in full each round. It is told after each round
-	// which gate blocked, if any, and returns whether its own pass can be relied on without a further round.
+	// confirm, if set, is for a check that is too costly to repeat in full each poll. It is told after each poll
+	// which gate blocked, if any, and returns whether its own pass can be relied on without a further poll.
 	confirm func(blockedBy string) bool
 }
 
@@ -116,7 +117,7 @@ func Run(ctx context.Context, plan *Plan, opts Options) (*Report, error) {
 	return report, nil
 }
 
-// await runs rounds until there is a verdict.
+// await runs polls until there is a verdict.
 func await(ctx context.Context, gates []gate, timeout time.Duration, opts Options) *Report {
 	start := time.Now()
 	limited := ctx
@@ -129,7 +130,7 @@ func await(ctx context.Context, gates []gate, timeout time.Duration, opts Option
 	report := &Report{}
 	for {
 		began := time.Now()
-		report.Gates = round(limited, gates, report.Gates, opts.Progress)
+		report.Gates = poll(limited, gates, report.Gates, opts.Progress)
 		var blocker Gate
 		if i := blockedAt(report.Gates); i >= 0 {
 			blocker = report.Gates[i]
@@ -146,12 +147,9 @@ func await(ctx context.Context, gates []gate, timeout time.Duration, opts Option
 		if blocker.Name == "" {
 			continue
 		}
-		// Slow rounds mean a large site or struggling servers, so they earn longer pauses.
-		select {
-		case <-time.After(min(max(time.Since(began)/2, opts.Interval), 5*opts.Interval)):
-		case <-limited.Done():
-		}
-		if limited.Err() != nil {
+		// Slow polls mean a large site or struggling servers, so they earn longer pauses.
+		pause := min(max(time.Since(began)/2, opts.Interval), 5*opts.Interval)
+		if !wait.Sleep(limited, pause) {
 			report.TimedOut = ctx.Err() == nil
 			break
 		}
@@ -166,8 +164,8 @@ func blockedAt(gates []Gate) int {
 	return slices.IndexFunc(gates, func(g Gate) bool { return g.Status == Waiting || g.Status == Failed })
 }
 
-// round checks the gates in order, up to the first that does not pass.
-func round(ctx context.Context, gates []gate, previous []Gate, progress func(Gate)) []Gate {
+// poll checks the gates in order, up to the first that does not pass.
+func poll(ctx context.Context, gates []gate, previous []Gate, progress func(Gate)) []Gate {
 	states := make([]Gate, 0, len(gates))
 	for i, g := range gates {
 		switch {

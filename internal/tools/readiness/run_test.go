@@ -15,7 +15,7 @@ import (
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
-// These tests run rounds over scripted gates, on a fake clock.
+// These tests run polls over scripted gates, on a fake clock.
 
 // downBetween returns a gate that blocks from one moment of the test to another.
 func downBetween(name string, from, until time.Duration) gate {

@@ -13,8 +13,8 @@ import (
 	"github.com/nodecurator/nodecurator/internal/dev/testenv"
 )
 
-// A wait is a call of Run in the background, which a test watches as an operator would.
-type wait struct {
+// A waiter is a call of Run in the background, which a test watches as an operator would.
+type waiter struct {
 	t      *testing.T
 	cancel context.CancelFunc
 	done   chan struct{}
@@ -25,7 +25,7 @@ type wait struct {
 	latest map[string]Gate
 }
 
-func start(t *testing.T, opts Options, text string) *wait {
+func start(t *testing.T, opts Options, text string) *waiter {
 	t.Helper()
 	plan, err := ReadPlan(strings.NewReader(text), t.TempDir())
 	if err != nil {
@@ -33,7 +33,7 @@ func start(t *testing.T, opts Options, text string) *wait {
 	}
 	plan.Timeout = time.Minute
 	ctx, cancel := context.WithCancel(t.Context())
-	w := &wait{t: t, cancel: cancel, done: make(chan struct{}), latest: map[string]Gate{}}
+	w := &waiter{t: t, cancel: cancel, done: make(chan struct{}), latest: map[string]Gate{}}
 	opts.Interval = cmp.Or(opts.Interval, 20*time.Millisecond)
 	opts.Progress = func(g Gate) {
 		w.mu.Lock()
@@ -56,7 +56,7 @@ func matches(want, got string) bool {
 }
 
 // sees waits until a gate has the given outline, whose first word names it.
-func (w *wait) sees(want string) {
+func (w *waiter) sees(want string) {
 	w.t.Helper()
 	testenv.Eventually(w.t, want, func() error {
 		w.mu.Lock()
@@ -69,7 +69,7 @@ func (w *wait) sees(want string) {
 }
 
 // ends waits for the report, which must have the given outline and must not come from the time limit.
-func (w *wait) ends(want string) *Report {
+func (w *waiter) ends(want string) *Report {
 	w.t.Helper()
 	<-w.done
 	if w.err != nil {

@@ -451,7 +451,7 @@ func (x *WhoAmIResponse) GetExpireTime() *timestamppb.Timestamp {
 
 type RegisterRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The whole word, as CreateTicket returned it.
+	// The encoded ticket, as CreateTicket returned it.
 	Ticket string `protobuf:"bytes,1,opt,name=ticket,proto3" json:"ticket,omitempty"`
 	Name   string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// They count once, and never override the ticket's or those of an EXPECTED record.

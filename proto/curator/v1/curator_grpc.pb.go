@@ -67,7 +67,7 @@ type CuratorServiceClient interface {
 	// Replaces the caller's key, at once. Save the new key beside the old one first, and keep offering that same
 	// key until the call succeeds or fails with UNKNOWN_IDENTITY, which means that an earlier try took effect.
 	RotateKey(ctx context.Context, in *RotateKeyRequest, opts ...grpc.CallOption) (*RotateKeyResponse, error)
-	// Asks for leave to clean up. Success is the only licence to do so: the node is then DECOMMISSIONING, or was
+	// Asks for approval to clean up. Nothing else permits a clean-up. After it, the node is then DECOMMISSIONING, or was
 	// forced out and has yet to confirm. It fails with HELD while a hold is left, and with WRONG_STATE if the
 	// request was cancelled, the clean-up is confirmed already, a clone is flagged, or a run from another boot was
 	// heard within the last heartbeat time-out. Ask again before each run of the clean-up.
@@ -238,7 +238,7 @@ type CuratorServiceServer interface {
 	// Replaces the caller's key, at once. Save the new key beside the old one first, and keep offering that same
 	// key until the call succeeds or fails with UNKNOWN_IDENTITY, which means that an earlier try took effect.
 	RotateKey(context.Context, *RotateKeyRequest) (*RotateKeyResponse, error)
-	// Asks for leave to clean up. Success is the only licence to do so: the node is then DECOMMISSIONING, or was
+	// Asks for approval to clean up. Nothing else permits a clean-up. After it, the node is then DECOMMISSIONING, or was
 	// forced out and has yet to confirm. It fails with HELD while a hold is left, and with WRONG_STATE if the
 	// request was cancelled, the clean-up is confirmed already, a clone is flagged, or a run from another boot was
 	// heard within the last heartbeat time-out. Ask again before each run of the clean-up.

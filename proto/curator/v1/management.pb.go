@@ -1697,7 +1697,7 @@ func (x *ReplaceNodeRequest) GetTtl() *durationpb.Duration {
 type ReplaceNodeResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Node  *Node                  `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
-	// The word for the new agent. It cannot be fetched again.
+	// The encoded ticket for the new agent. It cannot be fetched again.
 	Ticket        string `protobuf:"bytes,2,opt,name=ticket,proto3" json:"ticket,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2148,7 +2148,7 @@ func (x *CreateTicketRequest) GetRoles() []Role {
 type CreateTicketResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Info  *Ticket                `protobuf:"bytes,1,opt,name=info,proto3" json:"info,omitempty"`
-	// One printable word with the members' endpoints, the CA's fingerprint and a secret. It cannot be fetched again.
+	// One printable string with the members' endpoints, the CA's fingerprint and a secret. It cannot be fetched again.
 	Ticket        string `protobuf:"bytes,2,opt,name=ticket,proto3" json:"ticket,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2280,7 +2280,7 @@ func (x *ListTicketsResponse) GetTickets() []*Ticket {
 
 type RevokeTicketRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A ticket's id, or the whole word.
+	// A ticket's id, or the encoded ticket.
 	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -87,7 +87,7 @@ type ManagementServiceClient interface {
 	HoldNode(ctx context.Context, in *HoldNodeRequest, opts ...grpc.CallOption) (*HoldNodeResponse, error)
 	// Releases a hold. Releasing an absent one is fine.
 	ReleaseNode(ctx context.Context, in *ReleaseNodeRequest, opts ...grpc.CallOption) (*ReleaseNodeResponse, error)
-	// Asks an UP node to clean up and leave. It changes nothing if that has been asked already. It is refused for a
+	// Asks an UP node to clean up and go out of service. It changes nothing if that has been asked already. It is refused for a
 	// member, and, unless forced, while a replacement is pending or a clone is flagged.
 	DecommissionNode(ctx context.Context, in *DecommissionNodeRequest, opts ...grpc.CallOption) (*DecommissionNodeResponse, error)
 	// Takes a node from DECOMMISSION_REQUESTED back to UP. It races the agent's BeginDecommission, and exactly one
@@ -521,7 +521,7 @@ type ManagementServiceServer interface {
 	HoldNode(context.Context, *HoldNodeRequest) (*HoldNodeResponse, error)
 	// Releases a hold. Releasing an absent one is fine.
 	ReleaseNode(context.Context, *ReleaseNodeRequest) (*ReleaseNodeResponse, error)
-	// Asks an UP node to clean up and leave. It changes nothing if that has been asked already. It is refused for a
+	// Asks an UP node to clean up and go out of service. It changes nothing if that has been asked already. It is refused for a
 	// member, and, unless forced, while a replacement is pending or a clone is flagged.
 	DecommissionNode(context.Context, *DecommissionNodeRequest) (*DecommissionNodeResponse, error)
 	// Takes a node from DECOMMISSION_REQUESTED back to UP. It races the agent's BeginDecommission, and exactly one

@@ -40,7 +40,7 @@ const (
 	NodeState_NODE_STATE_UP NodeState = 3
 	// Out of service for good.
 	NodeState_NODE_STATE_DECOMMISSIONED NodeState = 4
-	// Asked to leave. This can still be cancelled.
+	// A decommission has been requested. This can still be cancelled.
 	NodeState_NODE_STATE_DECOMMISSION_REQUESTED NodeState = 5
 	// Cleaning up. There is no way back.
 	NodeState_NODE_STATE_DECOMMISSIONING NodeState = 6
