@@ -150,7 +150,7 @@ func TestARollingUpgradeCanBeRolledBackUntilItIsFinalized(t *testing.T) {
 // readings are commands whose output scripts depend on.
 var readings = []string{
 	"node list -o json", "node get web -o json", "history -o json", "cluster status -o json", "cluster config -o json",
-	"ticket list -o json", "user list -o json", "export ansible", "export prometheus",
+	"ticket list -o json", "user list -o json", "export ansible", "export prometheus --port 9100",
 }
 
 // shape returns the path and the type of every value in the readings, and each CSV column with its place.
@@ -168,7 +168,7 @@ func (s *site) shape(tools build) (shape []string) {
 func TestWhatTheReleaseStoredOpensAndLooksTheSame(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, released)
-	ticket := s.ctl(released, "ticket create --auto-approve --role kubernetes-worker --label rack=r4 --max-uses 9")
+	ticket := s.ctl(released, "ticket create --auto-approve --role kubernetes-worker --label rack=r4 --uses 9")
 	mesh := []string{"--wireguard-config", "wg.conf", "--prefix", "10.192.3.0/24"}
 	s.startAgent(released, "web", ticket, mesh...)
 	must(t, os.WriteFile(s.path("machines.csv"), []byte("name,external_id,address,cpu\ndb,asset-1,192.0.2.7,8\n"), 0o600))
