@@ -36,12 +36,11 @@ func (m *Member) campaignAfterReplay(ctx context.Context) {
 // awaitOwnLog holds calls back until the only voter has applied an entry of its new term. Raft lets a lone leader
 // answer reads before that, and after a crash those can miss the last write that it acknowledged.
 func (m *Member) awaitOwnLog(ctx context.Context) error {
-	ready := m.server.ReadyNotify()
-	if isClosed(ready) || len(m.otherVoters()) > 0 {
+	if isClosed(m.applied) || len(m.otherVoters()) > 0 {
 		return nil
 	}
 	select {
-	case <-ready:
+	case <-m.applied:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()

@@ -1,9 +1,12 @@
 package embedded
 
 import (
+	"context"
+	"errors"
 	"os"
 	"testing"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/nodecurator/nodecurator/internal/dev/testenv"
@@ -54,5 +57,29 @@ func crashImage(t *testing.T, m *Member, dir string) {
 	defer tx.Unlock()
 	if err := os.CopyFS(dir, os.DirFS(m.server.Cfg.DataDir)); err != nil {
 		t.Fatal(err)
+	}
+}
+
+// The window above lasts for one fsync, which a test seldom hits. This one holds it open.
+func TestALoneMemberAnswersNothingUntilItHasAppliedItsLog(t *testing.T) {
+	e, err := Start(Config{Dir: t.TempDir(), PeerListen: "127.0.0.1:0", PeerAddress: "127.0.0.1:1", PeerCA: identity.NewCA("peers")})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer e.Close() //nolint:errcheck // nothing was written
+	m, applied := e.Backend.(*Member), make(chan struct{})
+	m.applied = applied
+	// An answer that comes in spite of a context that has ended was never held back.
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := m.kv.Range(ended, &pb.RangeRequest{Key: []byte("key"), Serializable: true}); !errors.Is(err, context.Canceled) {
+		t.Errorf("a read before the log was applied ended with %v", err)
+	}
+	if err := m.kv.ready(ended); !errors.Is(err, context.Canceled) {
+		t.Errorf("calls are let through before the log is applied: %v", err)
+	}
+	close(applied)
+	if err := m.kv.ready(ended); err != nil {
+		t.Errorf("calls are held back after the log is applied: %v", err)
 	}
 }

@@ -56,6 +56,8 @@ type Member struct {
 	life   *consensus.Lifetime
 	kv     *guardedKV
 	peers  *peerServer
+	// applied is closed once the member has applied an entry that it proposed after its start.
+	applied <-chan struct{}
 
 	// Other members see these, and do not count on this one while either is set.
 	stopping, defragmenting atomic.Bool
@@ -104,6 +106,7 @@ func Start(cfg Config) (*consensus.Etcd, error) {
 	m := &Member{server: server, peers: peers, life: consensus.NewLifetime(), reconfiguring: semaphore.NewWeighted(1)}
 	m.campaignIfSoleVoter(context.Background())
 	server.Start()
+	m.applied = server.ReadyNotify()
 	m.client, m.kv = inProcessClient(server, m.awaitOwnLog)
 	e := &consensus.Etcd{
 		Client: m.client, Prefix: consensus.DefaultPrefix, MaxTxnOps: maxTxnOps, MaxTxnBytes: maxTxnBytes,
