@@ -83,7 +83,12 @@ type enrolled struct {
 
 func (r registration) decide(tx *store.Tx) (enrolled, error) {
 	if n := tx.NodeByKey(r.key); n != nil {
-		return enrolled{node: n}, nil // the reply to an earlier try was lost
+		// The reply to an earlier try was lost, or a member has started again before it joined, perhaps in another version.
+		if r.member != nil && n.HasRole(node.ConsensusMember) {
+			n = tx.Edit(n)
+			n.SetFeatureLevel(node.AnnouncedLevel(r.member.FeatureLevel))
+		}
+		return enrolled{node: n}, nil
 	}
 	ticket := records.Tickets.Get(tx, r.presented.ID())
 	if err := cmp.Or(checkTicket(ticket, r.presented, tx.Now()), r.checkKind(ticket)); err != nil {

@@ -59,7 +59,7 @@ func (s *service) CreateTicket(ctx context.Context, req *curatorv1.CreateTicketR
 	if node.ForMember(ticket) {
 		ticket.MaxUses = cmp.Or(ticket.MaxUses, 1)
 	}
-	return store.Apply(ctx, s.store, requestFor(ctx, req), func(tx *store.Tx) (*curatorv1.CreateTicketResponse, error) {
+	return apply(ctx, s, requestFor(ctx, req), func(tx *store.Tx) (*curatorv1.CreateTicketResponse, error) {
 		if err := records.Tickets.Put(tx, ticket); err != nil {
 			return nil, err
 		}
@@ -93,7 +93,7 @@ func (s *service) RevokeTicket(ctx context.Context, req *curatorv1.RevokeTicketR
 	if whole, err := identity.ParseTicket(id); err == nil {
 		id = whole.ID()
 	}
-	return store.Apply(ctx, s.store, requestFor(ctx, req), func(tx *store.Tx) (*curatorv1.RevokeTicketResponse, error) {
+	return apply(ctx, s, requestFor(ctx, req), func(tx *store.Tx) (*curatorv1.RevokeTicketResponse, error) {
 		ticket := records.Tickets.Get(tx, id)
 		if ticket == nil {
 			// The id is not quoted, since it may be most of a secret.

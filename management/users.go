@@ -26,7 +26,7 @@ func (s *service) AddUser(ctx context.Context, req *curatorv1.AddUserRequest) (*
 	if err != nil {
 		return nil, fault.Field("public_key", "no certificate can be made for this key: %v", err)
 	}
-	stored, err := store.Apply(ctx, s.store, requestFor(ctx, req), func(tx *store.Tx) (*storagev1.User, error) {
+	stored, err := apply(ctx, s, requestFor(ctx, req), func(tx *store.Tx) (*storagev1.User, error) {
 		switch have := records.Users.Get(tx, user.Name); {
 		case have == nil || auth.Expired(have, tx.Now()):
 			return user, records.Users.Put(tx, user)

@@ -25,6 +25,20 @@ func requestFor(ctx context.Context, message proto.Message) store.Request {
 	return request
 }
 
+// apply is [store.Apply] for a change that may use a new feature. Asking the members takes too long for the writer,
+// so it happens between two tries.
+func apply[Result any](ctx context.Context, s *service, request store.Request, decide func(*store.Tx) (Result, error)) (Result, error) {
+	result, err := store.Apply(ctx, s.store, request, decide)
+	if !errors.Is(err, admission.ErrLevelsUnchecked) {
+		return result, err
+	}
+	if err := s.members.CheckLevels(ctx); err != nil {
+		return result, err
+	}
+	request.LevelsChecked = true
+	return store.Apply(ctx, s.store, request, decide)
+}
+
 // target is a message that names a node.
 type target interface {
 	proto.Message
@@ -52,9 +66,8 @@ func writeNode[Result any](ctx context.Context, s *service, t target, action adm
 		}
 		return change(tx, tx.Edit(before))
 	}
-	result, err := store.Apply(ctx, s.store, request, decide)
+	result, err := apply(ctx, s, request, decide)
 	if unchecked, ok := errors.AsType[*admission.QuorumUnchecked](err); ok {
-		// Asking the members takes too long for the writer, so it happens between two tries.
 		ref = unchecked.NodeID
 		result, err = membership.Remove(ctx, s.members, ref, request, decide)
 	}

@@ -180,7 +180,7 @@ func TestDecommission(t *testing.T) {
 		}
 	}
 
-	c.run("no clean-up without the cluster's leave, whatever the record says", func(_ *testing.T, m *machine) {
+	c.run("no clean-up without the cluster's approval, whatever the record says", func(_ *testing.T, m *machine) {
 		m.wipeHook("exit 1")
 		m.meddle.Store(new(func(method string, send func() error) error {
 			if method == "BeginDecommission" && m.read("wipes") != "" {
@@ -275,7 +275,7 @@ func TestDecommission(t *testing.T) {
 	})
 }
 
-// Each round, the cancel comes a little later, until the agent has won. Then a new machine starts over.
+// Each time, the cancel comes a little later, until the agent has won. Then a new machine starts over.
 func TestCancelRacesTheAgent(t *testing.T) {
 	t.Parallel()
 	cluster := newCluster(t)

@@ -166,10 +166,10 @@ func TestSavingEndpointsSparesReplacedFile(t *testing.T) {
 	cfg := configFor(t, testCA, "a:1")
 	path, _ := saved(t, cfg)
 	save := endpointSaver(path, cfg)
-	for round := range 10 {
+	for turn := range 10 {
 		var writers errgroup.Group
 		for i := range 4 {
-			writers.Go(func() error { save([]string{fmt.Sprintf("m%d:%d", round, i+1)}); return nil })
+			writers.Go(func() error { save([]string{fmt.Sprintf("m%d:%d", turn, i+1)}); return nil })
 		}
 		renewed := configFor(t, testCA, "a:1")
 		writers.Go(func() error { return renewed.Save(path) })

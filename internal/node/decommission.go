@@ -25,12 +25,12 @@ func (n *Node) RequestDecommission(by string, now time.Time) error {
 		return err
 	}
 	n.State = Requested
-	n.Decommission = newDecommission(by, now)
+	n.Decommission = n.newDecommission(by, now)
 	return nil
 }
 
-func newDecommission(by string, now time.Time) *storagev1.Node_Decommission {
-	return &storagev1.Node_Decommission{RequestTime: now.UnixNano(), RequestedBy: by, ReleasedHoldsComplete: true}
+func (n *Node) newDecommission(by string, now time.Time) *storagev1.Node_Decommission {
+	return &storagev1.Node_Decommission{RequestTime: now.UnixNano(), RequestedBy: by, ReleasedHoldsComplete: true, ListedVersion: n.Version}
 }
 
 // ForceDecommission declares the machine gone. If it comes back it cleans up, so holds count here too.
@@ -42,7 +42,7 @@ func (n *Node) ForceDecommission(by string, now time.Time) error {
 		return err
 	}
 	if n.Decommission == nil {
-		n.Decommission = newDecommission(by, now)
+		n.Decommission = n.newDecommission(by, now)
 	}
 	if n.Cloned {
 		// Nobody knows which of the two was meant, so neither may learn of this and wipe itself.

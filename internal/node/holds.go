@@ -91,6 +91,10 @@ func (n *Node) Release(name, by, owner string) error {
 	return nil
 }
 
+func (n *Node) listsAllReleasedHolds() bool {
+	return n.Decommission.GetReleasedHoldsComplete() && n.Decommission.GetListedVersion() == n.Version
+}
+
 // hold returns the hold of that name, or nil.
 func (n *Node) hold(name string) *Pair {
 	if i, found := find(n.Holds, name); found {

@@ -29,7 +29,7 @@ func (n *Node) FinishMove(settled string) {
 
 // SetFeatureLevel records the highest level that a member supports.
 func (n *Node) SetFeatureLevel(level FeatureLevel) {
-	if n.IsMember() {
+	if n.HasRole(ConsensusMember) && n.Member != nil {
 		n.Member.FeatureLevel = uint32(level)
 	}
 }

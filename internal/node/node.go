@@ -80,6 +80,16 @@ func (n *Node) Fingerprint() (f identity.Fingerprint) {
 	return f
 }
 
+// NextVersion numbers a change that is about to be stored.
+func (n *Node) NextVersion() { n.setVersion(n.Version + 1) }
+
+func (n *Node) setVersion(version uint64) {
+	if d := n.Decommission; d != nil {
+		d.ReleasedHoldsComplete, d.ListedVersion = n.listsAllReleasedHolds(), version
+	}
+	n.Version = version
+}
+
 // CheckVersion refuses a write that was decided on another version. 0 expects nothing.
 func (n *Node) CheckVersion(expected uint64) error {
 	if expected != 0 && expected != n.Version {

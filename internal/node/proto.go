@@ -49,7 +49,7 @@ func (n *Node) Proto() *curatorv1.Node {
 	if d := n.Decommission; d != nil {
 		out.Decommission = &curatorv1.Decommission{
 			RequestTime: Timestamp(d.RequestTime), RequestedBy: d.RequestedBy, Forced: d.Forced,
-			Cleanup: curatorv1.Cleanup(d.Cleanup), LastError: d.LastError, ReleasedHoldsComplete: d.ReleasedHoldsComplete,
+			Cleanup: curatorv1.Cleanup(d.Cleanup), LastError: d.LastError, ReleasedHoldsComplete: n.listsAllReleasedHolds(),
 		}
 		for _, r := range d.ReleasedHolds {
 			if n.hold(r.Name) == nil { // or an older leader has placed it again

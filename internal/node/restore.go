@@ -23,7 +23,7 @@ func (n *Node) MakeFirstMember(key identity.Fingerprint, at *storagev1.Node_Memb
 func (n *Node) Restore(now time.Time) {
 	// Later versions were handed out and are lost. None may come again, even if one backup is restored twice, and
 	// microseconds stay below the 2^53 that JSON readers keep exact.
-	n.Version = max(n.Version+1<<32, uint64(max(now.UnixMicro(), 0)))
+	n.setVersion(max(n.Version+1<<32, uint64(max(now.UnixMicro(), 0))))
 	n.placeSystemHold(restoredHold, "the cluster was restored, and this decommission may have been called off since")
 	if n.HasRole(ConsensusMember) {
 		n.retire()

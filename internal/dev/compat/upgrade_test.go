@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -130,7 +131,9 @@ func TestARollingUpgradeCanBeRolledBackUntilItIsFinalized(t *testing.T) {
 	move(today, "m2")
 	s.lead("m1", builds)
 	s.awaitUpgrade(`m2 +\S+ +2\nm3 +\S+ +1`)
-	s.ctlFails(today, "cluster upgrade --finalize", "on m3 is too old")
+	// Asked itself, m3 would say that it is too old for the call.
+	m1 := s.flags["m1"][slices.Index(s.flags["m1"], "--listen")+1]
+	s.ctlFails(today, "cluster upgrade --finalize --endpoint "+m1, "on m3 is too old")
 
 	move(today, "m3")
 	s.awaitUpgrade(`all members: +2\n`)

@@ -16,6 +16,8 @@ type Request struct {
 	// QuorumChecked says that the caller holds the membership lock, and has found that the cluster can do without
 	// the member that the write removes.
 	QuorumChecked bool
+	// LevelsChecked says that every member has just been asked for its feature level.
+	LevelsChecked bool
 }
 
 // An Action names a request that the records before and after do not reveal, as when it changes nothing.

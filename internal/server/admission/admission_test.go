@@ -95,10 +95,14 @@ func TestCheck(t *testing.T) {
 func TestAFeatureWaitsForEveryMember(t *testing.T) {
 	current, old := record(node.Up, 1), record(node.Up, 2)
 	current.Member, old.Member, old.Name = &storagev1.Node_Member{FeatureLevel: 2}, &storagev1.Node_Member{}, "laggard"
-	if err := errors.Join(CheckFeature(1, []*node.Node{current, old}), CheckFeature(2, []*node.Node{current})); err != nil {
+	if err := new(Request).CheckFeature(2, []*node.Node{current}); !errors.Is(err, ErrLevelsUnchecked) {
+		t.Errorf("without asking the members: %v", err)
+	}
+	asked := &Request{LevelsChecked: true}
+	if err := errors.Join(asked.CheckFeature(1, []*node.Node{current, old}), asked.CheckFeature(2, []*node.Node{current})); err != nil {
 		t.Error(err)
 	}
-	if err := CheckFeature(2, []*node.Node{current, old}); fault.ReasonOf(err) != fault.MemberTooOld || !strings.Contains(err.Error(), "on laggard is") {
+	if err := asked.CheckFeature(2, []*node.Node{current, old}); fault.ReasonOf(err) != fault.MemberTooOld || !strings.Contains(err.Error(), "on laggard is") {
 		t.Errorf("got %v", err)
 	}
 }

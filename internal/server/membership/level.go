@@ -3,6 +3,9 @@ package membership
 import (
 	"context"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 )
@@ -21,4 +24,20 @@ func (m *Manager) RecordLevel(ctx context.Context, id string, level node.Feature
 		}
 		return nil
 	})
+}
+
+// CheckLevels asks every member for its feature level, and records the answers.
+func (m *Manager) CheckLevels(ctx context.Context) error {
+	var asked errgroup.Group
+	for _, e := range m.store.Members() {
+		asked.Go(func() error {
+			reply, err := m.probe(ctx, e, statusProbeTimeout)
+			if err != nil || reply.NodeId != e.Id {
+				return fault.New(fault.MemberTooOld, "this raises the feature level, and %s does not answer, so its curatord may be too old for that; "+
+					"start or remove it first, and see curatorctl cluster upgrade", e.Name)
+			}
+			return m.RecordLevel(ctx, e.Id, node.AnnouncedLevel(reply.FeatureLevel))
+		})
+	}
+	return asked.Wait()
 }

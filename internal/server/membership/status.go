@@ -102,7 +102,7 @@ func (m *Manager) probe(ctx context.Context, e *store.Entry, timeout time.Durati
 
 // ProbeSelf describes this member, leader or not, if it has a quorum.
 func (m *Manager) ProbeSelf(ctx context.Context) (*peerv1.ProbeResponse, error) {
-	reply := &peerv1.ProbeResponse{NodeId: m.self, Revision: m.store.Revision(), Version: version.String()}
+	reply := &peerv1.ProbeResponse{NodeId: m.self, Revision: m.store.Revision(), Version: version.String(), FeatureLevel: uint32(node.SupportedLevel)}
 	if _, err := m.store.Sync(ctx); err != nil {
 		return nil, err
 	}

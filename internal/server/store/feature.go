@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	"github.com/nodecurator/nodecurator/internal/node"
-	"github.com/nodecurator/nodecurator/internal/server/admission"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 )
 
@@ -21,7 +20,7 @@ func (tx *Tx) UseFeature(level node.FeatureLevel) error {
 	if level <= tx.latestCluster().FeatureLevel() {
 		return nil
 	}
-	if err := admission.CheckFeature(level, tx.members()); err != nil {
+	if err := tx.request.CheckFeature(level, tx.members()); err != nil {
 		return err
 	}
 	return tx.updateCluster(func(record *storagev1.Cluster) { record.Format = uint32(level) })

@@ -35,6 +35,7 @@ func TestANewKindOfRecordWaitsForEveryMemberAndIsThenKeptEverywhere(t *testing.T
 		put := func(tx *store.Tx) error { return gadgets.Put(tx, &storagev1.Pair{Key: "g", Value: "blue"}) }
 		var admin store.Request
 		admin.Caller = admission.Caller{Kind: admission.User, Name: "admin", Role: storagev1.UserRole_USER_ROLE_ADMIN}
+		admin.LevelsChecked = true
 
 		// The old member counts from the batch in which it joins.
 		errs := s.WriteEach(t.Context(), admin, []store.Change{putMember("new", node.SupportedLevel), putMember("old", node.FirstLevel), put})

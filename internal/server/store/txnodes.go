@@ -150,7 +150,7 @@ func (tx *Tx) finishNode(e NodeEdit) error {
 			return err
 		}
 		if !tx.request.DryRun {
-			e.After.Version++
+			e.After.NextVersion()
 		}
 		tx.put(nodeKeys+e.After.Id, &e.After.Node)
 	}

@@ -59,10 +59,11 @@ func (c *Controller) overridden(ctx context.Context, rec *curatorv1.Node) (bool,
 	d := rec.GetDecommission()
 	i := slices.IndexFunc(d.GetReleasedHolds(), func(r *curatorv1.ReleasedHold) bool { return r.GetName() == c.policy.HoldName })
 	switch {
-	case i >= 0 && d.GetReleasedHolds()[i].GetOwner() != "":
-		return !d.GetReleasedHolds()[i].GetByOwner(), nil
-	case i < 0 && d.GetReleasedHoldsComplete():
+	case !d.GetReleasedHoldsComplete():
+	case i < 0:
 		return false, nil
+	case d.GetReleasedHolds()[i].GetOwner() != "":
+		return !d.GetReleasedHolds()[i].GetByOwner(), nil
 	}
 	return c.overriddenInHistory(ctx, rec)
 }

@@ -1144,8 +1144,8 @@ type Decommission struct {
 	LastError string `protobuf:"bytes,5,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
 	// The holds released since the request and not placed again, sorted by name.
 	ReleasedHolds []*ReleasedHold `protobuf:"bytes,6,rep,name=released_holds,json=releasedHolds,proto3" json:"released_holds,omitempty"`
-	// False if released_holds may lack some: an older leader took the request, or more than 32 were released. History
-	// then has the rest.
+	// False if released_holds may be wrong: an older leader has written the node since the request, or more than 32
+	// were released. History then has the answer.
 	ReleasedHoldsComplete bool `protobuf:"varint,7,opt,name=released_holds_complete,json=releasedHoldsComplete,proto3" json:"released_holds_complete,omitempty"`
 	unknownFields         protoimpl.UnknownFields
 	sizeCache             protoimpl.SizeCache

@@ -361,6 +361,8 @@ type ProbeResponse struct {
 	Revision      int64  `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	DatabaseBytes int64  `protobuf:"varint,3,opt,name=database_bytes,json=databaseBytes,proto3" json:"database_bytes,omitempty"`
 	Version       string `protobuf:"bytes,4,opt,name=version,proto3" json:"version,omitempty"`
+	// As in AnnounceRequest.
+	FeatureLevel  uint32 `protobuf:"varint,5,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -421,6 +423,13 @@ func (x *ProbeResponse) GetVersion() string {
 		return x.Version
 	}
 	return ""
+}
+
+func (x *ProbeResponse) GetFeatureLevel() uint32 {
+	if x != nil {
+		return x.FeatureLevel
+	}
+	return 0
 }
 
 type IssueAdminRequest struct {
@@ -599,12 +608,13 @@ const file_curator_peer_v1_peer_proto_rawDesc = "" +
 	"\x06run_id\x18\x02 \x01(\x06R\x05runId\x12\x10\n" +
 	"\x03age\x18\x03 \x01(\x03R\x03age\"\x19\n" +
 	"\x17RelayHeartbeatsResponse\"\x0e\n" +
-	"\fProbeRequest\"\x85\x01\n" +
+	"\fProbeRequest\"\xaa\x01\n" +
 	"\rProbeResponse\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12%\n" +
 	"\x0edatabase_bytes\x18\x03 \x01(\x03R\rdatabaseBytes\x12\x18\n" +
-	"\aversion\x18\x04 \x01(\tR\aversion\"F\n" +
+	"\aversion\x18\x04 \x01(\tR\aversion\x12#\n" +
+	"\rfeature_level\x18\x05 \x01(\rR\ffeatureLevel\"F\n" +
 	"\x11IssueAdminRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +

@@ -1324,8 +1324,10 @@ type Node_Decommission struct {
 	// Sorted by name.
 	ReleasedHolds         []*Node_ReleasedHold `protobuf:"bytes,6,rep,name=released_holds,json=releasedHolds,proto3" json:"released_holds,omitempty"`
 	ReleasedHoldsComplete bool                 `protobuf:"varint,7,opt,name=released_holds_complete,json=releasedHoldsComplete,proto3" json:"released_holds_complete,omitempty"`
-	unknownFields         protoimpl.UnknownFields
-	sizeCache             protoimpl.SizeCache
+	// The node's version when a leader that keeps the list last wrote it. Any other means that an older leader has.
+	ListedVersion uint64 `protobuf:"varint,8,opt,name=listed_version,json=listedVersion,proto3" json:"listed_version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Node_Decommission) Reset() {
@@ -1405,6 +1407,13 @@ func (x *Node_Decommission) GetReleasedHoldsComplete() bool {
 		return x.ReleasedHoldsComplete
 	}
 	return false
+}
+
+func (x *Node_Decommission) GetListedVersion() uint64 {
+	if x != nil {
+		return x.ListedVersion
+	}
+	return 0
 }
 
 type Node_ReleasedHold struct {
@@ -1776,7 +1785,7 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\x122\n" +
 	"\x06source\x18\x03 \x01(\x0e2\x1a.curator.storage.v1.SourceR\x06source\x12\x14\n" +
-	"\x05owner\x18\x04 \x01(\tR\x05owner\"\x99\x0f\n" +
+	"\x05owner\x18\x04 \x01(\tR\x05owner\"\xc0\x0f\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -1819,7 +1828,7 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"externalId\x12#\n" +
 	"\rinstance_type\x18\x03 \x01(\tR\finstanceType\x12\x18\n" +
 	"\aaddress\x18\x04 \x01(\tR\aaddress\x12\x18\n" +
-	"\amissing\x18\x05 \x01(\bR\amissing\x1a\xc8\x02\n" +
+	"\amissing\x18\x05 \x01(\bR\amissing\x1a\xef\x02\n" +
 	"\fDecommission\x12!\n" +
 	"\frequest_time\x18\x01 \x01(\x03R\vrequestTime\x12!\n" +
 	"\frequested_by\x18\x02 \x01(\tR\vrequestedBy\x12\x16\n" +
@@ -1828,7 +1837,8 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\n" +
 	"last_error\x18\x05 \x01(\tR\tlastError\x12L\n" +
 	"\x0ereleased_holds\x18\x06 \x03(\v2%.curator.storage.v1.Node.ReleasedHoldR\rreleasedHolds\x126\n" +
-	"\x17released_holds_complete\x18\a \x01(\bR\x15releasedHoldsComplete\x1at\n" +
+	"\x17released_holds_complete\x18\a \x01(\bR\x15releasedHoldsComplete\x12%\n" +
+	"\x0elisted_version\x18\b \x01(\x04R\rlistedVersion\x1at\n" +
 	"\fReleasedHold\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x12\x1f\n" +
