@@ -1,13 +1,13 @@
 package curator
 
 import (
+	"bytes"
 	"context"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/nodecurator/nodecurator/internal/fault"
-	"github.com/nodecurator/nodecurator/internal/version"
 	"github.com/nodecurator/nodecurator/internal/wait"
 	peerv1 "github.com/nodecurator/nodecurator/proto/curator/peer/v1"
 )
@@ -42,6 +42,10 @@ func (m *member) serveAsMember(ctx context.Context) error {
 		select {
 		case <-time.After(m.store.Cluster().HeartbeatInterval()):
 		case <-changed:
+			// An older leader drops what a member says of its machine.
+			if self := m.store.Node(m.id); self != nil && !bytes.Equal(self.Status.GetBootId(), m.at.Announcement().GetBootId()) {
+				wg.Go(func() { _ = m.announce(ctx) }) // it was accepted before
+			}
 		case <-ctx.Done():
 			return nil
 		}
@@ -54,7 +58,7 @@ func (m *member) announce(ctx context.Context) error {
 		limited, cancel := context.WithTimeout(ctx, announceTimeout)
 		var err error
 		if m.store.Leading() {
-			err = m.members.Announce(limited, m.id, m.at.Record(), version.String())
+			err = m.members.Announce(limited, m.id, m.at.Announcement())
 		} else {
 			err = m.links.AskLeader(limited, func(ctx context.Context, leader peerv1.PeerServiceClient) error {
 				_, err := leader.Announce(ctx, m.at.Announcement())

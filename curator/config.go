@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/nodecurator/nodecurator/internal/hardware"
 	"github.com/nodecurator/nodecurator/internal/server/bootstrap"
 	"github.com/nodecurator/nodecurator/internal/server/consensus/external"
 )
@@ -36,6 +37,9 @@ type Config struct {
 	// curatord-HOSTNAME.
 	Name   string
 	Labels map[string]string
+	// HostRoot is the folder that has the machine's sys and proc, by which the cluster knows which node it runs on.
+	// Empty means "/".
+	HostRoot string
 
 	// These count only when a cluster is founded; UpdateClusterConfig changes all but the name later. Their zero
 	// values mean "default", 10.192.0.0/11, 5 s and 15 s.
@@ -71,6 +75,7 @@ func (c *Config) bootstrap() *bootstrap.Config {
 		DataDir:       c.DataDir,
 		Addresses:     bootstrap.Addresses{Listen: c.Listen, PeerListen: c.PeerListen, Advertise: c.Advertise, PeerAdvertise: c.PeerAdvertise},
 		MetricsListen: c.MetricsListen,
+		Host:          hardware.Host(c.HostRoot),
 		Ticket:        c.Ticket, Name: c.Name, Labels: c.Labels,
 		ClusterName: c.ClusterName, ClusterNetworks: c.ClusterNetworks,
 		HeartbeatInterval: c.HeartbeatInterval, HeartbeatTimeout: c.HeartbeatTimeout,

@@ -93,7 +93,7 @@ func (m *member) flagClones(ctx context.Context) error {
 	for id, cloned := range m.health.Sweep() {
 		changes = append(changes, func(tx *store.Tx) error {
 			if n := tx.Node(id); n != nil {
-				tx.Edit(n).FlagClone(cloned)
+				tx.Edit(n).FlagClone(cloned, tx.Now())
 			}
 			return nil
 		})

@@ -10,7 +10,6 @@ import (
 	"github.com/nodecurator/nodecurator/internal/server/records"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	peerv1 "github.com/nodecurator/nodecurator/proto/curator/peer/v1"
-	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 )
 
 // peerService is what the other members call.
@@ -31,8 +30,7 @@ func (s *peerService) Join(ctx context.Context, _ *peerv1.JoinRequest) (*peerv1.
 }
 
 func (s *peerService) Announce(ctx context.Context, req *peerv1.AnnounceRequest) (*peerv1.AnnounceResponse, error) {
-	at := &storagev1.Node_Member{Endpoint: req.GetEndpoint(), PeerAddress: req.GetPeerAddress(), FeatureLevel: req.GetFeatureLevel()}
-	return &peerv1.AnnounceResponse{}, s.members.Announce(ctx, auth.From(ctx).Node.Id, at, req.GetVersion())
+	return &peerv1.AnnounceResponse{}, s.members.Announce(ctx, auth.From(ctx).Node.Id, req)
 }
 
 func (s *peerService) RelayHeartbeats(ctx context.Context, req *peerv1.RelayHeartbeatsRequest) (*peerv1.RelayHeartbeatsResponse, error) {

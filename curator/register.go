@@ -94,13 +94,21 @@ func (r registration) decide(tx *store.Tx) (enrolled, error) {
 	if err := cmp.Or(checkTicket(ticket, r.presented, tx.Now()), r.checkKind(ticket)); err != nil {
 		return enrolled{}, err
 	}
+	on, err := node.ParseHardware("hardware", r.request.GetHardware())
+	if err != nil {
+		return enrolled{}, err
+	}
 	if id := ticket.ReplacesNodeId; id != "" {
 		before := tx.Node(id)
 		if before == nil {
 			return enrolled{}, fault.New(fault.BadTicket, "the node that this ticket replaces is gone; enrol with an ordinary ticket")
 		}
+		if name := r.request.GetName(); r.request.GetExplicitName() && name != before.Name {
+			return enrolled{}, fault.Field("name", "this ticket replaces %[1]s, not %.70[2]q; if this machine is to be %[1]s, "+
+				"give that name or none, and otherwise use another ticket", before.Name, name)
+		}
 		n := tx.Edit(before)
-		return enrolled{node: n}, n.TakeOver(ticket.Id, r.key)
+		return enrolled{node: n}, n.TakeOver(ticket.Id, r.key, on)
 	}
 
 	own, err := node.ParseLabels(r.request.GetLabels())
@@ -113,7 +121,7 @@ func (r registration) decide(tx *store.Tx) (enrolled, error) {
 		return enrolled{}, err
 	}
 	_, n := tx.EditNamed(r.request.GetName())
-	overridden, err := n.Register(node.Enrolment{Key: r.key, Ticket: ticket, Labels: own, Member: r.member})
+	overridden, err := n.Register(node.Enrolment{Key: r.key, Ticket: ticket, Labels: own, Hardware: on, Member: r.member})
 	return enrolled{n, overridden}, err
 }
 
@@ -131,17 +139,20 @@ func (r registration) checkKind(ticket *storagev1.Ticket) error {
 func checkTicket(t *storagev1.Ticket, presented *identity.Ticket, now time.Time) error {
 	const wayOut = "; ask for a new one from curatorctl ticket create"
 	switch {
-	case t == nil || subtle.ConstantTimeCompare(t.SecretHash, presented.SecretHash()) != 1:
+	case t == nil || subtle.ConstantTimeCompare(records.Resumed(t).SecretHash, presented.SecretHash()) != 1:
 		return fault.New(fault.BadTicket, "this cluster does not know the ticket: it was revoked, used or is long expired"+wayOut)
 	case now.UnixNano() >= t.ExpireTime:
 		return fault.New(fault.BadTicket, "the ticket expired at %s"+wayOut, time.Unix(0, t.ExpireTime).UTC().Format(time.RFC3339))
+	case records.Suspended(t):
+		return fault.New(fault.BadTicket, "the ticket is suspended: the cluster was restored, and it may have been used up since the backup"+
+			wayOut+", or for curatorctl ticket resume %s", t.Id)
 	case t.MaxUses != 0 && t.Uses >= t.MaxUses:
 		return fault.New(fault.BadTicket, "the ticket is used up: it has enrolled %d of %d machines"+wayOut, t.Uses, t.MaxUses)
 	}
 	return nil
 }
 
-func (s *nodeService) Commit(ctx context.Context, _ *curatorv1.CommitRequest) (*curatorv1.CommitResponse, error) {
+func (s *nodeService) Commit(ctx context.Context, req *curatorv1.CommitRequest) (*curatorv1.CommitResponse, error) {
 	caller := auth.From(ctx)
 	commit := func(_ *store.Tx, n *node.Node) error { return n.Commit() }
 	if self := caller.Node; self.HasRole(node.ConsensusMember) && !self.Active() {
@@ -149,6 +160,6 @@ func (s *nodeService) Commit(ctx context.Context, _ *curatorv1.CommitRequest) (*
 		n, err := nodeProto(membership.Add(ctx, s.members, self.Id, self.Member, caller.Request(), editSelf(caller, commit)))
 		return &curatorv1.CommitResponse{Node: n}, err
 	}
-	n, err := s.updateSelf(ctx, commit)
+	n, err := s.updateSelf(ctx, req, admission.Update, commit)
 	return &curatorv1.CommitResponse{Node: n}, err
 }

@@ -17,6 +17,8 @@ type Restored struct {
 	Endpoints []string
 	// Held names the nodes whose unfinished decommission got the hold "restored".
 	Held []string
+	// SuspendedTickets has the ids of the tickets with a use limit, which may have been spent since.
+	SuspendedTickets []string
 }
 
 // Restore makes an empty data folder the only member of the cluster in a backup, to be started with [Start]. Of cfg

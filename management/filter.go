@@ -110,7 +110,7 @@ func (v variables) ResolveName(name string) (any, bool) {
 	var list []string
 	switch name {
 	case "node":
-		return v.service.withHealth(v.Proto(), v.Id), true
+		return v.service.withDerived(v.Proto(), v.Entry, v.service.store.Members()), true
 	case "id":
 		return v.Id, true
 	case "name":

@@ -90,7 +90,15 @@ func (s *service) DecommissionNode(ctx context.Context, req *curatorv1.Decommiss
 }
 
 func (s *service) CancelDecommission(ctx context.Context, req *curatorv1.CancelDecommissionRequest) (*curatorv1.CancelDecommissionResponse, error) {
-	n, err := s.update(ctx, req, admission.Update, func(_ *store.Tx, n *node.Node) error { return n.CancelDecommission() })
+	n, err := s.update(ctx, req, admission.Update, func(tx *store.Tx, n *node.Node) error {
+		forced := n.State == node.Decommissioned
+		err := n.CancelDecommission()
+		// Saving the machine matters more than its place in the mesh, which its agent publishes again.
+		if forced && !tx.ClusternetFits(n) {
+			n.Clusternet = nil
+		}
+		return err
+	})
 	return &curatorv1.CancelDecommissionResponse{Node: n}, err
 }
 
@@ -120,4 +128,12 @@ func (s *service) ReplaceNode(ctx context.Context, req *curatorv1.ReplaceNodeReq
 func (s *service) RequestKeyRotation(ctx context.Context, req *curatorv1.RequestKeyRotationRequest) (*curatorv1.RequestKeyRotationResponse, error) {
 	n, err := s.update(ctx, req, admission.Update, func(_ *store.Tx, n *node.Node) error { return n.RequestRotation() })
 	return &curatorv1.RequestKeyRotationResponse{Node: n}, err
+}
+
+func (s *service) AcceptHardware(ctx context.Context, req *curatorv1.AcceptHardwareRequest) (*curatorv1.AcceptHardwareResponse, error) {
+	n, err := s.update(ctx, req, admission.Update, func(_ *store.Tx, n *node.Node) error {
+		n.AcceptHardware()
+		return nil
+	})
+	return &curatorv1.AcceptHardwareResponse{Node: n}, err
 }

@@ -23,12 +23,18 @@ func (s *service) GetNode(_ context.Context, req *curatorv1.GetNodeRequest) (*cu
 	if e == nil {
 		return nil, s.noSuchNode(req.GetId())
 	}
-	return &curatorv1.GetNodeResponse{Node: s.withHealth(e.Proto(), e.Id)}, nil
+	return &curatorv1.GetNodeResponse{Node: s.withDerived(e.Proto(), e, s.store.Members())}, nil
 }
 
-func (s *service) withHealth(n *curatorv1.Node, id string) *curatorv1.Node {
-	health, age := s.health.Of(id)
-	n.Health, n.HeartbeatAge = health, nil
+// withDerived sets the fields of n that are not in e's record.
+func (s *service) withDerived(n *curatorv1.Node, e *store.Entry, members []*store.Entry) *curatorv1.Node {
+	health, age := s.health.Of(e.Id)
+	n.Health, n.HeartbeatAge, n.HostedMembers = health, nil, nil
+	for _, member := range members {
+		if e.Hosts(member.Node) {
+			n.HostedMembers = append(n.HostedMembers, member.Name)
+		}
+	}
 	if age >= 0 {
 		n.HeartbeatAge = durationpb.New(age)
 	}
@@ -41,9 +47,9 @@ func (s *service) ListNodes(req *curatorv1.ListNodesRequest, stream grpc.ServerS
 		return err
 	}
 	var chunk, fields []byte
-	health := &curatorv1.Node{}
+	derived, members := &curatorv1.Node{}, s.store.Members()
 	for i, e := range nodes {
-		if fields, err = (proto.MarshalOptions{}).MarshalAppend(fields[:0], s.withHealth(health, e.Id)); err != nil {
+		if fields, err = (proto.MarshalOptions{}).MarshalAppend(fields[:0], s.withDerived(derived, e, members)); err != nil {
 			return err
 		}
 		chunk = watch.AppendWith(chunk, e, fields)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/nodecurator/nodecurator/internal/fault"
@@ -86,27 +87,46 @@ func (s *service) ListTickets(_ *curatorv1.ListTicketsRequest, stream grpc.Serve
 }
 
 func (s *service) RevokeTicket(ctx context.Context, req *curatorv1.RevokeTicketRequest) (*curatorv1.RevokeTicketResponse, error) {
-	id := req.GetId()
+	info, err := s.changeTicket(ctx, req, req.GetId(), func(tx *store.Tx, t *storagev1.Ticket) (*storagev1.Ticket, error) {
+		return t, records.Tickets.Delete(tx, t.Id)
+	})
+	return &curatorv1.RevokeTicketResponse{Info: info}, err
+}
+
+func (s *service) ResumeTicket(ctx context.Context, req *curatorv1.ResumeTicketRequest) (*curatorv1.ResumeTicketResponse, error) {
+	info, err := s.changeTicket(ctx, req, req.GetId(), func(tx *store.Tx, t *storagev1.Ticket) (*storagev1.Ticket, error) {
+		if !records.Suspended(t) {
+			return t, nil
+		}
+		t = records.Resumed(t)
+		return t, records.Tickets.Put(tx, t)
+	})
+	return &curatorv1.ResumeTicketResponse{Info: info}, err
+}
+
+// changeTicket applies change to the ticket with that id or encoded form, and describes the ticket that it returns.
+func (s *service) changeTicket(ctx context.Context, req proto.Message, id string, change func(*store.Tx, *storagev1.Ticket) (*storagev1.Ticket, error)) (*curatorv1.Ticket, error) {
 	if id == "" {
 		return nil, fault.Field("id", "name a ticket by its id, or give the whole ticket")
 	}
 	if whole, err := identity.ParseTicket(id); err == nil {
 		id = whole.ID()
 	}
-	return apply(ctx, s, requestFor(ctx, req), func(tx *store.Tx) (*curatorv1.RevokeTicketResponse, error) {
+	return apply(ctx, s, requestFor(ctx, req), func(tx *store.Tx) (*curatorv1.Ticket, error) {
 		ticket := records.Tickets.Get(tx, id)
 		if ticket == nil {
 			// The id is not quoted, since it may be most of a secret.
 			return nil, fault.New(fault.NotFound, "there is no such ticket; see curatorctl ticket list")
 		}
-		return &curatorv1.RevokeTicketResponse{Info: ticketProto(ticket)}, records.Tickets.Delete(tx, id)
+		ticket, err := change(tx, ticket)
+		return ticketProto(ticket), err
 	})
 }
 
 func ticketProto(t *storagev1.Ticket) *curatorv1.Ticket {
 	out := &curatorv1.Ticket{
 		Id: t.Id, CreateTime: node.Timestamp(t.CreateTime), CreatedBy: t.CreatedBy, ExpireTime: node.Timestamp(t.ExpireTime),
-		AutoApprove: t.AutoApprove, MaxUses: t.MaxUses, Uses: t.Uses, ReplacesNodeId: t.ReplacesNodeId,
+		AutoApprove: t.AutoApprove, MaxUses: t.MaxUses, Uses: t.Uses, ReplacesNodeId: t.ReplacesNodeId, Suspended: records.Suspended(t),
 	}
 	for _, l := range t.Labels {
 		out.Labels = append(out.Labels, &curatorv1.Label{Key: l.Key, Value: l.Value})

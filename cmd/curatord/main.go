@@ -58,6 +58,7 @@ Every flag can also be an environment variable: --data-dir is CURATOR_DATA_DIR.`
 	set.BoolVar(&cfg.Pprof, "pprof", false, "also serve Go's profiles on --metrics-listen")
 	set.StringVar(&cfg.Ticket, "ticket", "", "join the cluster of this `ticket` instead of founding one")
 	set.StringSliceVar(&f.labels, "label", nil, "a label for the member's node at its first start, as `KEY=VALUE`; repeatable")
+	set.StringVar(&cfg.HostRoot, "host-root", "", "the `folder` that has the machine's sys and proc, as in a container (default /)")
 	set.StringVar(&cfg.ClusterName, "cluster-name", "", "the `name` of a new cluster (default \"default\")")
 	set.StringSliceVar(&cfg.ClusterNetworks, "cluster-network", nil, "a `CIDR` in which a new cluster's clusternet prefixes may lie; repeatable (default 10.192.0.0/11)")
 	set.DurationVar(&cfg.HeartbeatInterval, "heartbeat-interval", 0, "how often a new cluster's nodes send heartbeats (default 5s)")

@@ -87,6 +87,10 @@ func report(out io.Writer, dir string, r curator.Restored, verb, lost string) er
 		fmt.Fprintf(&text, "Pending decommissions (%d) have the hold \"restored\", since they may have been cancelled. List them with\n", len(r.Held))
 		text.WriteString("  curatorctl node list --filter '\"restored\" in holds'\n")
 	}
+	if len(r.SuspendedTickets) > 0 {
+		fmt.Fprintf(&text, "Tickets with a use limit (%d) are suspended, since they may have been used up. Make new ones, or see\n", len(r.SuspendedTickets))
+		text.WriteString("  curatorctl ticket list\n  curatorctl ticket resume ID\n")
+	}
 	text.WriteString("\nThis is now the only member. Never start a former one: empty its folder, and join it anew.\n")
 	fmt.Fprintf(&text, "Agents and config files look for the cluster at %s, so start curatord there.\n", strings.Join(r.Endpoints, " or "))
 	text.WriteString("If no admin's config is left, then run curatord admin-config.\n")

@@ -44,6 +44,7 @@ type agent struct {
 	cfg    Config
 	log    *slog.Logger
 	folder *statefile.Dir
+	bootID []byte
 	runID  uint64
 	// wake asks for another pass of reconcile.
 	wake chan struct{}
@@ -52,6 +53,10 @@ type agent struct {
 
 	// ticketEndpoints are tried beside the saved ones, until a member says where the members are.
 	ticketEndpoints []string
+
+	// hardware is what the agent runs on, and onOtherHardware says that the node is bound to something else.
+	hardware        *curatorv1.Hardware
+	onOtherHardware bool
 
 	progress decide.Progress
 	slot     *hookSlot
@@ -81,7 +86,9 @@ func Run(ctx context.Context, cfg Config) error {
 		return nil
 	}
 
-	a := &agent{cfg: cfg, log: cfg.Logger, folder: dir, runID: newRunID(), wake: make(chan struct{}, 1)}
+	a := &agent{cfg: cfg, log: cfg.Logger, folder: dir, wake: make(chan struct{}, 1)}
+	a.bootID, a.hardware = a.host().BootID(), a.host().Detect()
+	a.runID = newRunID(a.bootID)
 	a.slot = newHookSlot(ctx)
 	defer a.stopHooks()
 	return a.conclude(ctx, a.serve(ctx))
@@ -120,6 +127,11 @@ func (a *agent) conclude(ctx context.Context, cause error) error {
 		// This run was approved, and a machine that is half wiped is of use to nobody.
 		a.log.Warn("the agent must stop, but lets the clean-up that has begun run to its end", "cause", cause)
 		a.hookEnded(<-a.slot.ended)
+	}
+	if unknown {
+		if err := a.folder.Update(func(st *statefile.State) { decide.RememberRefusal(st, newRollbackID) }); err != nil {
+			a.log.Warn("cannot note that the cluster has refused this machine", "error", err)
+		}
 	}
 	st := a.folder.State()
 	switch {

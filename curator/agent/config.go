@@ -14,6 +14,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/nodecurator/nodecurator/internal/hardware"
 	"github.com/nodecurator/nodecurator/labels"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -38,6 +39,9 @@ type Config struct {
 
 	// Address is the IP address to report. By default it is the one from which the machine reaches the cluster.
 	Address string
+	// HostRoot is the folder that has the machine's sys and proc, as in a container. Empty means "/". A file that is
+	// missing there is an unknown fact.
+	HostRoot string
 
 	// HooksDir may hold the executables changed, mesh and decommission. Empty means no hooks.
 	HooksDir string
@@ -112,6 +116,9 @@ func (c *Config) complete() error {
 			return err
 		}
 		*path = abs
+	}
+	if err := hardware.Host(c.HostRoot).Check(); err != nil {
+		return err
 	}
 	c.HookTimeout = cmp.Or(c.HookTimeout, DefaultHookTimeout)
 	c.WireGuardPort = cmp.Or(c.WireGuardPort, DefaultWireGuardPort)

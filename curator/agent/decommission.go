@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/nodecurator/nodecurator/curator/agent/internal/decide"
@@ -16,7 +15,7 @@ import (
 func (s *session) begin(ctx context.Context) *curatorv1.Node {
 	var resp *curatorv1.BeginDecommissionResponse
 	s.try(ctx, &s.retries.begin, "cannot begin the decommission", func(ctx context.Context) (err error) {
-		resp, err = s.api(s.conn).BeginDecommission(ctx, &curatorv1.BeginDecommissionRequest{RunId: s.runID})
+		resp, err = s.api(s.conn).BeginDecommission(ctx, &curatorv1.BeginDecommissionRequest{RunId: s.runID, Hardware: s.hardware})
 		return err
 	})
 	return resp.GetNode()
@@ -29,7 +28,7 @@ func (s *session) startCleanup(ctx context.Context) {
 		return
 	}
 	n := s.begin(ctx)
-	if !decide.Approved(n) {
+	if !decide.Approved(n, s.folder.State()) {
 		return
 	}
 	if runs.logged == "" {
@@ -40,16 +39,9 @@ func (s *session) startCleanup(ctx context.Context) {
 
 // cleanUp runs in the hook's goroutine, so that nothing can come between a success and saving it.
 func (a *agent) cleanUp(ctx context.Context, n *curatorv1.Node) error {
-	var err error
-	if a.cfg.Decommission != nil {
-		err = a.cfg.Decommission(ctx, n)
-	} else {
-		err = a.runHook(ctx, hooks.Decommission, n)
-	}
-	result := curatorv1.Cleanup_CLEANUP_DONE
-	if errors.Is(err, hooks.ErrNoHook) {
-		result = curatorv1.Cleanup_CLEANUP_NO_HOOK
-	} else if err != nil {
+	ended := a.runCleanup(ctx, n)
+	result, err := decide.CleanupResult(ended, a.folder.State())
+	if err != nil {
 		return err
 	}
 	if err := a.folder.Update(func(st *statefile.State) { st.Cleanup = result.String() }); err != nil {
@@ -57,6 +49,29 @@ func (a *agent) cleanUp(ctx context.Context, n *curatorv1.Node) error {
 		a.log.Warn("the clean-up succeeded, but would run again after a crash before it is reported", "error", err)
 	}
 	return nil
+}
+
+// findCleanup returns nil if there is a clean-up that can run.
+func (a *agent) findCleanup() error {
+	if a.cfg.Decommission != nil {
+		return nil
+	}
+	if _, err := a.hookRunner().Find(hooks.Decommission); err != nil {
+		return fmt.Errorf("hook %s: %w", hooks.Decommission, err)
+	}
+	return nil
+}
+
+func (a *agent) runCleanup(ctx context.Context, n *curatorv1.Node) error {
+	if err := a.findCleanup(); err != nil {
+		return err
+	}
+	// A disk that takes no more writes is no reason to keep its data. This run at least remembers.
+	_ = a.folder.Update(func(st *statefile.State) { st.CleanupStarted = true })
+	if a.cfg.Decommission != nil {
+		return a.cfg.Decommission(ctx, n)
+	}
+	return a.runHook(ctx, hooks.Decommission, n)
 }
 
 func (s *session) reportFailure(ctx context.Context) {
@@ -73,6 +88,7 @@ func (s *session) reportSuccess(ctx context.Context) *curatorv1.Node {
 // report returns the node as the report left it, or nil.
 func (s *session) report(ctx context.Context, req *curatorv1.ReportCleanupRequest) *curatorv1.Node {
 	var resp *curatorv1.ReportCleanupResponse
+	req.Hardware = s.hardware
 	s.try(ctx, &s.retries.report, "cannot report on the clean-up", func(ctx context.Context) (err error) {
 		resp, err = s.api(s.conn).ReportCleanup(ctx, req)
 		return err

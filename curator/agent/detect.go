@@ -1,44 +1,45 @@
 package agent
 
 import (
-	"encoding/hex"
 	"fmt"
 	"net"
 	"net/netip"
 	"os"
 	"runtime"
 	"strconv"
-	"strings"
 	"sync"
 
 	"google.golang.org/grpc/peer"
 
+	"github.com/nodecurator/nodecurator/curator/agent/internal/decide"
+	"github.com/nodecurator/nodecurator/internal/hardware"
 	"github.com/nodecurator/nodecurator/internal/version"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
 // detectStatus describes this machine, and leaves out what it cannot find. It sends no packet.
-func detectStatus(address string, route netip.Addr) *curatorv1.NodeStatus {
+func (a *agent) detectStatus(route netip.Addr) *curatorv1.NodeStatus {
+	address := a.cfg.Address
 	if address == "" {
 		address = detectAddress(route)
 	}
 	capacity := map[string]string{"cpu": strconv.Itoa(runtime.NumCPU())}
-	if info, err := os.ReadFile("/proc/meminfo"); err == nil {
+	if info, err := os.ReadFile(a.host().Path("proc/meminfo")); err == nil {
 		var kib uint64
 		if _, err := fmt.Sscanf(string(info), "MemTotal: %d kB", &kib); err == nil {
 			capacity["memory"] = fmt.Sprintf("%dMi", kib>>10)
 		}
 	}
-	return &curatorv1.NodeStatus{ExternalAddress: address, BootId: bootID(), Version: agentVersion(), DetectedCapacity: capacity}
+	hook := curatorv1.CleanupHook_CLEANUP_HOOK_PRESENT // one that cannot run fails the clean-up
+	if result, _ := decide.CleanupResult(a.findCleanup(), a.folder.State()); result == curatorv1.Cleanup_CLEANUP_NO_HOOK {
+		hook = curatorv1.CleanupHook_CLEANUP_HOOK_ABSENT
+	}
+	return &curatorv1.NodeStatus{ExternalAddress: address, BootId: a.bootID, Version: agentVersion(), DetectedCapacity: capacity, CleanupHook: hook}
 }
 
-var agentVersion = sync.OnceValue(version.String)
+func (a *agent) host() hardware.Host { return hardware.Host(a.cfg.HostRoot) }
 
-var bootID = sync.OnceValue(func() []byte {
-	uuid, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	id, _ := hex.DecodeString(strings.ReplaceAll(strings.TrimSpace(string(uuid)), "-", ""))
-	return id
-})
+var agentVersion = sync.OnceValue(version.String)
 
 // detectAddress prefers the address from which the machine reaches the cluster. If that is of no use to others,
 // because a member or a proxy runs on this machine, it takes the first interface's.

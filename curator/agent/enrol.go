@@ -76,6 +76,7 @@ func (a *agent) prepareEnrolment(ticket *identity.Ticket) (*curatorv1.RegisterRe
 	if err != nil {
 		return nil, err
 	}
+	req.Hardware = a.hardware
 	return req, a.folder.Update(func(st *statefile.State) {
 		st.CA, st.Endpoints = ticket.CA[:], ticket.Endpoints
 		if st.Key == "" { // an earlier try may have enrolled its key without hearing so
@@ -124,7 +125,7 @@ func (a *agent) enrolled(id, name string) error {
 }
 
 func (c *Config) registration(ticket *identity.Ticket) (*curatorv1.RegisterRequest, error) {
-	req := &curatorv1.RegisterRequest{Ticket: ticket.Encode(), Name: c.Name}
+	req := &curatorv1.RegisterRequest{Ticket: ticket.Encode(), Name: c.Name, ExplicitName: c.Name != ""}
 	if req.Name == "" {
 		host, err := os.Hostname()
 		if err != nil {

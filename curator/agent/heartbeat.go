@@ -68,12 +68,18 @@ func (s *session) heartbeat(ctx context.Context, limit time.Duration) (*curatorv
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	var link peer.Peer
-	resp, err := s.api(s.conn).Heartbeat(ctx, &curatorv1.HeartbeatRequest{RunId: s.runID}, grpc.Peer(&link))
+	resp, err := s.api(s.conn).Heartbeat(ctx, &curatorv1.HeartbeatRequest{RunId: s.runID, AwaitingCleanup: s.forced.Load()}, grpc.Peer(&link))
 	if err == nil && s.noteRoute(&link) {
 		signal(s.wake)
 	}
 	return resp, err
 }
 
-// newRunID is never 0. Its upper half lets the cluster tell a restart of the agent from another machine.
-func newRunID() uint64 { return uint64(crc32.ChecksumIEEE(bootID()))<<32 | uint64(rand.Uint32()|1) }
+// newRunID is never 0. Its upper half lets the cluster tell a restart of the agent from another machine. Without a
+// boot id, each start must count as another machine.
+func newRunID(bootID []byte) uint64 {
+	if bootID == nil {
+		return rand.Uint64() | 1
+	}
+	return uint64(crc32.ChecksumIEEE(bootID))<<32 | uint64(rand.Uint32()|1)
+}

@@ -84,7 +84,11 @@ func (a *agent) runMeshHook(ctx context.Context, n *curatorv1.Node) error {
 }
 
 func (a *agent) runHook(ctx context.Context, name hooks.Name, n *curatorv1.Node) error {
-	return hooks.Runner{Dir: a.cfg.HooksDir, StateDir: a.cfg.StateDir, Log: a.log}.Run(ctx, name, nodeJSON(n), a.hookEnv(n))
+	return a.hookRunner().Run(ctx, name, nodeJSON(n), a.hookEnv(n))
+}
+
+func (a *agent) hookRunner() hooks.Runner {
+	return hooks.Runner{Dir: a.cfg.HooksDir, StateDir: a.cfg.StateDir, Log: a.log}
 }
 
 // hookEnv is the agent's own environment without any ticket, under whatever name.

@@ -41,12 +41,12 @@ func (s *session) publish(ctx context.Context, n *curatorv1.Node) {
 		return
 	}
 	p.statusDue = p.statusDue && !s.try(ctx, &p.status, "cannot report the status", func(ctx context.Context) error {
-		status := detectStatus(s.cfg.Address, route)
+		status := s.detectStatus(route)
 		status.Timestamp = n.GetStatus().GetTimestamp()
 		if proto.Equal(status, n.GetStatus()) {
 			return nil
 		}
-		_, err := s.api(s.conn).UpdateStatus(ctx, &curatorv1.UpdateStatusRequest{Status: status, RunId: s.runID})
+		_, err := s.api(s.conn).UpdateStatus(ctx, &curatorv1.UpdateStatusRequest{Status: status, RunId: s.runID, Hardware: s.hardware})
 		return err
 	})
 	if n.GetState() == curatorv1.NodeState_NODE_STATE_DECOMMISSIONING {
@@ -57,7 +57,7 @@ func (s *session) publish(ctx context.Context, n *curatorv1.Node) {
 		if err != nil || proto.Equal(clusternet, n.GetClusternet()) {
 			return err
 		}
-		_, err = s.api(s.conn).UpdateClusternet(ctx, &curatorv1.UpdateClusternetRequest{Clusternet: clusternet})
+		_, err = s.api(s.conn).UpdateClusternet(ctx, &curatorv1.UpdateClusternetRequest{Clusternet: clusternet, Hardware: s.hardware})
 		return err
 	})
 }

@@ -28,7 +28,7 @@ func (s *session) reconcile(ctx context.Context) {
 		}
 	}
 	for ctx.Err() == nil {
-		local.Saved, local.Progress = s.folder.State(), s.progress
+		local.Saved, local.Progress, local.Hardware = s.folder.State(), s.progress, s.hardware
 		d := decide.Next(n, &local)
 		if d.Action == decide.Wait {
 			return
@@ -41,22 +41,26 @@ func (s *session) reconcile(ctx context.Context) {
 
 // observe takes in a current record that is this agent's.
 func (s *session) observe(ctx context.Context, n *curatorv1.Node, resynced bool) {
-	if resynced || n.GetState() != s.seen.GetState() || n.GetCloned() != s.seen.GetCloned() {
+	if resynced || n.GetState() != s.seen.GetState() || n.GetCloned() != s.seen.GetCloned() || len(n.GetHolds()) < len(s.seen.GetHolds()) {
 		// What was refused or lost before may work now.
 		s.retries.commit.reset()
 		s.retries.begin.reset()
 		s.retries.report.reset()
+		s.retries.hardware.reset()
+		s.retries.rollback.reset()
 		s.published.recheck()
 	}
 	if !decide.NeedsApproval(n) {
 		s.retries.begin.reset()
 	}
 	s.logChanges(n)
+	s.remember(n)
 	s.seen = n
 	s.progress.Observe(n)
 	s.try(ctx, &s.retries.nodeFile, "cannot write "+nodeFile, func(context.Context) error { return s.writeNodeFile(n) })
 	saved := s.folder.State()
-	s.setBeating(s.announced && decide.SendsHeartbeats(n, saved))
+	s.forced.Store(nodeview.Unconfirmed(n))
+	s.setBeating((s.announced || s.forced.Load()) && decide.SendsHeartbeats(n, &decide.Local{Saved: saved, Hardware: s.hardware}))
 	if saved.Cleaned() {
 		s.mesh.stopWatch()
 	}
@@ -67,6 +71,10 @@ func (s *session) perform(ctx context.Context, action decide.Action, n *curatorv
 	switch action {
 	case decide.VerifyIdentity:
 		s.verifyIdentity(ctx)
+	case decide.ReportHardware:
+		s.reportHardware(ctx)
+	case decide.ReportRollback:
+		s.reportRollback(ctx)
 	case decide.Commit:
 		s.try(ctx, &s.retries.commit, "cannot commit the enrolment", func(ctx context.Context) error {
 			_, err := s.api(s.conn).Commit(ctx, &curatorv1.CommitRequest{})

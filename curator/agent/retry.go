@@ -38,6 +38,11 @@ func (r *retry) putOff() {
 	r.next = time.Now().Add(r.pauses.NextBackOff())
 }
 
+func (r *retry) putOffAtMost(limit time.Duration) {
+	r.putOff()
+	r.next = time.Now().Add(min(r.wait(), wait.Jitter(limit)))
+}
+
 func (r *retry) reset() { *r = retry{} }
 
 // wait returns how long it is until the next try.

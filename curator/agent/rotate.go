@@ -26,7 +26,7 @@ func (s *session) rotateKey(ctx context.Context) {
 		if err != nil {
 			return err
 		}
-		_, err = s.api(s.conn).RotateKey(ctx, &curatorv1.RotateKeyRequest{PublicKey: next.Public()})
+		_, err = s.api(s.conn).RotateKey(ctx, &curatorv1.RotateKeyRequest{PublicKey: next.Public(), RunId: s.runID, Hardware: s.hardware})
 		return err
 	})
 	if done {

@@ -9,7 +9,9 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
 
 	"github.com/nodecurator/nodecurator/curator/agent/internal/statefile"
 	"github.com/nodecurator/nodecurator/curator/client"
@@ -18,6 +20,9 @@ import (
 	"github.com/nodecurator/nodecurator/internal/wait"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
+
+// listeningPause is the longest wait between two calls that the leader has asked to wait.
+const listeningPause = 2 * time.Second
 
 // session is the agent's use of one key. It lasts through outages, and has three goroutines: one watches the node,
 // one sends heartbeats, and Run's own makes every decision and every other call.
@@ -38,6 +43,8 @@ type session struct {
 	// beating says whether to send heartbeats, and a token in beatNow asks for one at once.
 	beating atomic.Bool
 	beatNow chan struct{}
+	// forced says that the node was forced out, and has yet to confirm its clean-up.
+	forced atomic.Bool
 
 	// seen is the node of the last pass, and sleep how soon the pass under way wants the next.
 	seen  *curatorv1.Node
@@ -45,7 +52,7 @@ type session struct {
 
 	published publishProgress
 	mesh      meshProgress
-	retries   struct{ save, nodeFile, identity, commit, rotate, begin, report retry }
+	retries   struct{ save, nodeFile, identity, hardware, rollback, commit, rotate, begin, report retry }
 }
 
 // runSession returns why the session ended, once its goroutines have.
@@ -152,8 +159,14 @@ func (s *session) try(ctx context.Context, r *retry, what string, job func(conte
 		return true
 	case reason == fault.UnknownIdentity:
 		s.end(err)
-	case ctx.Err() != nil, reason == fault.Denied, reason == fault.WrongState, reason == fault.Held:
-		// The node has moved on since the version that this pass acts on, as the watch is about to show.
+	case reason == fault.WrongState:
+		// The leader may be listening for a second machine, and no change of the record will say when it is done.
+		s.log.Debug(what, "error", err)
+		r.putOffAtMost(listeningPause)
+	case ctx.Err() != nil, reason == fault.Denied, reason == fault.Held, reason == fault.OtherHardware,
+		r == &s.retries.hardware && status.Code(err) == codes.Unimplemented:
+		// The node has moved on since the version that this pass acts on, as the watch is about to show. Or the member is
+		// too old to bind it, and the agent goes by what it has saved.
 		s.log.Debug(what, "error", err)
 		r.putOff()
 	default:

@@ -44,6 +44,7 @@ const (
 	Overloaded         = curatorv1.ErrorReason_ERROR_REASON_OVERLOADED
 	EnrolmentThrottled = curatorv1.ErrorReason_ERROR_REASON_ENROLMENT_THROTTLED
 	MemberTooOld       = curatorv1.ErrorReason_ERROR_REASON_MEMBER_TOO_OLD
+	OtherHardware      = curatorv1.ErrorReason_ERROR_REASON_OTHER_HARDWARE
 )
 
 var codeOf = map[Reason]codes.Code{
@@ -62,6 +63,7 @@ var codeOf = map[Reason]codes.Code{
 	Overloaded:         codes.ResourceExhausted,
 	EnrolmentThrottled: codes.ResourceExhausted,
 	MemberTooOld:       codes.FailedPrecondition,
+	OtherHardware:      codes.FailedPrecondition,
 }
 
 // Error is a failure that a caller can act on.

@@ -30,7 +30,10 @@ func (n *Node) RequestDecommission(by string, now time.Time) error {
 }
 
 func (n *Node) newDecommission(by string, now time.Time) *storagev1.Node_Decommission {
-	return &storagev1.Node_Decommission{RequestTime: now.UnixNano(), RequestedBy: by, ReleasedHoldsComplete: true, ListedVersion: n.Version}
+	return &storagev1.Node_Decommission{
+		RequestTime: now.UnixNano(), RequestedBy: by, ReleasedHoldsComplete: true, ListedVersion: n.Version,
+		RequestVersion: n.Version + 1,
+	}
 }
 
 // ForceDecommission declares the machine gone. If it comes back it cleans up, so holds count here too.
@@ -38,28 +41,36 @@ func (n *Node) ForceDecommission(by string, now time.Time) error {
 	if err := n.checkCanDecommission(); err != nil || n.State == Decommissioned {
 		return err
 	}
+	if n.wasCloned() {
+		// Nobody knows which of the two was meant, so neither may learn of this and wipe itself.
+		n.revokeKey()
+	}
 	if err := n.checkNoHolds(); err != nil {
 		return err
 	}
 	if n.Decommission == nil {
 		n.Decommission = n.newDecommission(by, now)
 	}
-	if n.Cloned {
-		// Nobody knows which of the two was meant, so neither may learn of this and wipe itself.
-		n.Key = nil
+	d := n.Decommission
+	d.Begun = n.cleanupBegun()
+	if !d.Begun {
+		d.FormerRoles, d.FormerClusternet = n.Roles, n.Clusternet
 	}
-	n.Decommission.Forced, n.Decommission.Cleanup = true, CleanupUnconfirmed
+	d.Forced, d.Cleanup = true, CleanupUnconfirmed
 	n.retire()
 	return nil
 }
 
-// CancelDecommission takes a request back, unless the agent has been approved to begin.
+// CancelDecommission takes a request back, forced or not, unless the agent has been approved to begin. The store
+// checks the clusternet that comes back against other nodes.
 func (n *Node) CancelDecommission() error {
-	switch n.State {
-	case Requested:
+	switch {
+	case n.State == Up:
+	case n.State == Requested:
 		n.State, n.Decommission = Up, nil
-	case Up:
-	case Decommissioning, Decommissioned:
+	case n.forcedAndWaiting():
+		n.State, n.Roles, n.Clusternet, n.Decommission = Up, n.Decommission.FormerRoles, n.Decommission.FormerClusternet, nil
+	case n.State == Decommissioning, n.State == Decommissioned:
 		return fault.New(fault.WrongState, "%s is %s: it is too late to cancel; enrol the machine anew afterwards", n.Name, StateName(n.State))
 	default:
 		return fault.New(fault.WrongState, "%s is %s: there is no decommission to cancel", n.Name, StateName(n.State))
@@ -72,13 +83,14 @@ func (n *Node) BeginDecommission() error {
 	if n.State != Requested && !n.cleaning() {
 		return n.wrongState("cleaned up", "no decommission is waiting for it")
 	}
-	// Past the request, the only holds are the cluster's own.
 	if err := cmp.Or(n.checkOneMachine(), n.checkNoHolds()); err != nil {
 		return err
 	}
 	if n.State == Requested {
 		n.State, n.Roles = Decommissioning, nil
 	}
+	d := n.Decommission
+	d.Begun, d.FormerRoles, d.FormerClusternet = true, nil, nil
 	return nil
 }
 
@@ -95,7 +107,9 @@ func (n *Node) FailCleanup(message string) error {
 func (n *Node) FinishCleanup(result storagev1.Cleanup) error {
 	switch {
 	case n.cleaning():
-		n.Decommission.Cleanup, n.Decommission.LastError, n.Holds = result, "", nil
+		d := n.Decommission
+		d.Cleanup, d.LastError, d.FormerRoles, d.FormerClusternet = result, "", nil, nil
+		n.Holds, n.OtherHardware, n.DisplacedStatus = nil, nil, nil
 		n.retire()
 	case n.State != Decommissioned:
 		return n.wrongState("reported clean", "no clean-up is under way")
@@ -103,7 +117,16 @@ func (n *Node) FinishCleanup(result storagev1.Cleanup) error {
 	return nil
 }
 
-// cleaning reports whether the machine is approved to clean up and has not confirmed yet.
+// cleanupBegun also knows the signs that a leader of the first feature level left.
+func (n *Node) cleanupBegun() bool {
+	d := n.Decommission
+	return d.GetBegun() || n.State == Decommissioning || d.GetLastError() != "" || d.GetCleanup() == CleanupDone || d.GetCleanup() == CleanupNoHook
+}
+
+// forcedAndWaiting reports whether the node was forced out, and no agent has been approved to clean up since.
+func (n *Node) forcedAndWaiting() bool { return n.cleaning() && !n.cleanupBegun() }
+
+// cleaning reports whether the cluster waits for the machine to confirm its clean-up.
 func (n *Node) cleaning() bool {
 	return n.State == Decommissioning || n.State == Decommissioned && n.Decommission.GetCleanup() == CleanupUnconfirmed
 }
@@ -134,9 +157,12 @@ func (n *Node) checkOneMachine() error {
 		return fault.New(fault.WrongState, "%s is being replaced, so a decommission could wipe its successor; "+
 			"finish the replacement, or use --force, which voids its ticket", n.Name)
 	}
+	if n.Key == nil {
+		return fault.New(fault.WrongState, "%[1]s has no key, so no machine would clean up; give it one with curatorctl node replace %[1]s, or use --force", n.Name)
+	}
 	if n.Cloned {
 		return fault.New(fault.WrongState, "two machines hold the identity of %s, so a decommission could wipe the wrong one; "+
-			"stop the agent on the clone, or use --force, which shuts both out and wipes neither", n.Name)
+			"stop the agent on the copy and release the hold cloned, or use --force, which shuts both out and wipes neither", n.Name)
 	}
 	return nil
 }

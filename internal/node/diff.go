@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/hex"
 
+	"github.com/nodecurator/nodecurator/internal/hardware"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -61,6 +62,10 @@ func Diff(before, after *Node) Changes {
 	}
 	c.Add("key", "rotation_requested", flag(before.KeyRotationRequested), flag(after.KeyRotationRequested))
 	c.Add("clone", "", flag(before.Cloned), flag(after.Cloned))
+	if before.Hardware != nil && after.Hardware != nil {
+		c.Add("hardware", "", hardware.Describe(before.Hardware), hardware.Describe(after.Hardware))
+	}
+	c.Add("hardware", "other", otherHardwareText(before), otherHardwareText(after))
 	c.Add("cleanup", "", cleanupText(before), cleanupText(after))
 	return c
 }
@@ -91,6 +96,13 @@ func holdText(h *Pair) string {
 		return ""
 	}
 	return cmp.Or(h.Value, "held")
+}
+
+func otherHardwareText(n *Node) string {
+	if n.OtherHardware == nil {
+		return ""
+	}
+	return hardware.Describe(n.OtherHardware)
 }
 
 func cleanupText(n *Node) string {

@@ -14,7 +14,8 @@ type Enrolment struct {
 	Key    identity.Fingerprint
 	Ticket *storagev1.Ticket
 	// Labels are the machine's own.
-	Labels []labels.Label
+	Labels   []labels.Label
+	Hardware *Hardware
 	// Member is set for a curatord.
 	Member *storagev1.Node_Member
 }
@@ -48,6 +49,8 @@ func (n *Node) Register(e Enrolment) (overridden []string, err error) {
 		}
 	}
 	n.Key, n.Member, n.State = e.Key[:], e.Member, Pending
+	n.unbind() // an older leader may have rejected another machine
+	n.bind(e.Hardware)
 	if e.Ticket.GetAutoApprove() {
 		n.State = Standby
 	}
@@ -78,7 +81,7 @@ func (n *Node) Commit() error {
 }
 
 // Reject takes back all that registration brought. It reports whether the record stays, as it does for a machine
-// that an inventory lists.
+// that an inventory lists or somebody holds.
 func (n *Node) Reject() (stays bool, err error) {
 	if n.State != Pending && n.State != Standby {
 		return false, n.wrongState("rejected", "only a NEW or STANDBY node can be; see curatorctl node decommission and node delete")
@@ -86,5 +89,6 @@ func (n *Node) Reject() (stays bool, err error) {
 	n.Labels = slices.DeleteFunc(n.Labels, func(l *Pair) bool { return l.Source == ByTicket || l.Source == ByNode })
 	n.Roles = slices.DeleteFunc(n.Roles, func(r Role) bool { return slices.Contains(n.TicketRoles, r) })
 	n.State, n.Key, n.Member, n.TicketRoles = Expected, nil, nil, nil
-	return n.Instance != nil, nil
+	n.unbind()
+	return n.Instance != nil || len(n.Holds) > 0, nil
 }

@@ -121,7 +121,7 @@ func TestStatusChangesOnlyWithItsContent(t *testing.T) {
 	if !n.Equal(before) || n.Status.Address != "2001:db8::7" {
 		t.Errorf("the same status changed the record to %v", n.Status)
 	}
-	n.FlagClone(true)
+	n.FlagClone(true, now)
 	set("192.0.2.9", 2, now)
 	if n.Status.Address != "2001:db8::7" {
 		t.Error("a clone flapped the status")
@@ -174,6 +174,8 @@ func TestACloneHasEveryField(t *testing.T) {
 		Status: &storagev1.Node_Status{Time: 1}, Clusternet: &storagev1.Node_Clusternet{WireguardPort: 1},
 		Instance: &storagev1.Node_Instance{Missing: true}, Decommission: &storagev1.Node_Decommission{Forced: true},
 		Member: &storagev1.Node_Member{Endpoint: "e"}, KeyRotationRequested: true, ReplacementTicket: "t", Cloned: true,
+		Hardware: &Hardware{SystemUuid: "u"}, OtherHardware: &Hardware{SystemUuid: "o"}, HardwareBoot: 1, RollbackId: "r",
+		DisplacedStatus: &storagev1.Node_Status{Time: 2},
 	}}
 	fields := n.ProtoReflect().Descriptor().Fields()
 	for i := range fields.Len() {
@@ -208,7 +210,7 @@ func TestStoredEnumsMatchTheAPIs(t *testing.T) {
 	for _, pair := range [][2]map[int32]string{
 		{storagev1.State_name, curatorv1.NodeState_name}, {storagev1.Role_name, curatorv1.Role_name},
 		{storagev1.Source_name, curatorv1.Source_name}, {storagev1.Cleanup_name, curatorv1.Cleanup_name},
-		{storagev1.UserRole_name, curatorv1.UserRole_name},
+		{storagev1.UserRole_name, curatorv1.UserRole_name}, {storagev1.CleanupHook_name, curatorv1.CleanupHook_name},
 	} {
 		if !maps.EqualFunc(pair[0], pair[1], func(stored, api string) bool { return stored == strings.TrimPrefix(api, "NODE_") }) {
 			t.Errorf("%v differs from %v", pair[0], pair[1])

@@ -8,6 +8,7 @@ import (
 	"unicode"
 
 	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/nodeview"
 	"github.com/nodecurator/nodecurator/labels"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 )
@@ -17,9 +18,8 @@ const (
 	maxReleasedHolds = 32
 	maxReasonBytes   = 1 << 10
 
-	// The holds that the cluster places.
-	restoredHold = "restored"
-	clonedHold   = "cloned"
+	restoredHold = nodeview.RestoredHold
+	clonedHold   = nodeview.ClonedHold
 
 	// untyped is the source of a hold that a curatord of the first feature level wrote.
 	untyped = storagev1.Source_SOURCE_UNSPECIFIED
@@ -33,7 +33,7 @@ func (n *Node) Hold(name, reason, owner string) error {
 	if len(reason) > maxReasonBytes {
 		return fault.Field("hold.reason", "the reason has %d bytes; the limit is %d", len(reason), maxReasonBytes)
 	}
-	if n.State == Decommissioning || n.State == Decommissioned {
+	if n.State == Decommissioning || n.State == Decommissioned && !n.forcedAndWaiting() {
 		return n.wrongState("held", "a hold only keeps a decommission from starting")
 	}
 	old := n.hold(name)
@@ -52,8 +52,12 @@ func (n *Node) Hold(name, reason, owner string) error {
 
 // placeSystemHold stops a decommission that an operator must confirm. System holds are exempt from maxHolds.
 func (n *Node) placeSystemHold(name, reason string) {
-	if n.AwaitsCleanup() {
-		n.setHold(&Pair{Key: name, Value: reason + "; release the hold to go on", Source: byCluster})
+	n.setHold(&Pair{Key: name, Value: reason + "; release the hold to go on", Source: byCluster})
+}
+
+func (n *Node) dropSystemHold(name string) {
+	if hold := n.hold(name); hold != nil && placedByCluster(hold) {
+		n.Holds = drop(n.Holds, name)
 	}
 }
 
@@ -70,6 +74,10 @@ func (n *Node) Release(name, by, owner string) error {
 		return err
 	}
 	hold, d := n.hold(name), n.Decommission
+	if name == clonedHold {
+		// If both machines still run, the leader flags the node again, and so asks again.
+		n.Cloned = false
+	}
 	if hold == nil {
 		return nil
 	}

@@ -7,13 +7,25 @@ import (
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 )
 
-// Announce records where a member is reached now, and what it runs.
-func (n *Node) Announce(at *storagev1.Node_Member, version string, now time.Time) error {
+// Announcement is what a member says of itself at each start.
+type Announcement struct {
+	At       *storagev1.Node_Member
+	Version  string
+	BootID   []byte
+	Hardware *Hardware
+}
+
+// Announce records where a member is reached now, what it runs, and on which machine. A member is never wiped, so it
+// is bound to no hardware.
+func (n *Node) Announce(a Announcement, now time.Time) error {
+	at := a.At
+	n.unbind()
+	n.bind(a.Hardware)
 	if n.Member.PeerAddress != at.PeerAddress {
 		n.Member.MovedFrom = n.Member.PeerAddress
 	}
 	n.Member.Endpoint, n.Member.PeerAddress, n.Member.FeatureLevel = at.Endpoint, at.PeerAddress, at.FeatureLevel
-	status := &storagev1.Node_Status{Version: version}
+	status := &storagev1.Node_Status{Version: a.Version, BootId: a.BootID}
 	if address, err := netip.ParseAddrPort(at.Endpoint); err == nil {
 		status.Address = address.Addr().WithZone("").String()
 	}

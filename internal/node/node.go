@@ -44,6 +44,8 @@ func (n *Node) Clone() *Node {
 		Status: clone(n.Status), Clusternet: clone(n.Clusternet), Instance: clone(n.Instance),
 		Decommission: clone(n.Decommission), Member: clone(n.Member),
 		KeyRotationRequested: n.KeyRotationRequested, ReplacementTicket: n.ReplacementTicket, Cloned: n.Cloned,
+		Hardware: clone(n.Hardware), OtherHardware: clone(n.OtherHardware), HardwareBoot: n.HardwareBoot,
+		RollbackId: n.RollbackId, DisplacedStatus: clone(n.DisplacedStatus),
 	}}
 	keepUnknown(c, n)
 	return c

@@ -22,6 +22,9 @@ func (n *Node) Proto() *curatorv1.Node {
 		KeyRotationRequested: n.KeyRotationRequested,
 		ReplacementPending:   n.ReplacementTicket != "",
 		Cloned:               n.Cloned,
+		Hardware:             hardwareProto(n.Hardware),
+		OtherHardware:        hardwareProto(n.OtherHardware),
+		RollbackId:           n.RollbackId,
 	}
 	for _, c := range n.Capacity {
 		out.Capacity = append(out.Capacity, &curatorv1.Capacity{Name: c.Key, Quantity: c.Value, Source: curatorv1.Source(c.Source)})
@@ -32,7 +35,7 @@ func (n *Node) Proto() *curatorv1.Node {
 	if s := n.Status; s != nil {
 		out.Status = &curatorv1.NodeStatus{
 			ExternalAddress: s.Address, Timestamp: Timestamp(s.Time), BootId: s.BootId, Version: s.Version,
-			DetectedCapacity: PairMap(s.DetectedCapacity),
+			DetectedCapacity: PairMap(s.DetectedCapacity), CleanupHook: curatorv1.CleanupHook(s.CleanupHook),
 		}
 	}
 	if c := n.Clusternet; c != nil {
@@ -50,6 +53,7 @@ func (n *Node) Proto() *curatorv1.Node {
 		out.Decommission = &curatorv1.Decommission{
 			RequestTime: Timestamp(d.RequestTime), RequestedBy: d.RequestedBy, Forced: d.Forced,
 			Cleanup: curatorv1.Cleanup(d.Cleanup), LastError: d.LastError, ReleasedHoldsComplete: n.listsAllReleasedHolds(),
+			Begun: n.cleanupBegun(), RequestVersion: d.RequestVersion,
 		}
 		for _, r := range d.ReleasedHolds {
 			if n.hold(r.Name) == nil { // or an older leader has placed it again

@@ -129,7 +129,7 @@ func TestAForcedNodeCleansUpOnceIfItComesBack(t *testing.T) {
 func TestNothingIsWipedWhileItIsUnclearWhichMachineIsMeant(t *testing.T) {
 	for name, confuse := range map[string]func(*Node){
 		"replacement": func(n *Node) { must(t, n.Replace("t")) },
-		"clone":       func(n *Node) { n.FlagClone(true) },
+		"clone":       func(n *Node) { n.FlagClone(true, now) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			n := inState(t, Up)
@@ -139,14 +139,14 @@ func TestNothingIsWipedWhileItIsUnclearWhichMachineIsMeant(t *testing.T) {
 			if n.Key != nil {
 				t.Error("a machine still holds the identity, and would wipe itself")
 			}
-			refused(t, n.TakeOver("t", newKey), fault.BadTicket)
+			refused(t, n.TakeOver("t", newKey, nil), fault.BadTicket)
 		})
 	}
 	for _, state := range []State{Requested, Decommissioning} {
 		n := inState(t, state)
-		n.FlagClone(true)
+		n.FlagClone(true, now)
 		refused(t, n.BeginDecommission(), fault.WrongState)
-		n.FlagClone(false) // but which of the two fell silent?
+		n.FlagClone(false, now) // but which of the two fell silent?
 		refused(t, n.BeginDecommission(), fault.Held)
 		must(t, n.Release(clonedHold, "", ""), n.BeginDecommission())
 	}

@@ -21,7 +21,7 @@ func ParseStatus(s *curatorv1.NodeStatus) (*storagev1.Node_Status, error) {
 	if size := proto.Size(s); size > maxStatusBytes {
 		return nil, fault.New(fault.Limit, "the status has %d bytes; the limit is %d", size, maxStatusBytes)
 	}
-	status := &storagev1.Node_Status{BootId: s.BootId, Version: s.Version}
+	status := &storagev1.Node_Status{BootId: s.BootId, Version: s.Version, CleanupHook: storagev1.CleanupHook(s.CleanupHook)}
 	if s.ExternalAddress != "" {
 		addr, err := netip.ParseAddr(s.ExternalAddress)
 		if err != nil || addr.Zone() != "" {
@@ -39,7 +39,7 @@ func ParseStatus(s *curatorv1.NodeStatus) (*storagev1.Node_Status, error) {
 }
 
 // SetStatus stores a status from [ParseStatus] that one run of an agent sent, unless only the time would change.
-// While a clone is flagged, it listens only to the run that wrote the status last, so that the two cannot flap it.
+// Once a clone is flagged, it listens only to the run that wrote the status last, so that the two cannot flap it.
 func (n *Node) SetStatus(status *storagev1.Node_Status, run uint64, now time.Time) error {
 	if err := n.checkActive(); err != nil {
 		return err
@@ -48,11 +48,12 @@ func (n *Node) SetStatus(status *storagev1.Node_Status, run uint64, now time.Tim
 	if old := n.Status; old != nil {
 		next.Time, next.RunId = old.Time, old.RunId
 		keepUnknown(next, old)
-		if proto.Equal(next, old) || n.Cloned && run != old.RunId {
+		if proto.Equal(next, old) || n.wasCloned() && run != old.RunId {
 			return nil
 		}
 	}
 	next.Time, next.RunId = now.UnixNano(), run
+	n.displaceStatus(next, now)
 	n.Status = next
 	return nil
 }

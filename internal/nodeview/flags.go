@@ -1,6 +1,10 @@
 package nodeview
 
-import curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+import (
+	"slices"
+
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
 
 // Flag is something unusual about a node: a word for tables, and what it means.
 type Flag struct{ Word, Meaning string }
@@ -14,12 +18,17 @@ func Flags(n *curatorv1.Node) []Flag {
 		}
 	}
 	flag(n.GetState() == curatorv1.NodeState_NODE_STATE_NEW, "needs-approval", "it has registered, and waits to be approved or rejected")
-	flag(n.GetCloned(), "cloned", "two live agents share this identity; stop one, or replace the node")
+	flag(n.GetCloned(), "cloned", "two live agents share this identity; stop the copy and release the hold cloned, or replace the node")
+	flag(n.GetOtherHardware() != nil, "other-hardware",
+		"an agent with this node's key ran on other hardware; run curatorctl node accept-hardware if that is the node now, or node rotate-key to shut it out")
+	flag(n.GetState() == curatorv1.NodeState_NODE_STATE_UP && len(n.GetKeyFingerprint()) == 0 && !n.GetReplacementPending(), "no-key",
+		"a forced decommission revoked its key, and was cancelled; give it a machine with curatorctl node replace")
 	flag(n.GetReplacementPending(), "replacement-pending", "the old key is shut out, and no agent has used the replacement ticket")
 	flag(n.GetKeyRotationRequested(), "key-rotation-requested", "the agent has yet to replace its key")
 	flag(n.GetInstance().GetMissing(), "missing-from-inventory", "its inventory no longer lists it")
 	flag(n.GetDecommission().GetLastError() != "", "clean-up-failing", "the clean-up hook has failed, and will run again")
 	flag(Unconfirmed(n), "clean-up-unconfirmed", "the decommission was forced, and the machine may still hold its data")
+	flag(n.GetDecommission().GetCleanup() == curatorv1.Cleanup_CLEANUP_NO_HOOK, "not-cleaned", "its agent had no clean-up hook, so the machine still holds its data")
 	return flags
 }
 
@@ -38,4 +47,19 @@ func Notes(n *curatorv1.Node) []string {
 		notes = append(notes, flag.Word)
 	}
 	return notes
+}
+
+// The holds that the cluster places.
+const (
+	// RestoredHold pauses a decommission that was pending in a backup.
+	RestoredHold = "restored"
+	// ClonedHold marks a node that two machines have claimed.
+	ClonedHold = "cloned"
+	// RolledBackHold marks a node whose agent says that its record has gone back in time.
+	RolledBackHold = "rolled-back"
+)
+
+// HasHold reports whether n has the hold of that name.
+func HasHold(n *curatorv1.Node, name string) bool {
+	return slices.ContainsFunc(n.GetHolds(), func(h *curatorv1.Hold) bool { return h.GetName() == name })
 }

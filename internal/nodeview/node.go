@@ -6,6 +6,7 @@ package nodeview
 import (
 	"encoding/hex"
 	"maps"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -37,7 +38,12 @@ type Node struct {
 	Holds           []Hold            `json:"holds,omitempty" yaml:"holds,omitempty"`
 	Status          *Status           `json:"status,omitempty" yaml:"status,omitempty"`
 	Clusternet      *Clusternet       `json:"clusternet,omitempty" yaml:"clusternet,omitempty"`
-	Decommission    *Decommission     `json:"decommission,omitempty" yaml:"decommission,omitempty"`
+	Hardware        *Hardware         `json:"hardware,omitempty" yaml:"hardware,omitempty"`
+	// OtherHardware is what an agent with the node's key reported from a machine that the node is not bound to.
+	OtherHardware *Hardware `json:"other_hardware,omitempty" yaml:"other_hardware,omitempty"`
+	// HostedMembers names the members that run on the node's machine. Like Health, it is empty in a watch.
+	HostedMembers []string      `json:"hosted_members,omitempty" yaml:"hosted_members,omitempty"`
+	Decommission  *Decommission `json:"decommission,omitempty" yaml:"decommission,omitempty"`
 
 	KeyFingerprint       string `json:"key_fingerprint,omitempty" yaml:"key_fingerprint,omitempty"`
 	KeyRotationRequested bool   `json:"key_rotation_requested,omitempty" yaml:"key_rotation_requested,omitempty"`
@@ -73,7 +79,17 @@ type Status struct {
 	Version          string            `json:"version,omitempty" yaml:"version,omitempty"`
 	BootID           string            `json:"boot_id,omitempty" yaml:"boot_id,omitempty"` // in hex
 	DetectedCapacity map[string]string `json:"detected_capacity,omitempty" yaml:"detected_capacity,omitempty"`
-	Timestamp        string            `json:"timestamp,omitempty" yaml:"timestamp,omitempty"`
+	// CleanupHook is "PRESENT" or "ABSENT", or empty if the agent does not say.
+	CleanupHook string `json:"cleanup_hook,omitempty" yaml:"cleanup_hook,omitempty"`
+	Timestamp   string `json:"timestamp,omitempty" yaml:"timestamp,omitempty"`
+}
+
+// Hardware is what tells a machine from a copy of its disk.
+type Hardware struct {
+	SystemUUID       string   `json:"system_uuid,omitempty" yaml:"system_uuid,omitempty"`
+	SystemSerial     string   `json:"system_serial,omitempty" yaml:"system_serial,omitempty"`
+	DeviceTreeSerial string   `json:"device_tree_serial,omitempty" yaml:"device_tree_serial,omitempty"`
+	MACAddresses     []string `json:"mac_addresses,omitempty" yaml:"mac_addresses,omitempty"`
 }
 
 // Clusternet is a node's place in the WireGuard mesh.
@@ -88,6 +104,7 @@ type Decommission struct {
 	RequestTime string `json:"request_time,omitempty" yaml:"request_time,omitempty"`
 	RequestedBy string `json:"requested_by,omitempty" yaml:"requested_by,omitempty"`
 	Forced      bool   `json:"forced,omitempty" yaml:"forced,omitempty"`
+	Begun       bool   `json:"begun,omitempty" yaml:"begun,omitempty"`
 	// Cleanup is "UNCONFIRMED", "DONE" or "NO_HOOK", or empty until one of them is true.
 	Cleanup   string `json:"cleanup,omitempty" yaml:"cleanup,omitempty"`
 	LastError string `json:"last_error,omitempty" yaml:"last_error,omitempty"`
@@ -116,6 +133,9 @@ func From(n *curatorv1.Node) Node {
 		Status:               statusFrom(n.GetStatus()),
 		Clusternet:           clusternetFrom(n.GetClusternet()),
 		Decommission:         decommissionFrom(n.GetDecommission()),
+		Hardware:             hardwareFrom(n.GetHardware()),
+		OtherHardware:        hardwareFrom(n.GetOtherHardware()),
+		HostedMembers:        slices.Clone(n.GetHostedMembers()),
 		KeyFingerprint:       hex.EncodeToString(n.GetKeyFingerprint()),
 		KeyRotationRequested: n.GetKeyRotationRequested(),
 		ReplacementPending:   n.GetReplacementPending(),
@@ -161,7 +181,18 @@ func statusFrom(s *curatorv1.NodeStatus) *Status {
 		Version:          s.GetVersion(),
 		BootID:           hex.EncodeToString(s.GetBootId()),
 		DetectedCapacity: maps.Clone(s.GetDetectedCapacity()),
+		CleanupHook:      enumName(s.GetCleanupHook(), "CLEANUP_HOOK_"),
 		Timestamp:        timeFrom(s.GetTimestamp()),
+	}
+}
+
+func hardwareFrom(h *curatorv1.Hardware) *Hardware {
+	if h == nil {
+		return nil
+	}
+	return &Hardware{
+		SystemUUID: h.GetSystemUuid(), SystemSerial: h.GetSystemSerial(), DeviceTreeSerial: h.GetDeviceTreeSerial(),
+		MACAddresses: slices.Clone(h.GetMacAddresses()),
 	}
 }
 
@@ -184,6 +215,7 @@ func decommissionFrom(d *curatorv1.Decommission) *Decommission {
 		RequestTime: timeFrom(d.GetRequestTime()),
 		RequestedBy: d.GetRequestedBy(),
 		Forced:      d.GetForced(),
+		Begun:       d.GetBegun(),
 		Cleanup:     enumName(d.GetCleanup(), "CLEANUP_"),
 		LastError:   d.GetLastError(),
 	}

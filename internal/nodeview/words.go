@@ -79,6 +79,9 @@ func WaitingFor(n *curatorv1.Node) string {
 	if failure := n.GetDecommission().GetLastError(); failure != "" {
 		what += " (last error: " + Printable(failure) + ")"
 	}
+	if n.GetOtherHardware() != nil {
+		what += " (the agent that ran on other hardware may not; see curatorctl node accept-hardware)"
+	}
 	if n.GetHealth() == curatorv1.Health_HEALTH_HEARTBEAT_TIMEOUT {
 		what += ", but the agent's heartbeats have stopped"
 	}

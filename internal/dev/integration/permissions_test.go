@@ -64,16 +64,16 @@ var allowed = map[string]string{
 	"WhoAmI":           "pending forced node member viewer operator admin",
 	"Watch":            "node member viewer operator admin",
 
-	"Commit BeginDecommission ReportCleanup":                          "pending forced node member",
-	"UpdateStatus UpdateClusternet Heartbeat RotateKey":               "node member",
-	"Join Announce RelayHeartbeats Probe IssueAdmin":                  "member",
-	"AddUser RevokeUser UpdateClusterConfig FinalizeUpgrade Backup":   "admin",
-	"GetNode ListNodes WatchHealth ListTickets ListUsers ListHistory": "viewer operator admin",
+	"Commit ReportHardware ReportRollback BeginDecommission ReportCleanup": "pending forced node member",
+	"UpdateStatus UpdateClusternet Heartbeat RotateKey":                    "node member",
+	"Join Announce RelayHeartbeats Probe IssueAdmin":                       "member",
+	"AddUser RevokeUser UpdateClusterConfig FinalizeUpgrade Backup":        "admin",
+	"GetNode ListNodes WatchHealth ListTickets ListUsers ListHistory":      "viewer operator admin",
 	"GetClusterInfo": "viewer operator admin",
 
 	"SetNodeLabels SetLabelsBySelector UpdateNode ApproveNode RejectNode UpdateNodeRoles HoldNode ReleaseNode": "operator admin",
-	"DecommissionNode CancelDecommission DeleteNode ReplaceNode RequestKeyRotation":                            "operator admin",
-	"ImportMachines PruneMachines CreateTicket RevokeTicket":                                                   "operator admin",
+	"DecommissionNode CancelDecommission DeleteNode ReplaceNode RequestKeyRotation AcceptHardware":             "operator admin",
+	"ImportMachines PruneMachines CreateTicket RevokeTicket ResumeTicket":                                      "operator admin",
 }
 
 // callers returns a config for every kind of caller.

@@ -11,7 +11,7 @@ type Request struct {
 	Caller Caller
 	Action Action
 
-	// Heartbeats is what the leader has heard from agents. Without it no clean-up is approved.
+	// Heartbeats is what the leader has heard from agents. Without it no clean-up or rotation is approved.
 	Heartbeats Heartbeats
 	// QuorumChecked says that the caller holds the membership lock, and has found that the cluster can do without
 	// the member that the write removes.
@@ -32,12 +32,16 @@ const (
 	AddMember
 	Replace
 	BeginCleanup
+	RotateKey
+	ReportHardware
 )
 
 // Heartbeats is what the leader knows of the agents that run under a node's identity.
 type Heartbeats interface {
-	// HasConflictingAgent reports whether an agent from another boot than this run's was heard lately.
+	// HasConflictingAgent reports whether another agent than this run may be alive.
 	HasConflictingAgent(nodeID string, runID uint64) bool
+	// HasListened reports whether the leader would have heard such an agent by now.
+	HasListened(nodeID string, runID uint64) bool
 }
 
 // Fleet is the rest of the records, as they are before the write.
@@ -59,10 +63,12 @@ var rules = []func(Write) error{
 	knownCaller,
 	ownRecordOnly,
 	adminForMembers,
+	ownAgentBeginsCleanup,
 	quorumBeforeRemoval,
 	memberSupportsLevel,
 	roomForPending,
-	oneAgentBeforeCleanup,
+	boundHardwareOnly,
+	oneAgentOnly,
 }
 
 // Check returns why a write is refused, or nil.

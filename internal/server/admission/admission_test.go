@@ -31,6 +31,13 @@ type conflict bool
 
 func (c conflict) HasConflictingAgent(string, uint64) bool { return bool(c) }
 
+func (conflict) HasListened(string, uint64) bool { return true }
+
+// newLeader has heard no other agent yet.
+type newLeader struct{ conflict }
+
+func (newLeader) HasListened(string, uint64) bool { return false }
+
 func record(state node.State, key byte, roles ...node.Role) *node.Node {
 	n := node.New("web-1", time.Unix(1, 0))
 	n.State, n.Key, n.Roles = state, []byte{key}, roles
@@ -89,6 +96,41 @@ func TestCheck(t *testing.T) {
 	err := Check(Write{Request: &Request{Caller: admin}, Before: member, After: up, Fleet: fleet{}})
 	if unchecked, ok := errors.AsType[*QuorumUnchecked](err); !ok || unchecked.NodeID != member.Id {
 		t.Errorf("removing a member without a check of the quorum: %v", err)
+	}
+}
+
+func TestOnlyTheOneAgentOnTheBoundHardwareDoesWhatCannotBeUndone(t *testing.T) {
+	const boot, otherBoot = 7<<32 | 1, 8<<32 | 1
+	original, other := &node.Hardware{SystemSerial: "A1"}, &node.Hardware{SystemSerial: "B2"}
+	before := record(node.Requested, 1)
+	before.Hardware, before.HardwareBoot = original, node.BootOf(boot)
+	rotated := before.Clone()
+	rotated.Key = []byte{2}
+	for name, c := range map[string]struct {
+		on                   *node.Hardware
+		run                  uint64
+		heard                Heartbeats
+		status, irreversible fault.Reason
+	}{
+		"the original":                    {original, otherBoot, conflict(false), fault.None, fault.None},
+		"the original, with a clone":      {original, boot, conflict(true), fault.None, fault.WrongState},
+		"the original, to a new leader":   {original, boot, newLeader{}, fault.None, fault.WrongState},
+		"a copy":                          {other, boot, conflict(false), fault.OtherHardware, fault.OtherHardware},
+		"a copy with no identity":         {&node.Hardware{}, boot, conflict(false), fault.OtherHardware, fault.OtherHardware},
+		"an older agent in the same boot": {nil, boot, conflict(false), fault.None, fault.None},
+		"an older agent in another boot":  {nil, otherBoot, conflict(false), fault.None, fault.OtherHardware},
+	} {
+		check := func(what string, action Action, after *node.Node, want fault.Reason) {
+			caller := Caller{Kind: Node, Key: identity.Fingerprint{1}, RunID: c.run, Hardware: c.on}
+			err := Check(Write{Request: &Request{Caller: caller, Action: action, Heartbeats: c.heard}, Before: before, After: after, Fleet: fleet{}})
+			if fault.ReasonOf(err) != want {
+				t.Errorf("%s %s: got %v, want %v", name, what, err, want)
+			}
+		}
+		check("reports its hardware", ReportHardware, before, fault.None)
+		check("writes the status", Update, before, c.status)
+		check("begins", BeginCleanup, before, c.irreversible)
+		check("rotates", Update, rotated, c.irreversible)
 	}
 }
 

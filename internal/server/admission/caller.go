@@ -3,6 +3,7 @@ package admission
 import (
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/identity"
+	"github.com/nodecurator/nodecurator/internal/node"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 )
 
@@ -31,6 +32,8 @@ type Caller struct {
 	Role storagev1.UserRole
 	// RunID is the run of a node's agent that calls, or 0 if it does not say.
 	RunID uint64
+	// Hardware is what that agent runs on, or nil if it does not say.
+	Hardware *node.Hardware
 }
 
 // RequireAdmin refuses anyone but an admin.

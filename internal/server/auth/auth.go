@@ -118,6 +118,9 @@ func (c *Caller) checkNode(p curatorv1.Permission, request proto.Message) error 
 	case curatorv1.Permission_PERMISSION_KNOWN, curatorv1.Permission_PERMISSION_OWN_RECORD:
 		return nil
 	case curatorv1.Permission_PERMISSION_NODE, curatorv1.Permission_PERMISSION_WATCH:
+		if beat, _ := request.(*curatorv1.HeartbeatRequest); beat.GetAwaitingCleanup() && n.AwaitsCleanup() {
+			return nil
+		}
 		watch, _ := request.(*curatorv1.WatchRequest)
 		if ref := watch.GetNodeInCluster().GetNodeId(); n.Active() || ref == n.Id || ref == n.Name {
 			return nil

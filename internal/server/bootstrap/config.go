@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nodecurator/nodecurator/internal/hardware"
 	"github.com/nodecurator/nodecurator/internal/server/consensus/external"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -17,6 +18,7 @@ type Config struct {
 	DataDir string
 	Addresses
 	MetricsListen string
+	Host          hardware.Host
 
 	Ticket, Name string
 	Labels       map[string]string

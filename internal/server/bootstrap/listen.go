@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"syscall"
 
+	"github.com/nodecurator/nodecurator/internal/hardware"
 	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/internal/version"
 	peerv1 "github.com/nodecurator/nodecurator/proto/curator/peer/v1"
@@ -39,11 +40,15 @@ type Listeners struct {
 	// Both are empty with an external etcd.
 	peerListen, PeerAddress string
 	remember                Addresses
+	host                    hardware.Host
 }
 
 // listen takes the member's ports before anything is written, so that a taken one leaves nothing half done.
 func listen(cfg *Config, saved Addresses) (_ *Listeners, err error) {
-	l := &Listeners{remember: Addresses{
+	if err := cfg.Host.Check(); err != nil {
+		return nil, err
+	}
+	l := &Listeners{host: cfg.Host, remember: Addresses{
 		Listen:        keepPort(cfg.Listen, saved.Listen),
 		PeerListen:    keepPort(cfg.PeerListen, saved.PeerListen),
 		Advertise:     cmp.Or(cfg.Advertise, saved.Advertise),
@@ -168,7 +173,10 @@ func (l *Listeners) Record() *storagev1.Node_Member {
 
 // Announcement returns what the member tells the leader.
 func (l *Listeners) Announcement() *peerv1.AnnounceRequest {
-	return &peerv1.AnnounceRequest{Endpoint: l.Endpoint, PeerAddress: l.PeerAddress, Version: version.String(), FeatureLevel: uint32(node.SupportedLevel)}
+	return &peerv1.AnnounceRequest{
+		Endpoint: l.Endpoint, PeerAddress: l.PeerAddress, Version: version.String(), FeatureLevel: uint32(node.SupportedLevel),
+		BootId: l.host.BootID(), Hardware: l.host.Detect(),
+	}
 }
 
 // Hosts returns the names and addresses that the member's certificate should cover.

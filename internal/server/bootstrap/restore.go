@@ -10,15 +10,17 @@ import (
 
 	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/internal/server/backup"
+	"github.com/nodecurator/nodecurator/internal/server/records"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 )
 
 // Restored is as curator.Restored.
 type Restored struct {
-	ClusterName string
-	Nodes       int
-	Endpoints   []string
-	Held        []string
+	ClusterName      string
+	Nodes            int
+	Endpoints        []string
+	Held             []string
+	SuspendedTickets []string
 }
 
 // Restore makes an empty data folder the only member of the cluster in a backup. It can be run again if it is interrupted.
@@ -58,6 +60,11 @@ func (d *dataDir) restoreFromSnapshot(ctx context.Context, cfg *Config, snapshot
 		}
 	}
 	result, self := describe(snapshot), node.New(d.state.Name, time.Now())
+	suspended, err := records.SuspendTickets(snapshot, time.Now())
+	if err != nil {
+		return Restored{}, err
+	}
+	result.SuspendedTickets = suspended
 	for _, n := range snapshot.Nodes {
 		n.Restore(time.Now())
 		if n.Name == self.Name {

@@ -3,6 +3,8 @@ package health
 import (
 	"slices"
 	"time"
+
+	"github.com/nodecurator/nodecurator/internal/node"
 )
 
 const (
@@ -27,34 +29,63 @@ type cloneDetector struct {
 
 // run is one start of an agent. The upper half of its id is the same for all runs of one boot.
 type run struct {
-	id    uint64
-	heard time.Time
+	id uint64
+	// first and heard are when its first and its last call arrived. booted is first for the earliest run of its boot.
+	first, heard, booted time.Time
 }
 
-func (c *cloneDetector) note(id uint64, now time.Time, timeout time.Duration) {
+// note takes in a call that arrived at some time. enrolled says that the machine has only just got its key, so that
+// no other can have had it for long.
+func (c *cloneDetector) note(id uint64, at, now time.Time, timeout time.Duration, enrolled bool) {
 	if id == 0 {
 		return
 	}
 	i := slices.IndexFunc(c.runs, func(r run) bool { return r.id == id })
+	if i >= 0 && at.After(c.runs[i].heard) {
+		c.runs[i].heard = at
+	}
 	if i >= 0 && i == len(c.runs)-1 {
-		c.runs[i].heard = now
 		return
 	}
 	if now.Sub(c.switched) > quietTimeouts*timeout {
 		c.returns = 0
 	}
-	if i >= 0 {
+	latest := run{id: id, first: at, heard: at, booted: at}
+	switch sibling := c.ofBoot(id); {
+	case i >= 0:
+		latest = c.runs[i]
 		c.returns++
 		c.runs = slices.Delete(c.runs, i, i+1)
-	} else if len(c.runs) == rememberedRuns {
+	case sibling != nil:
+		latest.booted = sibling.booted
+	case enrolled && len(c.runs) == 0:
+		latest.booted = time.Time{}
+	}
+	if len(c.runs) == rememberedRuns {
 		c.runs = slices.Delete(c.runs, 0, 1)
 	}
-	c.runs, c.switched = append(c.runs, run{id, now}), now
+	c.runs, c.switched = append(c.runs, latest), now
+}
+
+// ofBoot returns a run from the same boot as id, or nil.
+func (c *cloneDetector) ofBoot(id uint64) *run {
+	if i := slices.IndexFunc(c.runs, func(r run) bool { return node.BootOf(r.id) == node.BootOf(id) }); i >= 0 {
+		return &c.runs[i]
+	}
+	return nil
+}
+
+// setFlag follows the record. After an operator has cleared the flag, two more turns bring it back.
+func (c *cloneDetector) setFlag(flagged bool) {
+	if c.flagged && !flagged {
+		c.returns = min(c.returns, returnsOfAClone-2)
+	}
+	c.flagged = flagged
 }
 
 // verdict says whether the node should be flagged. Silence proves nothing, so it leaves the flag as it is.
-func (c *cloneDetector) verdict(healthy bool, now time.Time, timeout time.Duration) bool {
-	if len(c.runs) == 0 || !healthy {
+func (c *cloneDetector) verdict(now time.Time, timeout time.Duration) bool {
+	if len(c.runs) == 0 || now.Sub(c.runs[len(c.runs)-1].heard) >= timeout {
 		return c.flagged
 	}
 	if now.Sub(c.switched) > quietTimeouts*timeout {
@@ -63,14 +94,56 @@ func (c *cloneDetector) verdict(healthy bool, now time.Time, timeout time.Durati
 	return c.flagged || c.returns >= returnsOfAClone
 }
 
-// HasConflictingAgent reports whether a node's agent may not be the only one: a run from another boot has been heard within
-// the time-out. That is too little to flag a clone, since the machine may just have restarted, but reason enough to
-// let a clean-up wait.
+// conflicts reports whether a run that was heard within the time-out cannot be an earlier start of mine on one boot.
+func (c *cloneDetector) conflicts(mine run, now time.Time, timeout time.Duration) bool {
+	return slices.ContainsFunc(c.runs, func(r run) bool {
+		overlaps := !mine.first.IsZero() && r.heard.After(mine.first)
+		return r.id != mine.id && now.Sub(r.heard) < timeout && (node.BootOf(r.id) != node.BootOf(mine.id) || overlaps)
+	})
+}
+
+// NoteRun takes another call as a sign that a run is alive. It does not count for the node's health.
+func (t *Tracker) NoteRun(id string, run uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if p, now := t.nodes[id], time.Now(); p != nil {
+		p.clone.note(run, now, now, t.timeout, t.enrolledWhileListening(p))
+	}
+}
+
+func (t *Tracker) enrolledWhileListening(p *nodeState) bool {
+	return !p.enrolled.IsZero() && !p.enrolled.Before(t.interrupted)
+}
+
+// HasConflictingAgent reports whether a node's agent may not be the only one. That is too little to flag a clone, since
+// the machine may just have restarted, but reason enough to let a clean-up wait. A caller that names no run is taken
+// for the one that was heard last.
 func (t *Tracker) HasConflictingAgent(id string, runID uint64) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p := t.nodes[id]
-	return p != nil && runID != 0 && slices.ContainsFunc(p.clone.runs, func(r run) bool {
-		return r.id>>32 != runID>>32 && time.Since(r.heard) < t.timeout
-	})
+	if p == nil {
+		return false
+	}
+	mine := run{id: runID}
+	for _, r := range p.clone.runs {
+		if r.id == runID || runID == 0 {
+			mine = r
+		}
+	}
+	return p.clone.conflicts(mine, time.Now(), t.timeout)
+}
+
+// HasListened reports whether a second live agent would have been heard by now. That takes one time-out from when this
+// leader began to listen, and one from when it first heard the run's boot: after a power cut, a machine and its copy
+// come back together. Neither applies to the boot in which a machine enrolled while this leader was listening.
+func (t *Tracker) HasListened(id string, runID uint64) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p, now := t.nodes[id], time.Now()
+	if p == nil || now.Sub(t.swept) > stallThreshold || !t.enrolledWhileListening(p) && now.Sub(t.listening) < t.timeout {
+		return false
+	}
+	boot := p.clone.ofBoot(runID)
+	return runID == 0 || boot != nil && now.Sub(boot.booted) >= t.timeout
 }

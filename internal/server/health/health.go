@@ -30,6 +30,8 @@ type Tracker struct {
 	timeout time.Duration
 	// Silence counts only from listening on: when this leader's term began, or when it last stalled.
 	listening, swept time.Time
+	// interrupted is when listening was last put back.
+	interrupted time.Time
 	// returned is when a node that was in service before that was last heard for the first time.
 	returned time.Time
 	nodes    map[string]*nodeState
@@ -39,6 +41,10 @@ type Tracker struct {
 type nodeState struct {
 	// expected is when the node went into service or got a new machine, and heard is zero until its first heartbeat.
 	expected, heard time.Time
+	// enrolled is when the node got its key, if this leader saw that.
+	enrolled time.Time
+	// forced says that the node is out of service, so that it has no health. Its clean-up is still to come.
+	forced bool
 	// announced is the health that watchers were last told.
 	announced curatorv1.Health
 	clone     cloneDetector
@@ -46,16 +52,18 @@ type nodeState struct {
 
 // New returns a tracker that follows a mirror whose store does not run yet.
 func New(mirror *store.Mirror) *Tracker {
-	t := newTracker()
-	mirror.Observe(t.update)
+	t := NewDetached()
+	mirror.Observe(t.Update)
 	return t
 }
 
-func newTracker() *Tracker {
+// NewDetached returns a tracker that knows only what it is told with [Tracker.Update].
+func NewDetached() *Tracker {
 	return &Tracker{nodes: map[string]*nodeState{}, watchers: map[*watcher]struct{}{}}
 }
 
-func (t *Tracker) update(u store.Update) {
+// Update takes in changes to the records.
+func (t *Tracker) Update(u store.Update) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	now := time.Now()
@@ -67,28 +75,43 @@ func (t *Tracker) update(u store.Update) {
 	t.timeout = timeout
 
 	for _, c := range u.Nodes {
-		if c.New == nil || !c.New.Active() {
-			if c.Old != nil && c.Old.Active() {
-				t.announce(c.Old.Id, t.nodes[c.Old.Id], Unknown)
-				delete(t.nodes, c.Old.Id)
-			}
-			continue
-		}
-		p := t.nodes[c.New.Id]
-		if p == nil {
-			p = &nodeState{expected: now, announced: Unknown}
-			t.nodes[c.New.Id] = p
-		} else if c.Old.Fingerprint() != c.New.Fingerprint() {
-			p.clone = cloneDetector{}
-			if c.Old.Key == nil || c.New.Key == nil {
-				p.expected, p.heard = now, time.Time{} // another machine, not just another key
-			}
-		}
-		p.clone.flagged = c.New.Cloned
+		t.follow(c, now)
 	}
 }
 
+func tracked(e *store.Entry) bool { return e != nil && (e.Active() || e.AwaitsCleanup()) }
+
+func (t *Tracker) follow(c store.NodeChange, now time.Time) {
+	if !tracked(c.New) {
+		if tracked(c.Old) {
+			t.announce(c.Old.Id, t.nodes[c.Old.Id], Unknown)
+			delete(t.nodes, c.Old.Id)
+		}
+		return
+	}
+	p := t.nodes[c.New.Id]
+	switch {
+	case p == nil:
+		p = &nodeState{expected: now, announced: Unknown}
+		t.nodes[c.New.Id] = p
+		if c.Old != nil {
+			p.enrolled = now
+		}
+	case c.Old.Fingerprint() != c.New.Fingerprint():
+		p.clone, p.enrolled = cloneDetector{}, now
+		if c.Old.Key == nil || c.New.Key == nil {
+			p.expected, p.heard = now, time.Time{} // another machine, not just another key
+		}
+	}
+	if forced := !c.New.Active(); forced != p.forced {
+		p.forced, p.expected, p.heard = forced, now, time.Time{}
+		t.announce(c.New.Id, p, Unknown)
+	}
+	p.clone.setFlag(c.New.Cloned)
+}
+
 func (t *Tracker) listenFrom(at time.Time) {
+	t.interrupted = time.Now()
 	if at.After(t.listening) {
 		t.listening = at
 	}
@@ -101,7 +124,7 @@ func (t *Tracker) Reset() {
 	t.swept = time.Now()
 	t.listenFrom(t.swept)
 	for id, p := range t.nodes {
-		p.heard, p.clone = time.Time{}, cloneDetector{flagged: p.clone.flagged}
+		p.heard, p.enrolled, p.clone = time.Time{}, time.Time{}, cloneDetector{flagged: p.clone.flagged}
 		t.announce(id, p, Unknown)
 	}
 }
@@ -115,13 +138,17 @@ func (t *Tracker) Beat(id string, run uint64, age time.Duration) {
 		return
 	}
 	now := time.Now()
+	at := now.Add(-max(age, 0))
+	p.clone.note(run, at, now, t.timeout, t.enrolledWhileListening(p))
+	if p.forced {
+		return
+	}
 	if p.heard.IsZero() && !p.expected.After(t.listening) {
 		t.returned = now
 	}
-	if at := now.Add(-max(age, 0)); at.After(p.heard) {
+	if at.After(p.heard) {
 		p.heard = at
 	}
-	p.clone.note(run, now, t.timeout)
 	t.announce(id, p, t.healthOf(p, now))
 }
 
@@ -141,6 +168,8 @@ func (t *Tracker) Of(id string) (curatorv1.Health, time.Duration) {
 
 func (t *Tracker) healthOf(p *nodeState, now time.Time) curatorv1.Health {
 	switch {
+	case p.forced:
+		return Unknown
 	case !p.heard.IsZero() && now.Sub(p.heard) < t.timeout:
 		return Healthy
 	case now.Sub(t.swept) > stallThreshold || now.Sub(t.listening) < t.timeout || now.Sub(p.expected) < t.timeout:
@@ -162,9 +191,8 @@ func (t *Tracker) Sweep() (cloned map[string]bool) {
 	t.swept = now
 	cloned = map[string]bool{}
 	for id, p := range t.nodes {
-		health := t.healthOf(p, now)
-		t.announce(id, p, health)
-		if is := p.clone.verdict(health == Healthy, now, t.timeout); is != p.clone.flagged {
+		t.announce(id, p, t.healthOf(p, now))
+		if is := p.clone.verdict(now, t.timeout); is != p.clone.flagged {
 			cloned[id] = is
 		}
 	}
@@ -177,7 +205,9 @@ func (t *Tracker) Count() map[curatorv1.Health]int {
 	defer t.mu.Unlock()
 	count := map[curatorv1.Health]int{Unknown: 0, Healthy: 0, TimedOut: 0}
 	for _, p := range t.nodes {
-		count[p.announced]++
+		if !p.forced {
+			count[p.announced]++
+		}
 	}
 	return count
 }

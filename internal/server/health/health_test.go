@@ -31,7 +31,7 @@ type leader struct {
 
 func asLeader(t *testing.T, test func(*leader)) {
 	synctest.Test(t, func(t *testing.T) {
-		l := &leader{Tracker: newTracker(), t: t, timeout: timeout}
+		l := &leader{Tracker: NewDetached(), t: t, timeout: timeout}
 		l.Reset()
 		l.change(func(n *node.Node) { n.Id, n.State, n.Key = id, node.Up, []byte{1} })
 		test(l)
@@ -46,14 +46,14 @@ func (l *leader) change(f func(*node.Node)) {
 	f(n)
 	l.entry = &store.Entry{Node: n}
 	cluster := &storagev1.Cluster{Config: &storagev1.Cluster_Config{HeartbeatTimeout: int64(l.timeout)}}
-	l.update(store.Update{Cluster: &store.Cluster{Cluster: cluster}, Nodes: []store.NodeChange{{Old: old, New: l.entry}}})
+	l.Update(store.Update{Cluster: &store.Cluster{Cluster: cluster}, Nodes: []store.NodeChange{{Old: old, New: l.entry}}})
 }
 
 func (l *leader) pass(d time.Duration) {
 	for range d / SweepInterval {
 		time.Sleep(SweepInterval)
 		if cloned, wrong := l.Sweep()[id]; wrong {
-			l.change(func(n *node.Node) { n.FlagClone(cloned) })
+			l.change(func(n *node.Node) { n.FlagClone(cloned, time.Now()) })
 		}
 	}
 }

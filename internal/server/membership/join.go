@@ -10,6 +10,7 @@ import (
 	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
 	"github.com/nodecurator/nodecurator/internal/server/store"
+	peerv1 "github.com/nodecurator/nodecurator/proto/curator/peer/v1"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 )
 
@@ -93,15 +94,20 @@ func (m *Manager) Join(ctx context.Context, id string) (addresses []string, err 
 	return addresses, err
 }
 
-// Announce records where a member is reached now, and what it runs.
-func (m *Manager) Announce(ctx context.Context, id string, at *storagev1.Node_Member, version string) error {
-	_, err := Add(ctx, m, id, at, store.TheCluster, func(tx *store.Tx) (*node.Node, error) {
+// Announce records where a member is reached now, what it runs, and on which machine.
+func (m *Manager) Announce(ctx context.Context, id string, req *peerv1.AnnounceRequest) error {
+	on, err := node.ParseHardware("hardware", req.GetHardware())
+	if err != nil {
+		return err
+	}
+	at := &storagev1.Node_Member{Endpoint: req.GetEndpoint(), PeerAddress: req.GetPeerAddress(), FeatureLevel: req.GetFeatureLevel()}
+	_, err = Add(ctx, m, id, at, store.TheCluster, func(tx *store.Tx) (*node.Node, error) {
 		before := tx.Node(id)
 		if before == nil || !before.IsMember() {
 			return nil, fault.New(fault.Denied, "this member has been removed")
 		}
 		n := tx.Edit(before)
-		return n, n.Announce(at, version, tx.Now())
+		return n, n.Announce(node.Announcement{At: at, Version: req.GetVersion(), BootID: req.GetBootId(), Hardware: on}, tx.Now())
 	})
 	return err
 }

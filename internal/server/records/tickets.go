@@ -3,7 +3,10 @@ package records
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/internal/server/admission"
@@ -22,10 +25,14 @@ var Tickets = store.Define(store.Table[*storagev1.Ticket]{
 })
 
 func summarizeTicket(t *storagev1.Ticket) string {
-	if t.ReplacesNodeId != "" {
-		return "replacement"
+	text := ""
+	if Suspended(t) {
+		text = "suspended, "
 	}
-	text := fmt.Sprintf("used %d", t.Uses)
+	if t.ReplacesNodeId != "" {
+		return text + "replacement"
+	}
+	text += fmt.Sprintf("used %d", t.Uses)
 	if t.MaxUses != 0 {
 		text += fmt.Sprintf(" of %d", t.MaxUses)
 	}
@@ -43,6 +50,8 @@ func admitTicket(caller admission.Caller, before, after *storagev1.Ticket) error
 	switch {
 	case node.ForMember(after) && !node.ForMember(before):
 		return caller.RequireAdmin("make a ticket for a member")
+	case node.ForMember(after) && Suspended(before) && !Suspended(after):
+		return caller.RequireAdmin("resume a ticket for a member")
 	case node.ForMember(before) && after == nil && caller.Kind != admission.Cluster:
 		return caller.RequireAdmin("revoke a ticket for a member")
 	}
@@ -55,6 +64,35 @@ func dropReplacementTicket(tx *store.Tx, tickets *store.Table[*storagev1.Ticket]
 		return nil
 	}
 	return tickets.Delete(tx, e.Before.ReplacementTicket)
+}
+
+// Suspended reports whether a restore has suspended a ticket.
+func Suspended(t *storagev1.Ticket) bool { return len(t.GetSuspendedSecretHash()) > 0 }
+
+// SuspendTickets suspends each ticket of a restored cluster that seems to have uses left, since they may have been
+// spent after the backup. It returns the ids of all that are suspended, sorted.
+func SuspendTickets(in *store.Snapshot, now time.Time) (ids []string, err error) {
+	err = Tickets.Rewrite(in, func(t *storagev1.Ticket) {
+		if t.Uses >= t.MaxUses || now.UnixNano() >= t.ExpireTime {
+			return
+		}
+		if !Suspended(t) {
+			t.SecretHash, t.SuspendedSecretHash = nil, t.SecretHash
+		}
+		ids = append(ids, t.Id)
+	})
+	slices.Sort(ids)
+	return ids, err
+}
+
+// Resumed returns a ticket as it was before it was suspended.
+func Resumed(t *storagev1.Ticket) *storagev1.Ticket {
+	if !Suspended(t) {
+		return t
+	}
+	t = proto.CloneOf(t)
+	t.SecretHash, t.SuspendedSecretHash = t.SuspendedSecretHash, nil
+	return t
 }
 
 // An expired ticket is kept this long, so that its user is told why it no longer works.

@@ -177,3 +177,19 @@ func (t *Table[R]) admit(tx *Tx, before, after R) error {
 func (t *Table[R]) Add(to *Snapshot, record R) {
 	to.others[recordID{t, t.Name(record)}.storeKey()] = wire.Marshal(record)
 }
+
+// Rewrite lets change edit each record of a snapshot.
+func (t *Table[R]) Rewrite(in *Snapshot, change func(R)) error {
+	for key, value := range in.others {
+		if !strings.HasPrefix(key, t.prefix()) {
+			continue
+		}
+		record := t.newRecord().(R)
+		if err := proto.Unmarshal(value, record); err != nil {
+			return err
+		}
+		change(record)
+		in.others[key] = wire.Marshal(record)
+	}
+	return nil
+}

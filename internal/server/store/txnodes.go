@@ -106,6 +106,9 @@ func (tx *Tx) Delete(n *node.Node) {
 	tx.nodes[slices.IndexFunc(tx.nodes, func(e NodeEdit) bool { return e.After == n })].After = nil
 }
 
+// Caller returns whom the change is for.
+func (tx *Tx) Caller() admission.Caller { return tx.request.Caller }
+
 func (tx *Tx) admit(e NodeEdit) error {
 	return admission.Check(admission.Write{Request: &tx.request.Request, Before: e.Before, After: e.After, Fleet: tx})
 }
@@ -170,6 +173,16 @@ func (tx *Tx) checkClaims(before, n *node.Node) error {
 	if key := n.Fingerprint(); !key.IsZero() && (before == nil || key != before.Fingerprint()) && tx.keyKnown(key) {
 		return errKeyTaken
 	}
+	return tx.checkClusternet(n)
+}
+
+// ClusternetFits reports whether n's clusternet lies in the cluster's networks, and has nothing of another node's.
+func (tx *Tx) ClusternetFits(n *node.Node) bool {
+	_, outside := n.PrefixOutside(tx.Cluster().Networks)
+	return !outside && tx.checkClusternet(n) == nil
+}
+
+func (tx *Tx) checkClusternet(n *node.Node) error {
 	if key := n.Clusternet.GetWireguardKey(); key != "" {
 		other := tx.find(tx.mirror.nodes.byWireguard[key].entry(), func(o *node.Node) bool {
 			return o.Id != n.Id && o.Clusternet.GetWireguardKey() == key

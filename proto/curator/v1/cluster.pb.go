@@ -245,8 +245,10 @@ type Ticket struct {
 	Roles   []Role   `protobuf:"varint,9,rep,packed,name=roles,proto3,enum=curator.v1.Role" json:"roles,omitempty"`
 	// The id of the node that this ticket replaces. Empty for an ordinary ticket.
 	ReplacesNodeId string `protobuf:"bytes,10,opt,name=replaces_node_id,json=replacesNodeId,proto3" json:"replaces_node_id,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The ticket has a use limit, and the cluster was restored, so uses may be too low. It is refused until ResumeTicket.
+	Suspended     bool `protobuf:"varint,11,opt,name=suspended,proto3" json:"suspended,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Ticket) Reset() {
@@ -349,6 +351,13 @@ func (x *Ticket) GetReplacesNodeId() string {
 	return ""
 }
 
+func (x *Ticket) GetSuspended() bool {
+	if x != nil {
+		return x.Suspended
+	}
+	return false
+}
+
 // A person or a program that manages the fleet.
 type User struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -431,7 +440,7 @@ func (x *User) GetKeyFingerprint() []byte {
 // One value that changed.
 type Change struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// What it is: "state", "label", "role", "hold", "capacity", "instance", "key", "clone", "cleanup", "ticket",
+	// What it is: "state", "label", "role", "hold", "capacity", "instance", "key", "clone", "hardware", "cleanup", "ticket",
 	// "user", "config" or "cluster". More may be added.
 	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
 	// Which one, where there are several: the label's key, the hold's name, the instance's field and so on.
@@ -613,7 +622,7 @@ const file_curator_v1_cluster_proto_rawDesc = "" +
 	"\x0edatabase_bytes\x18\b \x01(\x03R\rdatabaseBytes\x12\x18\n" +
 	"\aversion\x18\t \x01(\tR\aversion\x12#\n" +
 	"\rfeature_level\x18\n" +
-	" \x01(\rR\ffeatureLevel\"\x80\x03\n" +
+	" \x01(\rR\ffeatureLevel\"\x9e\x03\n" +
 	"\x06Ticket\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12;\n" +
 	"\vcreate_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
@@ -628,7 +637,8 @@ const file_curator_v1_cluster_proto_rawDesc = "" +
 	"\x06labels\x18\b \x03(\v2\x11.curator.v1.LabelR\x06labels\x12&\n" +
 	"\x05roles\x18\t \x03(\x0e2\x10.curator.v1.RoleR\x05roles\x12(\n" +
 	"\x10replaces_node_id\x18\n" +
-	" \x01(\tR\x0ereplacesNodeId\"\xe7\x01\n" +
+	" \x01(\tR\x0ereplacesNodeId\x12\x1c\n" +
+	"\tsuspended\x18\v \x01(\bR\tsuspended\"\xe7\x01\n" +
 	"\x04User\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12(\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x14.curator.v1.UserRoleR\x04role\x12;\n" +

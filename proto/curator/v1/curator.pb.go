@@ -23,6 +23,58 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// How an agent knows that its record has gone back in time.
+type RollbackSign int32
+
+const (
+	RollbackSign_ROLLBACK_SIGN_UNSPECIFIED RollbackSign = 0
+	// The agent has seen a later version of the node.
+	RollbackSign_ROLLBACK_SIGN_OLDER_VERSION RollbackSign = 1
+	// The cluster once refused the agent's key, and knows it again.
+	RollbackSign_ROLLBACK_SIGN_ONCE_REFUSED RollbackSign = 2
+)
+
+// Enum value maps for RollbackSign.
+var (
+	RollbackSign_name = map[int32]string{
+		0: "ROLLBACK_SIGN_UNSPECIFIED",
+		1: "ROLLBACK_SIGN_OLDER_VERSION",
+		2: "ROLLBACK_SIGN_ONCE_REFUSED",
+	}
+	RollbackSign_value = map[string]int32{
+		"ROLLBACK_SIGN_UNSPECIFIED":   0,
+		"ROLLBACK_SIGN_OLDER_VERSION": 1,
+		"ROLLBACK_SIGN_ONCE_REFUSED":  2,
+	}
+)
+
+func (x RollbackSign) Enum() *RollbackSign {
+	p := new(RollbackSign)
+	*p = x
+	return p
+}
+
+func (x RollbackSign) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (RollbackSign) Descriptor() protoreflect.EnumDescriptor {
+	return file_curator_v1_curator_proto_enumTypes[0].Descriptor()
+}
+
+func (RollbackSign) Type() protoreflect.EnumType {
+	return &file_curator_v1_curator_proto_enumTypes[0]
+}
+
+func (x RollbackSign) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use RollbackSign.Descriptor instead.
+func (RollbackSign) EnumDescriptor() ([]byte, []int) {
+	return file_curator_v1_curator_proto_rawDescGZIP(), []int{0}
+}
+
 type WatchEvent_Progress int32
 
 const (
@@ -54,11 +106,11 @@ func (x WatchEvent_Progress) String() string {
 }
 
 func (WatchEvent_Progress) Descriptor() protoreflect.EnumDescriptor {
-	return file_curator_v1_curator_proto_enumTypes[0].Descriptor()
+	return file_curator_v1_curator_proto_enumTypes[1].Descriptor()
 }
 
 func (WatchEvent_Progress) Type() protoreflect.EnumType {
-	return &file_curator_v1_curator_proto_enumTypes[0]
+	return &file_curator_v1_curator_proto_enumTypes[1]
 }
 
 func (x WatchEvent_Progress) Number() protoreflect.EnumNumber {
@@ -457,7 +509,11 @@ type RegisterRequest struct {
 	// They count once, and never override the ticket's or those of an EXPECTED record.
 	Labels []*Label `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty"`
 	// Set by curatord, and only with a ticket for a consensus member.
-	Member        *RegisterRequest_Member `protobuf:"bytes,4,opt,name=member,proto3" json:"member,omitempty"`
+	Member *RegisterRequest_Member `protobuf:"bytes,4,opt,name=member,proto3" json:"member,omitempty"`
+	// The machine's, to bind the node to.
+	Hardware *Hardware `protobuf:"bytes,5,opt,name=hardware,proto3" json:"hardware,omitempty"`
+	// The name was chosen, and is no default. A replacement ticket for another node is then refused.
+	ExplicitName  bool `protobuf:"varint,6,opt,name=explicit_name,json=explicitName,proto3" json:"explicit_name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -518,6 +574,20 @@ func (x *RegisterRequest) GetMember() *RegisterRequest_Member {
 		return x.Member
 	}
 	return nil
+}
+
+func (x *RegisterRequest) GetHardware() *Hardware {
+	if x != nil {
+		return x.Hardware
+	}
+	return nil
+}
+
+func (x *RegisterRequest) GetExplicitName() bool {
+	if x != nil {
+		return x.ExplicitName
+	}
+	return false
 }
 
 type RegisterResponse struct {
@@ -657,7 +727,9 @@ type UpdateStatusRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Status *NodeStatus            `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
 	// As in HeartbeatRequest. While a clone is flagged, only the run that wrote the status can change it.
-	RunId         uint64 `protobuf:"fixed64,2,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	RunId uint64 `protobuf:"fixed64,2,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	// The machine's, even if that is empty. See ReportHardware.
+	Hardware      *Hardware `protobuf:"bytes,3,opt,name=hardware,proto3" json:"hardware,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -706,6 +778,13 @@ func (x *UpdateStatusRequest) GetRunId() uint64 {
 	return 0
 }
 
+func (x *UpdateStatusRequest) GetHardware() *Hardware {
+	if x != nil {
+		return x.Hardware
+	}
+	return nil
+}
+
 type UpdateStatusResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -745,7 +824,9 @@ func (*UpdateStatusResponse) Descriptor() ([]byte, []int) {
 type UpdateClusternetRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Unset withdraws the node from the mesh.
-	Clusternet    *NodeClusterNetworking `protobuf:"bytes,1,opt,name=clusternet,proto3" json:"clusternet,omitempty"`
+	Clusternet *NodeClusterNetworking `protobuf:"bytes,1,opt,name=clusternet,proto3" json:"clusternet,omitempty"`
+	// As in UpdateStatusRequest.
+	Hardware      *Hardware `protobuf:"bytes,2,opt,name=hardware,proto3" json:"hardware,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -783,6 +864,13 @@ func (*UpdateClusternetRequest) Descriptor() ([]byte, []int) {
 func (x *UpdateClusternetRequest) GetClusternet() *NodeClusterNetworking {
 	if x != nil {
 		return x.Clusternet
+	}
+	return nil
+}
+
+func (x *UpdateClusternetRequest) GetHardware() *Hardware {
+	if x != nil {
+		return x.Hardware
 	}
 	return nil
 }
@@ -827,9 +915,12 @@ type HeartbeatRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Differs each time the agent starts: its upper 32 bits are a hash of the machine's boot id, and the lower are
 	// random. Two that take turns reveal a clone. 0 opts out.
-	RunId         uint64 `protobuf:"fixed64,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	RunId uint64 `protobuf:"fixed64,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	// The node was forced out and has yet to confirm its clean-up. It may then send heartbeats, so that the cluster
+	// notices a second machine. They do not count for its health.
+	AwaitingCleanup bool `protobuf:"varint,2,opt,name=awaiting_cleanup,json=awaitingCleanup,proto3" json:"awaiting_cleanup,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *HeartbeatRequest) Reset() {
@@ -867,6 +958,13 @@ func (x *HeartbeatRequest) GetRunId() uint64 {
 		return x.RunId
 	}
 	return 0
+}
+
+func (x *HeartbeatRequest) GetAwaitingCleanup() bool {
+	if x != nil {
+		return x.AwaitingCleanup
+	}
+	return false
 }
 
 type HeartbeatResponse struct {
@@ -926,7 +1024,11 @@ func (x *HeartbeatResponse) GetEndpoints() []string {
 type RotateKeyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The new key, in PKIX DER form.
-	PublicKey     []byte `protobuf:"bytes,1,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
+	PublicKey []byte `protobuf:"bytes,1,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
+	// As in HeartbeatRequest.
+	RunId uint64 `protobuf:"fixed64,2,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	// As in UpdateStatusRequest.
+	Hardware      *Hardware `protobuf:"bytes,3,opt,name=hardware,proto3" json:"hardware,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -968,6 +1070,20 @@ func (x *RotateKeyRequest) GetPublicKey() []byte {
 	return nil
 }
 
+func (x *RotateKeyRequest) GetRunId() uint64 {
+	if x != nil {
+		return x.RunId
+	}
+	return 0
+}
+
+func (x *RotateKeyRequest) GetHardware() *Hardware {
+	if x != nil {
+		return x.Hardware
+	}
+	return nil
+}
+
 type RotateKeyResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1004,17 +1120,217 @@ func (*RotateKeyResponse) Descriptor() ([]byte, []int) {
 	return file_curator_v1_curator_proto_rawDescGZIP(), []int{17}
 }
 
+type ReportHardwareRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The machine's.
+	Hardware *Hardware `protobuf:"bytes,1,opt,name=hardware,proto3" json:"hardware,omitempty"`
+	// What the agent remembers the node to be bound to. An unbound node is bound to this if it is set, so that a copy
+	// of the disk cannot come first.
+	Remembered *Hardware `protobuf:"bytes,2,opt,name=remembered,proto3" json:"remembered,omitempty"`
+	// As in HeartbeatRequest.
+	RunId         uint64 `protobuf:"fixed64,3,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReportHardwareRequest) Reset() {
+	*x = ReportHardwareRequest{}
+	mi := &file_curator_v1_curator_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReportHardwareRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReportHardwareRequest) ProtoMessage() {}
+
+func (x *ReportHardwareRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_curator_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReportHardwareRequest.ProtoReflect.Descriptor instead.
+func (*ReportHardwareRequest) Descriptor() ([]byte, []int) {
+	return file_curator_v1_curator_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *ReportHardwareRequest) GetHardware() *Hardware {
+	if x != nil {
+		return x.Hardware
+	}
+	return nil
+}
+
+func (x *ReportHardwareRequest) GetRemembered() *Hardware {
+	if x != nil {
+		return x.Remembered
+	}
+	return nil
+}
+
+func (x *ReportHardwareRequest) GetRunId() uint64 {
+	if x != nil {
+		return x.RunId
+	}
+	return 0
+}
+
+type ReportHardwareResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReportHardwareResponse) Reset() {
+	*x = ReportHardwareResponse{}
+	mi := &file_curator_v1_curator_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReportHardwareResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReportHardwareResponse) ProtoMessage() {}
+
+func (x *ReportHardwareResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_curator_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReportHardwareResponse.ProtoReflect.Descriptor instead.
+func (*ReportHardwareResponse) Descriptor() ([]byte, []int) {
+	return file_curator_v1_curator_proto_rawDescGZIP(), []int{19}
+}
+
+type ReportRollbackRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Random, and new each time that the agent notices one. In the grammar of a label value.
+	RollbackId string       `protobuf:"bytes,1,opt,name=rollback_id,json=rollbackId,proto3" json:"rollback_id,omitempty"`
+	Sign       RollbackSign `protobuf:"varint,2,opt,name=sign,proto3,enum=curator.v1.RollbackSign" json:"sign,omitempty"`
+	// As in UpdateStatusRequest.
+	Hardware      *Hardware `protobuf:"bytes,3,opt,name=hardware,proto3" json:"hardware,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReportRollbackRequest) Reset() {
+	*x = ReportRollbackRequest{}
+	mi := &file_curator_v1_curator_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReportRollbackRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReportRollbackRequest) ProtoMessage() {}
+
+func (x *ReportRollbackRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_curator_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReportRollbackRequest.ProtoReflect.Descriptor instead.
+func (*ReportRollbackRequest) Descriptor() ([]byte, []int) {
+	return file_curator_v1_curator_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *ReportRollbackRequest) GetRollbackId() string {
+	if x != nil {
+		return x.RollbackId
+	}
+	return ""
+}
+
+func (x *ReportRollbackRequest) GetSign() RollbackSign {
+	if x != nil {
+		return x.Sign
+	}
+	return RollbackSign_ROLLBACK_SIGN_UNSPECIFIED
+}
+
+func (x *ReportRollbackRequest) GetHardware() *Hardware {
+	if x != nil {
+		return x.Hardware
+	}
+	return nil
+}
+
+type ReportRollbackResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReportRollbackResponse) Reset() {
+	*x = ReportRollbackResponse{}
+	mi := &file_curator_v1_curator_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReportRollbackResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReportRollbackResponse) ProtoMessage() {}
+
+func (x *ReportRollbackResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_curator_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReportRollbackResponse.ProtoReflect.Descriptor instead.
+func (*ReportRollbackResponse) Descriptor() ([]byte, []int) {
+	return file_curator_v1_curator_proto_rawDescGZIP(), []int{21}
+}
+
 type BeginDecommissionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// As in HeartbeatRequest.
-	RunId         uint64 `protobuf:"fixed64,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	RunId uint64 `protobuf:"fixed64,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	// As in UpdateStatusRequest.
+	Hardware      *Hardware `protobuf:"bytes,2,opt,name=hardware,proto3" json:"hardware,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BeginDecommissionRequest) Reset() {
 	*x = BeginDecommissionRequest{}
-	mi := &file_curator_v1_curator_proto_msgTypes[18]
+	mi := &file_curator_v1_curator_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1026,7 +1342,7 @@ func (x *BeginDecommissionRequest) String() string {
 func (*BeginDecommissionRequest) ProtoMessage() {}
 
 func (x *BeginDecommissionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_curator_proto_msgTypes[18]
+	mi := &file_curator_v1_curator_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1039,7 +1355,7 @@ func (x *BeginDecommissionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginDecommissionRequest.ProtoReflect.Descriptor instead.
 func (*BeginDecommissionRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_curator_proto_rawDescGZIP(), []int{18}
+	return file_curator_v1_curator_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *BeginDecommissionRequest) GetRunId() uint64 {
@@ -1047,6 +1363,13 @@ func (x *BeginDecommissionRequest) GetRunId() uint64 {
 		return x.RunId
 	}
 	return 0
+}
+
+func (x *BeginDecommissionRequest) GetHardware() *Hardware {
+	if x != nil {
+		return x.Hardware
+	}
+	return nil
 }
 
 type BeginDecommissionResponse struct {
@@ -1058,7 +1381,7 @@ type BeginDecommissionResponse struct {
 
 func (x *BeginDecommissionResponse) Reset() {
 	*x = BeginDecommissionResponse{}
-	mi := &file_curator_v1_curator_proto_msgTypes[19]
+	mi := &file_curator_v1_curator_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1070,7 +1393,7 @@ func (x *BeginDecommissionResponse) String() string {
 func (*BeginDecommissionResponse) ProtoMessage() {}
 
 func (x *BeginDecommissionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_curator_proto_msgTypes[19]
+	mi := &file_curator_v1_curator_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1083,7 +1406,7 @@ func (x *BeginDecommissionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginDecommissionResponse.ProtoReflect.Descriptor instead.
 func (*BeginDecommissionResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_curator_proto_rawDescGZIP(), []int{19}
+	return file_curator_v1_curator_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *BeginDecommissionResponse) GetNode() *Node {
@@ -1099,14 +1422,16 @@ type ReportCleanupRequest struct {
 	//
 	//	*ReportCleanupRequest_Success
 	//	*ReportCleanupRequest_Error
-	Result        isReportCleanupRequest_Result `protobuf_oneof:"result"`
+	Result isReportCleanupRequest_Result `protobuf_oneof:"result"`
+	// As in UpdateStatusRequest.
+	Hardware      *Hardware `protobuf:"bytes,3,opt,name=hardware,proto3" json:"hardware,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReportCleanupRequest) Reset() {
 	*x = ReportCleanupRequest{}
-	mi := &file_curator_v1_curator_proto_msgTypes[20]
+	mi := &file_curator_v1_curator_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1118,7 +1443,7 @@ func (x *ReportCleanupRequest) String() string {
 func (*ReportCleanupRequest) ProtoMessage() {}
 
 func (x *ReportCleanupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_curator_proto_msgTypes[20]
+	mi := &file_curator_v1_curator_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1131,7 +1456,7 @@ func (x *ReportCleanupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportCleanupRequest.ProtoReflect.Descriptor instead.
 func (*ReportCleanupRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_curator_proto_rawDescGZIP(), []int{20}
+	return file_curator_v1_curator_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ReportCleanupRequest) GetResult() isReportCleanupRequest_Result {
@@ -1157,6 +1482,13 @@ func (x *ReportCleanupRequest) GetError() string {
 		}
 	}
 	return ""
+}
+
+func (x *ReportCleanupRequest) GetHardware() *Hardware {
+	if x != nil {
+		return x.Hardware
+	}
+	return nil
 }
 
 type isReportCleanupRequest_Result interface {
@@ -1186,7 +1518,7 @@ type ReportCleanupResponse struct {
 
 func (x *ReportCleanupResponse) Reset() {
 	*x = ReportCleanupResponse{}
-	mi := &file_curator_v1_curator_proto_msgTypes[21]
+	mi := &file_curator_v1_curator_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1198,7 +1530,7 @@ func (x *ReportCleanupResponse) String() string {
 func (*ReportCleanupResponse) ProtoMessage() {}
 
 func (x *ReportCleanupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_curator_proto_msgTypes[21]
+	mi := &file_curator_v1_curator_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1211,7 +1543,7 @@ func (x *ReportCleanupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportCleanupResponse.ProtoReflect.Descriptor instead.
 func (*ReportCleanupResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_curator_proto_rawDescGZIP(), []int{21}
+	return file_curator_v1_curator_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ReportCleanupResponse) GetNode() *Node {
@@ -1231,7 +1563,7 @@ type WatchRequest_NodeInCluster struct {
 
 func (x *WatchRequest_NodeInCluster) Reset() {
 	*x = WatchRequest_NodeInCluster{}
-	mi := &file_curator_v1_curator_proto_msgTypes[22]
+	mi := &file_curator_v1_curator_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1243,7 +1575,7 @@ func (x *WatchRequest_NodeInCluster) String() string {
 func (*WatchRequest_NodeInCluster) ProtoMessage() {}
 
 func (x *WatchRequest_NodeInCluster) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_curator_proto_msgTypes[22]
+	mi := &file_curator_v1_curator_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1276,7 +1608,7 @@ type WatchRequest_NodesInCluster struct {
 
 func (x *WatchRequest_NodesInCluster) Reset() {
 	*x = WatchRequest_NodesInCluster{}
-	mi := &file_curator_v1_curator_proto_msgTypes[23]
+	mi := &file_curator_v1_curator_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1288,7 +1620,7 @@ func (x *WatchRequest_NodesInCluster) String() string {
 func (*WatchRequest_NodesInCluster) ProtoMessage() {}
 
 func (x *WatchRequest_NodesInCluster) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_curator_proto_msgTypes[23]
+	mi := &file_curator_v1_curator_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1323,7 +1655,7 @@ type WatchEvent_NodeTombstone struct {
 
 func (x *WatchEvent_NodeTombstone) Reset() {
 	*x = WatchEvent_NodeTombstone{}
-	mi := &file_curator_v1_curator_proto_msgTypes[24]
+	mi := &file_curator_v1_curator_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1335,7 +1667,7 @@ func (x *WatchEvent_NodeTombstone) String() string {
 func (*WatchEvent_NodeTombstone) ProtoMessage() {}
 
 func (x *WatchEvent_NodeTombstone) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_curator_proto_msgTypes[24]
+	mi := &file_curator_v1_curator_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1387,7 +1719,7 @@ type RegisterRequest_Member struct {
 
 func (x *RegisterRequest_Member) Reset() {
 	*x = RegisterRequest_Member{}
-	mi := &file_curator_v1_curator_proto_msgTypes[25]
+	mi := &file_curator_v1_curator_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1399,7 +1731,7 @@ func (x *RegisterRequest_Member) String() string {
 func (*RegisterRequest_Member) ProtoMessage() {}
 
 func (x *RegisterRequest_Member) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_curator_proto_msgTypes[25]
+	mi := &file_curator_v1_curator_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1481,12 +1813,14 @@ const file_curator_v1_curator_proto_rawDesc = "" +
 	"\anode_id\x18\x04 \x01(\tR\x06nodeId\x121\n" +
 	"\tuser_role\x18\x05 \x01(\x0e2\x14.curator.v1.UserRoleR\buserRole\x12;\n" +
 	"\vexpire_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"expireTime\"\x92\x02\n" +
+	"expireTime\"\xe9\x02\n" +
 	"\x0fRegisterRequest\x12\x16\n" +
 	"\x06ticket\x18\x01 \x01(\tR\x06ticket\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12)\n" +
 	"\x06labels\x18\x03 \x03(\v2\x11.curator.v1.LabelR\x06labels\x12:\n" +
-	"\x06member\x18\x04 \x01(\v2\".curator.v1.RegisterRequest.MemberR\x06member\x1al\n" +
+	"\x06member\x18\x04 \x01(\v2\".curator.v1.RegisterRequest.MemberR\x06member\x120\n" +
+	"\bhardware\x18\x05 \x01(\v2\x14.curator.v1.HardwareR\bhardware\x12#\n" +
+	"\rexplicit_name\x18\x06 \x01(\bR\fexplicitName\x1al\n" +
 	"\x06Member\x12\x1a\n" +
 	"\bendpoint\x18\x01 \x01(\tR\bendpoint\x12!\n" +
 	"\fpeer_address\x18\x02 \x01(\tR\vpeerAddress\x12#\n" +
@@ -1496,35 +1830,59 @@ const file_curator_v1_curator_proto_rawDesc = "" +
 	"\x11overridden_labels\x18\x02 \x03(\tR\x10overriddenLabels\"\x0f\n" +
 	"\rCommitRequest\"6\n" +
 	"\x0eCommitResponse\x12$\n" +
-	"\x04node\x18\x01 \x01(\v2\x10.curator.v1.NodeR\x04node\"\\\n" +
+	"\x04node\x18\x01 \x01(\v2\x10.curator.v1.NodeR\x04node\"\x8e\x01\n" +
 	"\x13UpdateStatusRequest\x12.\n" +
 	"\x06status\x18\x01 \x01(\v2\x16.curator.v1.NodeStatusR\x06status\x12\x15\n" +
-	"\x06run_id\x18\x02 \x01(\x06R\x05runId\"\x16\n" +
-	"\x14UpdateStatusResponse\"\\\n" +
+	"\x06run_id\x18\x02 \x01(\x06R\x05runId\x120\n" +
+	"\bhardware\x18\x03 \x01(\v2\x14.curator.v1.HardwareR\bhardware\"\x16\n" +
+	"\x14UpdateStatusResponse\"\x8e\x01\n" +
 	"\x17UpdateClusternetRequest\x12A\n" +
 	"\n" +
 	"clusternet\x18\x01 \x01(\v2!.curator.v1.NodeClusterNetworkingR\n" +
-	"clusternet\"\x1a\n" +
-	"\x18UpdateClusternetResponse\")\n" +
+	"clusternet\x120\n" +
+	"\bhardware\x18\x02 \x01(\v2\x14.curator.v1.HardwareR\bhardware\"\x1a\n" +
+	"\x18UpdateClusternetResponse\"T\n" +
 	"\x10HeartbeatRequest\x12\x15\n" +
-	"\x06run_id\x18\x01 \x01(\x06R\x05runId\"h\n" +
+	"\x06run_id\x18\x01 \x01(\x06R\x05runId\x12)\n" +
+	"\x10awaiting_cleanup\x18\x02 \x01(\bR\x0fawaitingCleanup\"h\n" +
 	"\x11HeartbeatResponse\x125\n" +
 	"\binterval\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\binterval\x12\x1c\n" +
-	"\tendpoints\x18\x02 \x03(\tR\tendpoints\"1\n" +
+	"\tendpoints\x18\x02 \x03(\tR\tendpoints\"z\n" +
 	"\x10RotateKeyRequest\x12\x1d\n" +
 	"\n" +
-	"public_key\x18\x01 \x01(\fR\tpublicKey\"\x13\n" +
-	"\x11RotateKeyResponse\"1\n" +
+	"public_key\x18\x01 \x01(\fR\tpublicKey\x12\x15\n" +
+	"\x06run_id\x18\x02 \x01(\x06R\x05runId\x120\n" +
+	"\bhardware\x18\x03 \x01(\v2\x14.curator.v1.HardwareR\bhardware\"\x13\n" +
+	"\x11RotateKeyResponse\"\x96\x01\n" +
+	"\x15ReportHardwareRequest\x120\n" +
+	"\bhardware\x18\x01 \x01(\v2\x14.curator.v1.HardwareR\bhardware\x124\n" +
+	"\n" +
+	"remembered\x18\x02 \x01(\v2\x14.curator.v1.HardwareR\n" +
+	"remembered\x12\x15\n" +
+	"\x06run_id\x18\x03 \x01(\x06R\x05runId\"\x18\n" +
+	"\x16ReportHardwareResponse\"\x98\x01\n" +
+	"\x15ReportRollbackRequest\x12\x1f\n" +
+	"\vrollback_id\x18\x01 \x01(\tR\n" +
+	"rollbackId\x12,\n" +
+	"\x04sign\x18\x02 \x01(\x0e2\x18.curator.v1.RollbackSignR\x04sign\x120\n" +
+	"\bhardware\x18\x03 \x01(\v2\x14.curator.v1.HardwareR\bhardware\"\x18\n" +
+	"\x16ReportRollbackResponse\"c\n" +
 	"\x18BeginDecommissionRequest\x12\x15\n" +
-	"\x06run_id\x18\x01 \x01(\x06R\x05runId\"A\n" +
+	"\x06run_id\x18\x01 \x01(\x06R\x05runId\x120\n" +
+	"\bhardware\x18\x02 \x01(\v2\x14.curator.v1.HardwareR\bhardware\"A\n" +
 	"\x19BeginDecommissionResponse\x12$\n" +
-	"\x04node\x18\x01 \x01(\v2\x10.curator.v1.NodeR\x04node\"i\n" +
+	"\x04node\x18\x01 \x01(\v2\x10.curator.v1.NodeR\x04node\"\x9b\x01\n" +
 	"\x14ReportCleanupRequest\x12/\n" +
 	"\asuccess\x18\x01 \x01(\x0e2\x13.curator.v1.CleanupH\x00R\asuccess\x12\x16\n" +
-	"\x05error\x18\x02 \x01(\tH\x00R\x05errorB\b\n" +
+	"\x05error\x18\x02 \x01(\tH\x00R\x05error\x120\n" +
+	"\bhardware\x18\x03 \x01(\v2\x14.curator.v1.HardwareR\bhardwareB\b\n" +
 	"\x06result\"=\n" +
 	"\x15ReportCleanupResponse\x12$\n" +
-	"\x04node\x18\x01 \x01(\v2\x10.curator.v1.NodeR\x04node2\xe6\a\n" +
+	"\x04node\x18\x01 \x01(\v2\x10.curator.v1.NodeR\x04node*n\n" +
+	"\fRollbackSign\x12\x1d\n" +
+	"\x19ROLLBACK_SIGN_UNSPECIFIED\x10\x00\x12\x1f\n" +
+	"\x1bROLLBACK_SIGN_OLDER_VERSION\x10\x01\x12\x1e\n" +
+	"\x1aROLLBACK_SIGN_ONCE_REFUSED\x10\x022\xaa\t\n" +
 	"\x0eCuratorService\x12L\n" +
 	"\x05Watch\x12\x18.curator.v1.WatchRequest\x1a\x16.curator.v1.WatchEvent\"\x0f\xf0\xa0&\x06\xf8\xa0&\x01\x80\xa1&\x01\x90\x02\x010\x01\x12f\n" +
 	"\x10GetCACertificate\x12#.curator.v1.GetCACertificateRequest\x1a$.curator.v1.GetCACertificateResponse\"\a\xf0\xa0&\x01\x90\x02\x01\x12L\n" +
@@ -1534,7 +1892,9 @@ const file_curator_v1_curator_proto_rawDesc = "" +
 	"\fUpdateStatus\x12\x1f.curator.v1.UpdateStatusRequest\x1a .curator.v1.UpdateStatusResponse\"\a\xf0\xa0&\x05\x90\x02\x02\x12f\n" +
 	"\x10UpdateClusternet\x12#.curator.v1.UpdateClusternetRequest\x1a$.curator.v1.UpdateClusternetResponse\"\a\xf0\xa0&\x05\x90\x02\x02\x12U\n" +
 	"\tHeartbeat\x12\x1c.curator.v1.HeartbeatRequest\x1a\x1d.curator.v1.HeartbeatResponse\"\v\xf0\xa0&\x05\xf8\xa0&\x01\x90\x02\x02\x12Q\n" +
-	"\tRotateKey\x12\x1c.curator.v1.RotateKeyRequest\x1a\x1d.curator.v1.RotateKeyResponse\"\a\xf0\xa0&\x05\x90\x02\x02\x12i\n" +
+	"\tRotateKey\x12\x1c.curator.v1.RotateKeyRequest\x1a\x1d.curator.v1.RotateKeyResponse\"\a\xf0\xa0&\x05\x90\x02\x02\x12`\n" +
+	"\x0eReportHardware\x12!.curator.v1.ReportHardwareRequest\x1a\".curator.v1.ReportHardwareResponse\"\a\xf0\xa0&\x04\x90\x02\x02\x12`\n" +
+	"\x0eReportRollback\x12!.curator.v1.ReportRollbackRequest\x1a\".curator.v1.ReportRollbackResponse\"\a\xf0\xa0&\x04\x90\x02\x02\x12i\n" +
 	"\x11BeginDecommission\x12$.curator.v1.BeginDecommissionRequest\x1a%.curator.v1.BeginDecommissionResponse\"\a\xf0\xa0&\x04\x90\x02\x02\x12]\n" +
 	"\rReportCleanup\x12 .curator.v1.ReportCleanupRequest\x1a!.curator.v1.ReportCleanupResponse\"\a\xf0\xa0&\x04\x90\x02\x02B?Z=github.com/nodecurator/nodecurator/proto/curator/v1;curatorv1b\x06proto3"
 
@@ -1550,90 +1910,110 @@ func file_curator_v1_curator_proto_rawDescGZIP() []byte {
 	return file_curator_v1_curator_proto_rawDescData
 }
 
-var file_curator_v1_curator_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_curator_v1_curator_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_curator_v1_curator_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_curator_v1_curator_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_curator_v1_curator_proto_goTypes = []any{
-	(WatchEvent_Progress)(0),            // 0: curator.v1.WatchEvent.Progress
-	(*WatchRequest)(nil),                // 1: curator.v1.WatchRequest
-	(*WatchEvent)(nil),                  // 2: curator.v1.WatchEvent
-	(*GetCACertificateRequest)(nil),     // 3: curator.v1.GetCACertificateRequest
-	(*GetCACertificateResponse)(nil),    // 4: curator.v1.GetCACertificateResponse
-	(*WhoAmIRequest)(nil),               // 5: curator.v1.WhoAmIRequest
-	(*WhoAmIResponse)(nil),              // 6: curator.v1.WhoAmIResponse
-	(*RegisterRequest)(nil),             // 7: curator.v1.RegisterRequest
-	(*RegisterResponse)(nil),            // 8: curator.v1.RegisterResponse
-	(*CommitRequest)(nil),               // 9: curator.v1.CommitRequest
-	(*CommitResponse)(nil),              // 10: curator.v1.CommitResponse
-	(*UpdateStatusRequest)(nil),         // 11: curator.v1.UpdateStatusRequest
-	(*UpdateStatusResponse)(nil),        // 12: curator.v1.UpdateStatusResponse
-	(*UpdateClusternetRequest)(nil),     // 13: curator.v1.UpdateClusternetRequest
-	(*UpdateClusternetResponse)(nil),    // 14: curator.v1.UpdateClusternetResponse
-	(*HeartbeatRequest)(nil),            // 15: curator.v1.HeartbeatRequest
-	(*HeartbeatResponse)(nil),           // 16: curator.v1.HeartbeatResponse
-	(*RotateKeyRequest)(nil),            // 17: curator.v1.RotateKeyRequest
-	(*RotateKeyResponse)(nil),           // 18: curator.v1.RotateKeyResponse
-	(*BeginDecommissionRequest)(nil),    // 19: curator.v1.BeginDecommissionRequest
-	(*BeginDecommissionResponse)(nil),   // 20: curator.v1.BeginDecommissionResponse
-	(*ReportCleanupRequest)(nil),        // 21: curator.v1.ReportCleanupRequest
-	(*ReportCleanupResponse)(nil),       // 22: curator.v1.ReportCleanupResponse
-	(*WatchRequest_NodeInCluster)(nil),  // 23: curator.v1.WatchRequest.NodeInCluster
-	(*WatchRequest_NodesInCluster)(nil), // 24: curator.v1.WatchRequest.NodesInCluster
-	(*WatchEvent_NodeTombstone)(nil),    // 25: curator.v1.WatchEvent.NodeTombstone
-	(*RegisterRequest_Member)(nil),      // 26: curator.v1.RegisterRequest.Member
-	(*Node)(nil),                        // 27: curator.v1.Node
-	(UserRole)(0),                       // 28: curator.v1.UserRole
-	(*timestamppb.Timestamp)(nil),       // 29: google.protobuf.Timestamp
-	(*Label)(nil),                       // 30: curator.v1.Label
-	(*NodeStatus)(nil),                  // 31: curator.v1.NodeStatus
-	(*NodeClusterNetworking)(nil),       // 32: curator.v1.NodeClusterNetworking
-	(*durationpb.Duration)(nil),         // 33: google.protobuf.Duration
-	(Cleanup)(0),                        // 34: curator.v1.Cleanup
+	(RollbackSign)(0),                   // 0: curator.v1.RollbackSign
+	(WatchEvent_Progress)(0),            // 1: curator.v1.WatchEvent.Progress
+	(*WatchRequest)(nil),                // 2: curator.v1.WatchRequest
+	(*WatchEvent)(nil),                  // 3: curator.v1.WatchEvent
+	(*GetCACertificateRequest)(nil),     // 4: curator.v1.GetCACertificateRequest
+	(*GetCACertificateResponse)(nil),    // 5: curator.v1.GetCACertificateResponse
+	(*WhoAmIRequest)(nil),               // 6: curator.v1.WhoAmIRequest
+	(*WhoAmIResponse)(nil),              // 7: curator.v1.WhoAmIResponse
+	(*RegisterRequest)(nil),             // 8: curator.v1.RegisterRequest
+	(*RegisterResponse)(nil),            // 9: curator.v1.RegisterResponse
+	(*CommitRequest)(nil),               // 10: curator.v1.CommitRequest
+	(*CommitResponse)(nil),              // 11: curator.v1.CommitResponse
+	(*UpdateStatusRequest)(nil),         // 12: curator.v1.UpdateStatusRequest
+	(*UpdateStatusResponse)(nil),        // 13: curator.v1.UpdateStatusResponse
+	(*UpdateClusternetRequest)(nil),     // 14: curator.v1.UpdateClusternetRequest
+	(*UpdateClusternetResponse)(nil),    // 15: curator.v1.UpdateClusternetResponse
+	(*HeartbeatRequest)(nil),            // 16: curator.v1.HeartbeatRequest
+	(*HeartbeatResponse)(nil),           // 17: curator.v1.HeartbeatResponse
+	(*RotateKeyRequest)(nil),            // 18: curator.v1.RotateKeyRequest
+	(*RotateKeyResponse)(nil),           // 19: curator.v1.RotateKeyResponse
+	(*ReportHardwareRequest)(nil),       // 20: curator.v1.ReportHardwareRequest
+	(*ReportHardwareResponse)(nil),      // 21: curator.v1.ReportHardwareResponse
+	(*ReportRollbackRequest)(nil),       // 22: curator.v1.ReportRollbackRequest
+	(*ReportRollbackResponse)(nil),      // 23: curator.v1.ReportRollbackResponse
+	(*BeginDecommissionRequest)(nil),    // 24: curator.v1.BeginDecommissionRequest
+	(*BeginDecommissionResponse)(nil),   // 25: curator.v1.BeginDecommissionResponse
+	(*ReportCleanupRequest)(nil),        // 26: curator.v1.ReportCleanupRequest
+	(*ReportCleanupResponse)(nil),       // 27: curator.v1.ReportCleanupResponse
+	(*WatchRequest_NodeInCluster)(nil),  // 28: curator.v1.WatchRequest.NodeInCluster
+	(*WatchRequest_NodesInCluster)(nil), // 29: curator.v1.WatchRequest.NodesInCluster
+	(*WatchEvent_NodeTombstone)(nil),    // 30: curator.v1.WatchEvent.NodeTombstone
+	(*RegisterRequest_Member)(nil),      // 31: curator.v1.RegisterRequest.Member
+	(*Node)(nil),                        // 32: curator.v1.Node
+	(UserRole)(0),                       // 33: curator.v1.UserRole
+	(*timestamppb.Timestamp)(nil),       // 34: google.protobuf.Timestamp
+	(*Label)(nil),                       // 35: curator.v1.Label
+	(*Hardware)(nil),                    // 36: curator.v1.Hardware
+	(*NodeStatus)(nil),                  // 37: curator.v1.NodeStatus
+	(*NodeClusterNetworking)(nil),       // 38: curator.v1.NodeClusterNetworking
+	(*durationpb.Duration)(nil),         // 39: google.protobuf.Duration
+	(Cleanup)(0),                        // 40: curator.v1.Cleanup
 }
 var file_curator_v1_curator_proto_depIdxs = []int32{
-	23, // 0: curator.v1.WatchRequest.node_in_cluster:type_name -> curator.v1.WatchRequest.NodeInCluster
-	24, // 1: curator.v1.WatchRequest.nodes_in_cluster:type_name -> curator.v1.WatchRequest.NodesInCluster
-	27, // 2: curator.v1.WatchEvent.nodes:type_name -> curator.v1.Node
-	0,  // 3: curator.v1.WatchEvent.progress:type_name -> curator.v1.WatchEvent.Progress
-	25, // 4: curator.v1.WatchEvent.node_tombstones:type_name -> curator.v1.WatchEvent.NodeTombstone
-	28, // 5: curator.v1.WhoAmIResponse.user_role:type_name -> curator.v1.UserRole
-	29, // 6: curator.v1.WhoAmIResponse.expire_time:type_name -> google.protobuf.Timestamp
-	30, // 7: curator.v1.RegisterRequest.labels:type_name -> curator.v1.Label
-	26, // 8: curator.v1.RegisterRequest.member:type_name -> curator.v1.RegisterRequest.Member
-	27, // 9: curator.v1.RegisterResponse.node:type_name -> curator.v1.Node
-	27, // 10: curator.v1.CommitResponse.node:type_name -> curator.v1.Node
-	31, // 11: curator.v1.UpdateStatusRequest.status:type_name -> curator.v1.NodeStatus
-	32, // 12: curator.v1.UpdateClusternetRequest.clusternet:type_name -> curator.v1.NodeClusterNetworking
-	33, // 13: curator.v1.HeartbeatResponse.interval:type_name -> google.protobuf.Duration
-	27, // 14: curator.v1.BeginDecommissionResponse.node:type_name -> curator.v1.Node
-	34, // 15: curator.v1.ReportCleanupRequest.success:type_name -> curator.v1.Cleanup
-	27, // 16: curator.v1.ReportCleanupResponse.node:type_name -> curator.v1.Node
-	1,  // 17: curator.v1.CuratorService.Watch:input_type -> curator.v1.WatchRequest
-	3,  // 18: curator.v1.CuratorService.GetCACertificate:input_type -> curator.v1.GetCACertificateRequest
-	5,  // 19: curator.v1.CuratorService.WhoAmI:input_type -> curator.v1.WhoAmIRequest
-	7,  // 20: curator.v1.CuratorService.Register:input_type -> curator.v1.RegisterRequest
-	9,  // 21: curator.v1.CuratorService.Commit:input_type -> curator.v1.CommitRequest
-	11, // 22: curator.v1.CuratorService.UpdateStatus:input_type -> curator.v1.UpdateStatusRequest
-	13, // 23: curator.v1.CuratorService.UpdateClusternet:input_type -> curator.v1.UpdateClusternetRequest
-	15, // 24: curator.v1.CuratorService.Heartbeat:input_type -> curator.v1.HeartbeatRequest
-	17, // 25: curator.v1.CuratorService.RotateKey:input_type -> curator.v1.RotateKeyRequest
-	19, // 26: curator.v1.CuratorService.BeginDecommission:input_type -> curator.v1.BeginDecommissionRequest
-	21, // 27: curator.v1.CuratorService.ReportCleanup:input_type -> curator.v1.ReportCleanupRequest
-	2,  // 28: curator.v1.CuratorService.Watch:output_type -> curator.v1.WatchEvent
-	4,  // 29: curator.v1.CuratorService.GetCACertificate:output_type -> curator.v1.GetCACertificateResponse
-	6,  // 30: curator.v1.CuratorService.WhoAmI:output_type -> curator.v1.WhoAmIResponse
-	8,  // 31: curator.v1.CuratorService.Register:output_type -> curator.v1.RegisterResponse
-	10, // 32: curator.v1.CuratorService.Commit:output_type -> curator.v1.CommitResponse
-	12, // 33: curator.v1.CuratorService.UpdateStatus:output_type -> curator.v1.UpdateStatusResponse
-	14, // 34: curator.v1.CuratorService.UpdateClusternet:output_type -> curator.v1.UpdateClusternetResponse
-	16, // 35: curator.v1.CuratorService.Heartbeat:output_type -> curator.v1.HeartbeatResponse
-	18, // 36: curator.v1.CuratorService.RotateKey:output_type -> curator.v1.RotateKeyResponse
-	20, // 37: curator.v1.CuratorService.BeginDecommission:output_type -> curator.v1.BeginDecommissionResponse
-	22, // 38: curator.v1.CuratorService.ReportCleanup:output_type -> curator.v1.ReportCleanupResponse
-	28, // [28:39] is the sub-list for method output_type
-	17, // [17:28] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	28, // 0: curator.v1.WatchRequest.node_in_cluster:type_name -> curator.v1.WatchRequest.NodeInCluster
+	29, // 1: curator.v1.WatchRequest.nodes_in_cluster:type_name -> curator.v1.WatchRequest.NodesInCluster
+	32, // 2: curator.v1.WatchEvent.nodes:type_name -> curator.v1.Node
+	1,  // 3: curator.v1.WatchEvent.progress:type_name -> curator.v1.WatchEvent.Progress
+	30, // 4: curator.v1.WatchEvent.node_tombstones:type_name -> curator.v1.WatchEvent.NodeTombstone
+	33, // 5: curator.v1.WhoAmIResponse.user_role:type_name -> curator.v1.UserRole
+	34, // 6: curator.v1.WhoAmIResponse.expire_time:type_name -> google.protobuf.Timestamp
+	35, // 7: curator.v1.RegisterRequest.labels:type_name -> curator.v1.Label
+	31, // 8: curator.v1.RegisterRequest.member:type_name -> curator.v1.RegisterRequest.Member
+	36, // 9: curator.v1.RegisterRequest.hardware:type_name -> curator.v1.Hardware
+	32, // 10: curator.v1.RegisterResponse.node:type_name -> curator.v1.Node
+	32, // 11: curator.v1.CommitResponse.node:type_name -> curator.v1.Node
+	37, // 12: curator.v1.UpdateStatusRequest.status:type_name -> curator.v1.NodeStatus
+	36, // 13: curator.v1.UpdateStatusRequest.hardware:type_name -> curator.v1.Hardware
+	38, // 14: curator.v1.UpdateClusternetRequest.clusternet:type_name -> curator.v1.NodeClusterNetworking
+	36, // 15: curator.v1.UpdateClusternetRequest.hardware:type_name -> curator.v1.Hardware
+	39, // 16: curator.v1.HeartbeatResponse.interval:type_name -> google.protobuf.Duration
+	36, // 17: curator.v1.RotateKeyRequest.hardware:type_name -> curator.v1.Hardware
+	36, // 18: curator.v1.ReportHardwareRequest.hardware:type_name -> curator.v1.Hardware
+	36, // 19: curator.v1.ReportHardwareRequest.remembered:type_name -> curator.v1.Hardware
+	0,  // 20: curator.v1.ReportRollbackRequest.sign:type_name -> curator.v1.RollbackSign
+	36, // 21: curator.v1.ReportRollbackRequest.hardware:type_name -> curator.v1.Hardware
+	36, // 22: curator.v1.BeginDecommissionRequest.hardware:type_name -> curator.v1.Hardware
+	32, // 23: curator.v1.BeginDecommissionResponse.node:type_name -> curator.v1.Node
+	40, // 24: curator.v1.ReportCleanupRequest.success:type_name -> curator.v1.Cleanup
+	36, // 25: curator.v1.ReportCleanupRequest.hardware:type_name -> curator.v1.Hardware
+	32, // 26: curator.v1.ReportCleanupResponse.node:type_name -> curator.v1.Node
+	2,  // 27: curator.v1.CuratorService.Watch:input_type -> curator.v1.WatchRequest
+	4,  // 28: curator.v1.CuratorService.GetCACertificate:input_type -> curator.v1.GetCACertificateRequest
+	6,  // 29: curator.v1.CuratorService.WhoAmI:input_type -> curator.v1.WhoAmIRequest
+	8,  // 30: curator.v1.CuratorService.Register:input_type -> curator.v1.RegisterRequest
+	10, // 31: curator.v1.CuratorService.Commit:input_type -> curator.v1.CommitRequest
+	12, // 32: curator.v1.CuratorService.UpdateStatus:input_type -> curator.v1.UpdateStatusRequest
+	14, // 33: curator.v1.CuratorService.UpdateClusternet:input_type -> curator.v1.UpdateClusternetRequest
+	16, // 34: curator.v1.CuratorService.Heartbeat:input_type -> curator.v1.HeartbeatRequest
+	18, // 35: curator.v1.CuratorService.RotateKey:input_type -> curator.v1.RotateKeyRequest
+	20, // 36: curator.v1.CuratorService.ReportHardware:input_type -> curator.v1.ReportHardwareRequest
+	22, // 37: curator.v1.CuratorService.ReportRollback:input_type -> curator.v1.ReportRollbackRequest
+	24, // 38: curator.v1.CuratorService.BeginDecommission:input_type -> curator.v1.BeginDecommissionRequest
+	26, // 39: curator.v1.CuratorService.ReportCleanup:input_type -> curator.v1.ReportCleanupRequest
+	3,  // 40: curator.v1.CuratorService.Watch:output_type -> curator.v1.WatchEvent
+	5,  // 41: curator.v1.CuratorService.GetCACertificate:output_type -> curator.v1.GetCACertificateResponse
+	7,  // 42: curator.v1.CuratorService.WhoAmI:output_type -> curator.v1.WhoAmIResponse
+	9,  // 43: curator.v1.CuratorService.Register:output_type -> curator.v1.RegisterResponse
+	11, // 44: curator.v1.CuratorService.Commit:output_type -> curator.v1.CommitResponse
+	13, // 45: curator.v1.CuratorService.UpdateStatus:output_type -> curator.v1.UpdateStatusResponse
+	15, // 46: curator.v1.CuratorService.UpdateClusternet:output_type -> curator.v1.UpdateClusternetResponse
+	17, // 47: curator.v1.CuratorService.Heartbeat:output_type -> curator.v1.HeartbeatResponse
+	19, // 48: curator.v1.CuratorService.RotateKey:output_type -> curator.v1.RotateKeyResponse
+	21, // 49: curator.v1.CuratorService.ReportHardware:output_type -> curator.v1.ReportHardwareResponse
+	23, // 50: curator.v1.CuratorService.ReportRollback:output_type -> curator.v1.ReportRollbackResponse
+	25, // 51: curator.v1.CuratorService.BeginDecommission:output_type -> curator.v1.BeginDecommissionResponse
+	27, // 52: curator.v1.CuratorService.ReportCleanup:output_type -> curator.v1.ReportCleanupResponse
+	40, // [40:53] is the sub-list for method output_type
+	27, // [27:40] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_curator_v1_curator_proto_init() }
@@ -1647,7 +2027,7 @@ func file_curator_v1_curator_proto_init() {
 		(*WatchRequest_NodeInCluster_)(nil),
 		(*WatchRequest_NodesInCluster_)(nil),
 	}
-	file_curator_v1_curator_proto_msgTypes[20].OneofWrappers = []any{
+	file_curator_v1_curator_proto_msgTypes[24].OneofWrappers = []any{
 		(*ReportCleanupRequest_Success)(nil),
 		(*ReportCleanupRequest_Error)(nil),
 	}
@@ -1656,8 +2036,8 @@ func file_curator_v1_curator_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_curator_v1_curator_proto_rawDesc), len(file_curator_v1_curator_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   26,
+			NumEnums:      2,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

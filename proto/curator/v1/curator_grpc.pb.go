@@ -28,6 +28,8 @@ const (
 	CuratorService_UpdateClusternet_FullMethodName  = "/curator.v1.CuratorService/UpdateClusternet"
 	CuratorService_Heartbeat_FullMethodName         = "/curator.v1.CuratorService/Heartbeat"
 	CuratorService_RotateKey_FullMethodName         = "/curator.v1.CuratorService/RotateKey"
+	CuratorService_ReportHardware_FullMethodName    = "/curator.v1.CuratorService/ReportHardware"
+	CuratorService_ReportRollback_FullMethodName    = "/curator.v1.CuratorService/ReportRollback"
 	CuratorService_BeginDecommission_FullMethodName = "/curator.v1.CuratorService/BeginDecommission"
 	CuratorService_ReportCleanup_FullMethodName     = "/curator.v1.CuratorService/ReportCleanup"
 )
@@ -53,7 +55,7 @@ type CuratorServiceClient interface {
 	// as a probe.
 	WhoAmI(ctx context.Context, in *WhoAmIRequest, opts ...grpc.CallOption) (*WhoAmIResponse, error)
 	// Enrols the caller's key. The node becomes NEW, or STANDBY if the ticket approves it. With a replacement ticket
-	// the key takes over that node, which is UP, and name and labels are ignored. If the key is enrolled already,
+	// the key takes over that node, which is UP, and labels are ignored. If the key is enrolled already,
 	// its node is returned unchanged.
 	Register(ctx context.Context, in *RegisterRequest, opts ...grpc.CallOption) (*RegisterResponse, error)
 	// Takes the caller from STANDBY to UP. It changes nothing if that has happened already.
@@ -66,11 +68,21 @@ type CuratorServiceClient interface {
 	Heartbeat(ctx context.Context, in *HeartbeatRequest, opts ...grpc.CallOption) (*HeartbeatResponse, error)
 	// Replaces the caller's key, at once. Save the new key beside the old one first, and keep offering that same
 	// key until the call succeeds or fails with UNKNOWN_IDENTITY, which means that an earlier try took effect.
+	// As BeginDecommission does, it fails with WRONG_STATE while another machine may have this identity.
 	RotateKey(ctx context.Context, in *RotateKeyRequest, opts ...grpc.CallOption) (*RotateKeyResponse, error)
-	// Asks for approval to clean up. Nothing else permits a clean-up. After it, the node is then DECOMMISSIONING, or was
-	// forced out and has yet to confirm. It fails with HELD while a hold is left, and with WRONG_STATE if the
-	// request was cancelled, the clean-up is confirmed already, a clone is flagged, or a run from another boot was
-	// heard within the last heartbeat time-out. Ask again before each run of the clean-up.
+	// Binds the caller's node to its hardware, if the node is bound to none. If it is bound to other hardware, the node
+	// is flagged instead. Once it is bound, each call that has a hardware field fails with OTHER_HARDWARE unless that
+	// field matches. An agent on other hardware should send no heartbeats.
+	ReportHardware(ctx context.Context, in *ReportHardwareRequest, opts ...grpc.CallOption) (*ReportHardwareResponse, error)
+	// Says that the caller's record has gone back in time, and places the hold "rolled-back" on it. It changes nothing
+	// if the node has that rollback_id already.
+	ReportRollback(ctx context.Context, in *ReportRollbackRequest, opts ...grpc.CallOption) (*ReportRollbackResponse, error)
+	// Asks for approval to clean up, which nothing else gives. The node is then DECOMMISSIONING, or was forced out and
+	// has yet to confirm. Ask again before each run of the clean-up.
+	//
+	// It fails with HELD while a hold is left. It fails with WRONG_STATE if the request was cancelled, the clean-up is
+	// confirmed already or a clone is flagged, and until the leader has listened for one heartbeat time-out and heard
+	// no other machine with this identity.
 	BeginDecommission(ctx context.Context, in *BeginDecommissionRequest, opts ...grpc.CallOption) (*BeginDecommissionResponse, error)
 	// Reports one run of the clean-up. A success makes the node DECOMMISSIONED; a failure shows on the node.
 	ReportCleanup(ctx context.Context, in *ReportCleanupRequest, opts ...grpc.CallOption) (*ReportCleanupResponse, error)
@@ -183,6 +195,26 @@ func (c *curatorServiceClient) RotateKey(ctx context.Context, in *RotateKeyReque
 	return out, nil
 }
 
+func (c *curatorServiceClient) ReportHardware(ctx context.Context, in *ReportHardwareRequest, opts ...grpc.CallOption) (*ReportHardwareResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReportHardwareResponse)
+	err := c.cc.Invoke(ctx, CuratorService_ReportHardware_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *curatorServiceClient) ReportRollback(ctx context.Context, in *ReportRollbackRequest, opts ...grpc.CallOption) (*ReportRollbackResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReportRollbackResponse)
+	err := c.cc.Invoke(ctx, CuratorService_ReportRollback_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *curatorServiceClient) BeginDecommission(ctx context.Context, in *BeginDecommissionRequest, opts ...grpc.CallOption) (*BeginDecommissionResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(BeginDecommissionResponse)
@@ -224,7 +256,7 @@ type CuratorServiceServer interface {
 	// as a probe.
 	WhoAmI(context.Context, *WhoAmIRequest) (*WhoAmIResponse, error)
 	// Enrols the caller's key. The node becomes NEW, or STANDBY if the ticket approves it. With a replacement ticket
-	// the key takes over that node, which is UP, and name and labels are ignored. If the key is enrolled already,
+	// the key takes over that node, which is UP, and labels are ignored. If the key is enrolled already,
 	// its node is returned unchanged.
 	Register(context.Context, *RegisterRequest) (*RegisterResponse, error)
 	// Takes the caller from STANDBY to UP. It changes nothing if that has happened already.
@@ -237,11 +269,21 @@ type CuratorServiceServer interface {
 	Heartbeat(context.Context, *HeartbeatRequest) (*HeartbeatResponse, error)
 	// Replaces the caller's key, at once. Save the new key beside the old one first, and keep offering that same
 	// key until the call succeeds or fails with UNKNOWN_IDENTITY, which means that an earlier try took effect.
+	// As BeginDecommission does, it fails with WRONG_STATE while another machine may have this identity.
 	RotateKey(context.Context, *RotateKeyRequest) (*RotateKeyResponse, error)
-	// Asks for approval to clean up. Nothing else permits a clean-up. After it, the node is then DECOMMISSIONING, or was
-	// forced out and has yet to confirm. It fails with HELD while a hold is left, and with WRONG_STATE if the
-	// request was cancelled, the clean-up is confirmed already, a clone is flagged, or a run from another boot was
-	// heard within the last heartbeat time-out. Ask again before each run of the clean-up.
+	// Binds the caller's node to its hardware, if the node is bound to none. If it is bound to other hardware, the node
+	// is flagged instead. Once it is bound, each call that has a hardware field fails with OTHER_HARDWARE unless that
+	// field matches. An agent on other hardware should send no heartbeats.
+	ReportHardware(context.Context, *ReportHardwareRequest) (*ReportHardwareResponse, error)
+	// Says that the caller's record has gone back in time, and places the hold "rolled-back" on it. It changes nothing
+	// if the node has that rollback_id already.
+	ReportRollback(context.Context, *ReportRollbackRequest) (*ReportRollbackResponse, error)
+	// Asks for approval to clean up, which nothing else gives. The node is then DECOMMISSIONING, or was forced out and
+	// has yet to confirm. Ask again before each run of the clean-up.
+	//
+	// It fails with HELD while a hold is left. It fails with WRONG_STATE if the request was cancelled, the clean-up is
+	// confirmed already or a clone is flagged, and until the leader has listened for one heartbeat time-out and heard
+	// no other machine with this identity.
 	BeginDecommission(context.Context, *BeginDecommissionRequest) (*BeginDecommissionResponse, error)
 	// Reports one run of the clean-up. A success makes the node DECOMMISSIONED; a failure shows on the node.
 	ReportCleanup(context.Context, *ReportCleanupRequest) (*ReportCleanupResponse, error)
@@ -281,6 +323,12 @@ func (UnimplementedCuratorServiceServer) Heartbeat(context.Context, *HeartbeatRe
 }
 func (UnimplementedCuratorServiceServer) RotateKey(context.Context, *RotateKeyRequest) (*RotateKeyResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RotateKey not implemented")
+}
+func (UnimplementedCuratorServiceServer) ReportHardware(context.Context, *ReportHardwareRequest) (*ReportHardwareResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReportHardware not implemented")
+}
+func (UnimplementedCuratorServiceServer) ReportRollback(context.Context, *ReportRollbackRequest) (*ReportRollbackResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReportRollback not implemented")
 }
 func (UnimplementedCuratorServiceServer) BeginDecommission(context.Context, *BeginDecommissionRequest) (*BeginDecommissionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method BeginDecommission not implemented")
@@ -464,6 +512,42 @@ func _CuratorService_RotateKey_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _CuratorService_ReportHardware_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReportHardwareRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(CuratorServiceServer).ReportHardware(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: CuratorService_ReportHardware_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(CuratorServiceServer).ReportHardware(ctx, req.(*ReportHardwareRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _CuratorService_ReportRollback_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReportRollbackRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(CuratorServiceServer).ReportRollback(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: CuratorService_ReportRollback_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(CuratorServiceServer).ReportRollback(ctx, req.(*ReportRollbackRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _CuratorService_BeginDecommission_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(BeginDecommissionRequest)
 	if err := dec(in); err != nil {
@@ -538,6 +622,14 @@ var CuratorService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RotateKey",
 			Handler:    _CuratorService_RotateKey_Handler,
+		},
+		{
+			MethodName: "ReportHardware",
+			Handler:    _CuratorService_ReportHardware_Handler,
+		},
+		{
+			MethodName: "ReportRollback",
+			Handler:    _CuratorService_ReportRollback_Handler,
 		},
 		{
 			MethodName: "BeginDecommission",

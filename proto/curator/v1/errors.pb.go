@@ -50,7 +50,7 @@ const (
 	ErrorReason_ERROR_REASON_UNKNOWN_IDENTITY ErrorReason = 8
 	// PERMISSION_DENIED: the caller is known, but may not do this.
 	ErrorReason_ERROR_REASON_DENIED ErrorReason = 9
-	// PERMISSION_DENIED: the ticket is wrong, revoked, expired or used up.
+	// PERMISSION_DENIED: the ticket is wrong, revoked, expired, used up or suspended.
 	ErrorReason_ERROR_REASON_BAD_TICKET ErrorReason = 10
 	// UNAVAILABLE: this member has no leader or quorum, or is stopping. Nothing was changed. Try any member.
 	ErrorReason_ERROR_REASON_NOT_SERVING ErrorReason = 11
@@ -62,6 +62,8 @@ const (
 	ErrorReason_ERROR_REASON_ENROLMENT_THROTTLED ErrorReason = 14
 	// FAILED_PRECONDITION: this needs a feature level that a member does not support. Upgrade that member.
 	ErrorReason_ERROR_REASON_MEMBER_TOO_OLD ErrorReason = 15
+	// FAILED_PRECONDITION: the node is bound to other hardware than the caller's.
+	ErrorReason_ERROR_REASON_OTHER_HARDWARE ErrorReason = 16
 )
 
 // Enum value maps for ErrorReason.
@@ -83,6 +85,7 @@ var (
 		13: "ERROR_REASON_OVERLOADED",
 		14: "ERROR_REASON_ENROLMENT_THROTTLED",
 		15: "ERROR_REASON_MEMBER_TOO_OLD",
+		16: "ERROR_REASON_OTHER_HARDWARE",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":         0,
@@ -101,6 +104,7 @@ var (
 		"ERROR_REASON_OVERLOADED":          13,
 		"ERROR_REASON_ENROLMENT_THROTTLED": 14,
 		"ERROR_REASON_MEMBER_TOO_OLD":      15,
+		"ERROR_REASON_OTHER_HARDWARE":      16,
 	}
 )
 
@@ -136,7 +140,7 @@ var File_curator_v1_errors_proto protoreflect.FileDescriptor
 const file_curator_v1_errors_proto_rawDesc = "" +
 	"\n" +
 	"\x17curator/v1/errors.proto\x12\n" +
-	"curator.v1*\xe3\x03\n" +
+	"curator.v1*\x84\x04\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14ERROR_REASON_INVALID\x10\x01\x12\x1a\n" +
@@ -154,7 +158,8 @@ const file_curator_v1_errors_proto_rawDesc = "" +
 	"\x1cERROR_REASON_OUTCOME_UNKNOWN\x10\f\x12\x1b\n" +
 	"\x17ERROR_REASON_OVERLOADED\x10\r\x12$\n" +
 	" ERROR_REASON_ENROLMENT_THROTTLED\x10\x0e\x12\x1f\n" +
-	"\x1bERROR_REASON_MEMBER_TOO_OLD\x10\x0fB?Z=github.com/nodecurator/nodecurator/proto/curator/v1;curatorv1b\x06proto3"
+	"\x1bERROR_REASON_MEMBER_TOO_OLD\x10\x0f\x12\x1f\n" +
+	"\x1bERROR_REASON_OTHER_HARDWARE\x10\x10B?Z=github.com/nodecurator/nodecurator/proto/curator/v1;curatorv1b\x06proto3"
 
 var (
 	file_curator_v1_errors_proto_rawDescOnce sync.Once

@@ -78,7 +78,7 @@ func (x ImportMachinesResponse_Outcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ImportMachinesResponse_Outcome.Descriptor instead.
 func (ImportMachinesResponse_Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{33, 0}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{35, 0}
 }
 
 type GetNodeRequest struct {
@@ -1310,8 +1310,8 @@ type DecommissionNodeRequest struct {
 	Id              string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	ExpectedVersion uint64                 `protobuf:"varint,2,opt,name=expected_version,json=expectedVersion,proto3" json:"expected_version,omitempty"`
 	// For a machine that is gone: DECOMMISSIONED at once, with its clean-up unconfirmed. If it comes back it cleans
-	// up, so this is refused while the node has holds. It voids a replacement ticket, and takes the identity from
-	// both clones, so that neither is wiped.
+	// up, so this is refused while the node has holds. It voids a replacement ticket. If the node has the flag or the
+	// hold "cloned", it revokes the key instead, so that neither machine is wiped.
 	Force bool `protobuf:"varint,3,opt,name=force,proto3" json:"force,omitempty"`
 	// Check the change and return its result, but store nothing.
 	DryRun        bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
@@ -1530,8 +1530,8 @@ type DeleteNodeRequest struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
 	Id              string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	ExpectedVersion uint64                 `protobuf:"varint,2,opt,name=expected_version,json=expectedVersion,proto3" json:"expected_version,omitempty"`
-	// Needed unless the node is EXPECTED, NEW, STANDBY or DECOMMISSIONED and has no roles. A member still needs an
-	// admin and a quorum without it.
+	// Needed unless the node is EXPECTED, NEW, STANDBY or DECOMMISSIONED and has no roles and no holds. A member still
+	// needs an admin and a quorum without it.
 	Force bool `protobuf:"varint,3,opt,name=force,proto3" json:"force,omitempty"`
 	// Check the change, but store nothing.
 	DryRun        bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
@@ -1843,6 +1843,103 @@ func (x *RequestKeyRotationResponse) GetNode() *Node {
 	return nil
 }
 
+type AcceptHardwareRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Set it, so that the hardware that is accepted is the one that was shown.
+	ExpectedVersion uint64 `protobuf:"varint,2,opt,name=expected_version,json=expectedVersion,proto3" json:"expected_version,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *AcceptHardwareRequest) Reset() {
+	*x = AcceptHardwareRequest{}
+	mi := &file_curator_v1_management_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AcceptHardwareRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AcceptHardwareRequest) ProtoMessage() {}
+
+func (x *AcceptHardwareRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_management_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AcceptHardwareRequest.ProtoReflect.Descriptor instead.
+func (*AcceptHardwareRequest) Descriptor() ([]byte, []int) {
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *AcceptHardwareRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *AcceptHardwareRequest) GetExpectedVersion() uint64 {
+	if x != nil {
+		return x.ExpectedVersion
+	}
+	return 0
+}
+
+type AcceptHardwareResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          *Node                  `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AcceptHardwareResponse) Reset() {
+	*x = AcceptHardwareResponse{}
+	mi := &file_curator_v1_management_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AcceptHardwareResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AcceptHardwareResponse) ProtoMessage() {}
+
+func (x *AcceptHardwareResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_management_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AcceptHardwareResponse.ProtoReflect.Descriptor instead.
+func (*AcceptHardwareResponse) Descriptor() ([]byte, []int) {
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *AcceptHardwareResponse) GetNode() *Node {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
 type ImportMachinesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The inventory's name, in the grammar of a label value.
@@ -1857,7 +1954,7 @@ type ImportMachinesRequest struct {
 
 func (x *ImportMachinesRequest) Reset() {
 	*x = ImportMachinesRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[32]
+	mi := &file_curator_v1_management_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1869,7 +1966,7 @@ func (x *ImportMachinesRequest) String() string {
 func (*ImportMachinesRequest) ProtoMessage() {}
 
 func (x *ImportMachinesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[32]
+	mi := &file_curator_v1_management_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1882,7 +1979,7 @@ func (x *ImportMachinesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportMachinesRequest.ProtoReflect.Descriptor instead.
 func (*ImportMachinesRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{32}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ImportMachinesRequest) GetSource() string {
@@ -1916,7 +2013,7 @@ type ImportMachinesResponse struct {
 
 func (x *ImportMachinesResponse) Reset() {
 	*x = ImportMachinesResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[33]
+	mi := &file_curator_v1_management_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1928,7 +2025,7 @@ func (x *ImportMachinesResponse) String() string {
 func (*ImportMachinesResponse) ProtoMessage() {}
 
 func (x *ImportMachinesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[33]
+	mi := &file_curator_v1_management_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1941,7 +2038,7 @@ func (x *ImportMachinesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportMachinesResponse.ProtoReflect.Descriptor instead.
 func (*ImportMachinesResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{33}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ImportMachinesResponse) GetResults() []*ImportMachinesResponse_Result {
@@ -1964,7 +2061,7 @@ type PruneMachinesRequest struct {
 
 func (x *PruneMachinesRequest) Reset() {
 	*x = PruneMachinesRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[34]
+	mi := &file_curator_v1_management_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1976,7 +2073,7 @@ func (x *PruneMachinesRequest) String() string {
 func (*PruneMachinesRequest) ProtoMessage() {}
 
 func (x *PruneMachinesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[34]
+	mi := &file_curator_v1_management_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1989,7 +2086,7 @@ func (x *PruneMachinesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneMachinesRequest.ProtoReflect.Descriptor instead.
 func (*PruneMachinesRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{34}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *PruneMachinesRequest) GetSource() string {
@@ -2024,7 +2121,7 @@ type PruneMachinesResponse struct {
 
 func (x *PruneMachinesResponse) Reset() {
 	*x = PruneMachinesResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[35]
+	mi := &file_curator_v1_management_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2036,7 +2133,7 @@ func (x *PruneMachinesResponse) String() string {
 func (*PruneMachinesResponse) ProtoMessage() {}
 
 func (x *PruneMachinesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[35]
+	mi := &file_curator_v1_management_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2049,7 +2146,7 @@ func (x *PruneMachinesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneMachinesResponse.ProtoReflect.Descriptor instead.
 func (*PruneMachinesResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{35}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *PruneMachinesResponse) GetDeleted() []string {
@@ -2082,7 +2179,7 @@ type CreateTicketRequest struct {
 
 func (x *CreateTicketRequest) Reset() {
 	*x = CreateTicketRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[36]
+	mi := &file_curator_v1_management_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2094,7 +2191,7 @@ func (x *CreateTicketRequest) String() string {
 func (*CreateTicketRequest) ProtoMessage() {}
 
 func (x *CreateTicketRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[36]
+	mi := &file_curator_v1_management_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2107,7 +2204,7 @@ func (x *CreateTicketRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTicketRequest.ProtoReflect.Descriptor instead.
 func (*CreateTicketRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{36}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *CreateTicketRequest) GetAutoApprove() bool {
@@ -2156,7 +2253,7 @@ type CreateTicketResponse struct {
 
 func (x *CreateTicketResponse) Reset() {
 	*x = CreateTicketResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[37]
+	mi := &file_curator_v1_management_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2168,7 +2265,7 @@ func (x *CreateTicketResponse) String() string {
 func (*CreateTicketResponse) ProtoMessage() {}
 
 func (x *CreateTicketResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[37]
+	mi := &file_curator_v1_management_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2181,7 +2278,7 @@ func (x *CreateTicketResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTicketResponse.ProtoReflect.Descriptor instead.
 func (*CreateTicketResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{37}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *CreateTicketResponse) GetInfo() *Ticket {
@@ -2206,7 +2303,7 @@ type ListTicketsRequest struct {
 
 func (x *ListTicketsRequest) Reset() {
 	*x = ListTicketsRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[38]
+	mi := &file_curator_v1_management_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2218,7 +2315,7 @@ func (x *ListTicketsRequest) String() string {
 func (*ListTicketsRequest) ProtoMessage() {}
 
 func (x *ListTicketsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[38]
+	mi := &file_curator_v1_management_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2231,7 +2328,7 @@ func (x *ListTicketsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTicketsRequest.ProtoReflect.Descriptor instead.
 func (*ListTicketsRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{38}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{40}
 }
 
 type ListTicketsResponse struct {
@@ -2243,7 +2340,7 @@ type ListTicketsResponse struct {
 
 func (x *ListTicketsResponse) Reset() {
 	*x = ListTicketsResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[39]
+	mi := &file_curator_v1_management_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2255,7 +2352,7 @@ func (x *ListTicketsResponse) String() string {
 func (*ListTicketsResponse) ProtoMessage() {}
 
 func (x *ListTicketsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[39]
+	mi := &file_curator_v1_management_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2268,7 +2365,7 @@ func (x *ListTicketsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTicketsResponse.ProtoReflect.Descriptor instead.
 func (*ListTicketsResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{39}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ListTicketsResponse) GetTickets() []*Ticket {
@@ -2288,7 +2385,7 @@ type RevokeTicketRequest struct {
 
 func (x *RevokeTicketRequest) Reset() {
 	*x = RevokeTicketRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[40]
+	mi := &file_curator_v1_management_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2300,7 +2397,7 @@ func (x *RevokeTicketRequest) String() string {
 func (*RevokeTicketRequest) ProtoMessage() {}
 
 func (x *RevokeTicketRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[40]
+	mi := &file_curator_v1_management_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2313,7 +2410,7 @@ func (x *RevokeTicketRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTicketRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTicketRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{40}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *RevokeTicketRequest) GetId() string {
@@ -2332,7 +2429,7 @@ type RevokeTicketResponse struct {
 
 func (x *RevokeTicketResponse) Reset() {
 	*x = RevokeTicketResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[41]
+	mi := &file_curator_v1_management_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2344,7 +2441,7 @@ func (x *RevokeTicketResponse) String() string {
 func (*RevokeTicketResponse) ProtoMessage() {}
 
 func (x *RevokeTicketResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[41]
+	mi := &file_curator_v1_management_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2357,10 +2454,99 @@ func (x *RevokeTicketResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTicketResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTicketResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{41}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *RevokeTicketResponse) GetInfo() *Ticket {
+	if x != nil {
+		return x.Info
+	}
+	return nil
+}
+
+type ResumeTicketRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A ticket's id, or the encoded ticket.
+	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResumeTicketRequest) Reset() {
+	*x = ResumeTicketRequest{}
+	mi := &file_curator_v1_management_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResumeTicketRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResumeTicketRequest) ProtoMessage() {}
+
+func (x *ResumeTicketRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_management_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResumeTicketRequest.ProtoReflect.Descriptor instead.
+func (*ResumeTicketRequest) Descriptor() ([]byte, []int) {
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{44}
+}
+
+func (x *ResumeTicketRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type ResumeTicketResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Info          *Ticket                `protobuf:"bytes,1,opt,name=info,proto3" json:"info,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResumeTicketResponse) Reset() {
+	*x = ResumeTicketResponse{}
+	mi := &file_curator_v1_management_proto_msgTypes[45]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResumeTicketResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResumeTicketResponse) ProtoMessage() {}
+
+func (x *ResumeTicketResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_management_proto_msgTypes[45]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResumeTicketResponse.ProtoReflect.Descriptor instead.
+func (*ResumeTicketResponse) Descriptor() ([]byte, []int) {
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{45}
+}
+
+func (x *ResumeTicketResponse) GetInfo() *Ticket {
 	if x != nil {
 		return x.Info
 	}
@@ -2382,7 +2568,7 @@ type AddUserRequest struct {
 
 func (x *AddUserRequest) Reset() {
 	*x = AddUserRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[42]
+	mi := &file_curator_v1_management_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2394,7 +2580,7 @@ func (x *AddUserRequest) String() string {
 func (*AddUserRequest) ProtoMessage() {}
 
 func (x *AddUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[42]
+	mi := &file_curator_v1_management_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2407,7 +2593,7 @@ func (x *AddUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddUserRequest.ProtoReflect.Descriptor instead.
 func (*AddUserRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{42}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *AddUserRequest) GetName() string {
@@ -2449,7 +2635,7 @@ type AddUserResponse struct {
 
 func (x *AddUserResponse) Reset() {
 	*x = AddUserResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[43]
+	mi := &file_curator_v1_management_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2461,7 +2647,7 @@ func (x *AddUserResponse) String() string {
 func (*AddUserResponse) ProtoMessage() {}
 
 func (x *AddUserResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[43]
+	mi := &file_curator_v1_management_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2474,7 +2660,7 @@ func (x *AddUserResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddUserResponse.ProtoReflect.Descriptor instead.
 func (*AddUserResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{43}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *AddUserResponse) GetUser() *User {
@@ -2499,7 +2685,7 @@ type ListUsersRequest struct {
 
 func (x *ListUsersRequest) Reset() {
 	*x = ListUsersRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[44]
+	mi := &file_curator_v1_management_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2511,7 +2697,7 @@ func (x *ListUsersRequest) String() string {
 func (*ListUsersRequest) ProtoMessage() {}
 
 func (x *ListUsersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[44]
+	mi := &file_curator_v1_management_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2524,7 +2710,7 @@ func (x *ListUsersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsersRequest.ProtoReflect.Descriptor instead.
 func (*ListUsersRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{44}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{48}
 }
 
 type ListUsersResponse struct {
@@ -2537,7 +2723,7 @@ type ListUsersResponse struct {
 
 func (x *ListUsersResponse) Reset() {
 	*x = ListUsersResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[45]
+	mi := &file_curator_v1_management_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2549,7 +2735,7 @@ func (x *ListUsersResponse) String() string {
 func (*ListUsersResponse) ProtoMessage() {}
 
 func (x *ListUsersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[45]
+	mi := &file_curator_v1_management_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2562,7 +2748,7 @@ func (x *ListUsersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsersResponse.ProtoReflect.Descriptor instead.
 func (*ListUsersResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{45}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ListUsersResponse) GetUsers() []*User {
@@ -2581,7 +2767,7 @@ type RevokeUserRequest struct {
 
 func (x *RevokeUserRequest) Reset() {
 	*x = RevokeUserRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[46]
+	mi := &file_curator_v1_management_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2593,7 +2779,7 @@ func (x *RevokeUserRequest) String() string {
 func (*RevokeUserRequest) ProtoMessage() {}
 
 func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[46]
+	mi := &file_curator_v1_management_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2606,7 +2792,7 @@ func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeUserRequest.ProtoReflect.Descriptor instead.
 func (*RevokeUserRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{46}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *RevokeUserRequest) GetName() string {
@@ -2624,7 +2810,7 @@ type RevokeUserResponse struct {
 
 func (x *RevokeUserResponse) Reset() {
 	*x = RevokeUserResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[47]
+	mi := &file_curator_v1_management_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2636,7 +2822,7 @@ func (x *RevokeUserResponse) String() string {
 func (*RevokeUserResponse) ProtoMessage() {}
 
 func (x *RevokeUserResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[47]
+	mi := &file_curator_v1_management_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2649,7 +2835,7 @@ func (x *RevokeUserResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeUserResponse.ProtoReflect.Descriptor instead.
 func (*RevokeUserResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{47}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{51}
 }
 
 type ListHistoryRequest struct {
@@ -2666,7 +2852,7 @@ type ListHistoryRequest struct {
 
 func (x *ListHistoryRequest) Reset() {
 	*x = ListHistoryRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[48]
+	mi := &file_curator_v1_management_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2678,7 +2864,7 @@ func (x *ListHistoryRequest) String() string {
 func (*ListHistoryRequest) ProtoMessage() {}
 
 func (x *ListHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[48]
+	mi := &file_curator_v1_management_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2691,7 +2877,7 @@ func (x *ListHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHistoryRequest.ProtoReflect.Descriptor instead.
 func (*ListHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{48}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *ListHistoryRequest) GetId() string {
@@ -2724,7 +2910,7 @@ type ListHistoryResponse struct {
 
 func (x *ListHistoryResponse) Reset() {
 	*x = ListHistoryResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[49]
+	mi := &file_curator_v1_management_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2736,7 +2922,7 @@ func (x *ListHistoryResponse) String() string {
 func (*ListHistoryResponse) ProtoMessage() {}
 
 func (x *ListHistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[49]
+	mi := &file_curator_v1_management_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2749,7 +2935,7 @@ func (x *ListHistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHistoryResponse.ProtoReflect.Descriptor instead.
 func (*ListHistoryResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{49}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *ListHistoryResponse) GetEntries() []*HistoryEntry {
@@ -2767,7 +2953,7 @@ type GetClusterInfoRequest struct {
 
 func (x *GetClusterInfoRequest) Reset() {
 	*x = GetClusterInfoRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[50]
+	mi := &file_curator_v1_management_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2779,7 +2965,7 @@ func (x *GetClusterInfoRequest) String() string {
 func (*GetClusterInfoRequest) ProtoMessage() {}
 
 func (x *GetClusterInfoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[50]
+	mi := &file_curator_v1_management_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2792,7 +2978,7 @@ func (x *GetClusterInfoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterInfoRequest.ProtoReflect.Descriptor instead.
 func (*GetClusterInfoRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{50}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{54}
 }
 
 type GetClusterInfoResponse struct {
@@ -2823,7 +3009,7 @@ type GetClusterInfoResponse struct {
 
 func (x *GetClusterInfoResponse) Reset() {
 	*x = GetClusterInfoResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[51]
+	mi := &file_curator_v1_management_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2835,7 +3021,7 @@ func (x *GetClusterInfoResponse) String() string {
 func (*GetClusterInfoResponse) ProtoMessage() {}
 
 func (x *GetClusterInfoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[51]
+	mi := &file_curator_v1_management_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2848,7 +3034,7 @@ func (x *GetClusterInfoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterInfoResponse.ProtoReflect.Descriptor instead.
 func (*GetClusterInfoResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{51}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *GetClusterInfoResponse) GetName() string {
@@ -2946,7 +3132,7 @@ type UpdateClusterConfigRequest struct {
 
 func (x *UpdateClusterConfigRequest) Reset() {
 	*x = UpdateClusterConfigRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[52]
+	mi := &file_curator_v1_management_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2958,7 +3144,7 @@ func (x *UpdateClusterConfigRequest) String() string {
 func (*UpdateClusterConfigRequest) ProtoMessage() {}
 
 func (x *UpdateClusterConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[52]
+	mi := &file_curator_v1_management_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2971,7 +3157,7 @@ func (x *UpdateClusterConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateClusterConfigRequest.ProtoReflect.Descriptor instead.
 func (*UpdateClusterConfigRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{52}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *UpdateClusterConfigRequest) GetConfig() *ClusterConfig {
@@ -2997,7 +3183,7 @@ type UpdateClusterConfigResponse struct {
 
 func (x *UpdateClusterConfigResponse) Reset() {
 	*x = UpdateClusterConfigResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[53]
+	mi := &file_curator_v1_management_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3009,7 +3195,7 @@ func (x *UpdateClusterConfigResponse) String() string {
 func (*UpdateClusterConfigResponse) ProtoMessage() {}
 
 func (x *UpdateClusterConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[53]
+	mi := &file_curator_v1_management_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3022,7 +3208,7 @@ func (x *UpdateClusterConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateClusterConfigResponse.ProtoReflect.Descriptor instead.
 func (*UpdateClusterConfigResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{53}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *UpdateClusterConfigResponse) GetConfig() *ClusterConfig {
@@ -3042,7 +3228,7 @@ type FinalizeUpgradeRequest struct {
 
 func (x *FinalizeUpgradeRequest) Reset() {
 	*x = FinalizeUpgradeRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[54]
+	mi := &file_curator_v1_management_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3054,7 +3240,7 @@ func (x *FinalizeUpgradeRequest) String() string {
 func (*FinalizeUpgradeRequest) ProtoMessage() {}
 
 func (x *FinalizeUpgradeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[54]
+	mi := &file_curator_v1_management_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3067,7 +3253,7 @@ func (x *FinalizeUpgradeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinalizeUpgradeRequest.ProtoReflect.Descriptor instead.
 func (*FinalizeUpgradeRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{54}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *FinalizeUpgradeRequest) GetDryRun() bool {
@@ -3088,7 +3274,7 @@ type FinalizeUpgradeResponse struct {
 
 func (x *FinalizeUpgradeResponse) Reset() {
 	*x = FinalizeUpgradeResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[55]
+	mi := &file_curator_v1_management_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3100,7 +3286,7 @@ func (x *FinalizeUpgradeResponse) String() string {
 func (*FinalizeUpgradeResponse) ProtoMessage() {}
 
 func (x *FinalizeUpgradeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[55]
+	mi := &file_curator_v1_management_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3113,7 +3299,7 @@ func (x *FinalizeUpgradeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinalizeUpgradeResponse.ProtoReflect.Descriptor instead.
 func (*FinalizeUpgradeResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{55}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *FinalizeUpgradeResponse) GetPreviousFeatureLevel() uint32 {
@@ -3138,7 +3324,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[56]
+	mi := &file_curator_v1_management_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3150,7 +3336,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[56]
+	mi := &file_curator_v1_management_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3163,7 +3349,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{56}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{60}
 }
 
 type BackupResponse struct {
@@ -3176,7 +3362,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[57]
+	mi := &file_curator_v1_management_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3188,7 +3374,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[57]
+	mi := &file_curator_v1_management_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3201,7 +3387,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{57}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *BackupResponse) GetData() []byte {
@@ -3221,7 +3407,7 @@ type WatchHealthResponse_NodeHealth struct {
 
 func (x *WatchHealthResponse_NodeHealth) Reset() {
 	*x = WatchHealthResponse_NodeHealth{}
-	mi := &file_curator_v1_management_proto_msgTypes[58]
+	mi := &file_curator_v1_management_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3233,7 +3419,7 @@ func (x *WatchHealthResponse_NodeHealth) String() string {
 func (*WatchHealthResponse_NodeHealth) ProtoMessage() {}
 
 func (x *WatchHealthResponse_NodeHealth) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[58]
+	mi := &file_curator_v1_management_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3279,7 +3465,7 @@ type ImportMachinesRequest_Machine struct {
 
 func (x *ImportMachinesRequest_Machine) Reset() {
 	*x = ImportMachinesRequest_Machine{}
-	mi := &file_curator_v1_management_proto_msgTypes[59]
+	mi := &file_curator_v1_management_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3291,7 +3477,7 @@ func (x *ImportMachinesRequest_Machine) String() string {
 func (*ImportMachinesRequest_Machine) ProtoMessage() {}
 
 func (x *ImportMachinesRequest_Machine) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[59]
+	mi := &file_curator_v1_management_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3304,7 +3490,7 @@ func (x *ImportMachinesRequest_Machine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportMachinesRequest_Machine.ProtoReflect.Descriptor instead.
 func (*ImportMachinesRequest_Machine) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{32, 0}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{34, 0}
 }
 
 func (x *ImportMachinesRequest_Machine) GetName() string {
@@ -3365,7 +3551,7 @@ type ImportMachinesResponse_Kept struct {
 
 func (x *ImportMachinesResponse_Kept) Reset() {
 	*x = ImportMachinesResponse_Kept{}
-	mi := &file_curator_v1_management_proto_msgTypes[60]
+	mi := &file_curator_v1_management_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3377,7 +3563,7 @@ func (x *ImportMachinesResponse_Kept) String() string {
 func (*ImportMachinesResponse_Kept) ProtoMessage() {}
 
 func (x *ImportMachinesResponse_Kept) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[60]
+	mi := &file_curator_v1_management_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3390,7 +3576,7 @@ func (x *ImportMachinesResponse_Kept) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportMachinesResponse_Kept.ProtoReflect.Descriptor instead.
 func (*ImportMachinesResponse_Kept) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{33, 0}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{35, 0}
 }
 
 func (x *ImportMachinesResponse_Kept) GetKind() string {
@@ -3442,7 +3628,7 @@ type ImportMachinesResponse_Result struct {
 
 func (x *ImportMachinesResponse_Result) Reset() {
 	*x = ImportMachinesResponse_Result{}
-	mi := &file_curator_v1_management_proto_msgTypes[61]
+	mi := &file_curator_v1_management_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3454,7 +3640,7 @@ func (x *ImportMachinesResponse_Result) String() string {
 func (*ImportMachinesResponse_Result) ProtoMessage() {}
 
 func (x *ImportMachinesResponse_Result) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[61]
+	mi := &file_curator_v1_management_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3467,7 +3653,7 @@ func (x *ImportMachinesResponse_Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportMachinesResponse_Result.ProtoReflect.Descriptor instead.
 func (*ImportMachinesResponse_Result) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{33, 1}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{35, 1}
 }
 
 func (x *ImportMachinesResponse_Result) GetName() string {
@@ -3618,6 +3804,11 @@ const file_curator_v1_management_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12)\n" +
 	"\x10expected_version\x18\x02 \x01(\x04R\x0fexpectedVersion\"B\n" +
 	"\x1aRequestKeyRotationResponse\x12$\n" +
+	"\x04node\x18\x01 \x01(\v2\x10.curator.v1.NodeR\x04node\"R\n" +
+	"\x15AcceptHardwareRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12)\n" +
+	"\x10expected_version\x18\x02 \x01(\x04R\x0fexpectedVersion\">\n" +
+	"\x16AcceptHardwareResponse\x12$\n" +
 	"\x04node\x18\x01 \x01(\v2\x10.curator.v1.NodeR\x04node\"\xec\x02\n" +
 	"\x15ImportMachinesRequest\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\tR\x06source\x12E\n" +
@@ -3673,6 +3864,10 @@ const file_curator_v1_management_proto_rawDesc = "" +
 	"\x13RevokeTicketRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\">\n" +
 	"\x14RevokeTicketResponse\x12&\n" +
+	"\x04info\x18\x01 \x01(\v2\x12.curator.v1.TicketR\x04info\"%\n" +
+	"\x13ResumeTicketRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\">\n" +
+	"\x14ResumeTicketResponse\x12&\n" +
 	"\x04info\x18\x01 \x01(\v2\x12.curator.v1.TicketR\x04info\"\x9a\x01\n" +
 	"\x0eAddUserRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12(\n" +
@@ -3724,7 +3919,7 @@ const file_curator_v1_management_proto_rawDesc = "" +
 	"\rfeature_level\x18\x02 \x01(\rR\ffeatureLevel\"\x0f\n" +
 	"\rBackupRequest\"$\n" +
 	"\x0eBackupResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\xf3\x14\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\xab\x16\n" +
 	"\x11ManagementService\x12K\n" +
 	"\aGetNode\x12\x1a.curator.v1.GetNodeRequest\x1a\x1b.curator.v1.GetNodeResponse\"\a\xf0\xa0&\a\x90\x02\x01\x12W\n" +
 	"\tListNodes\x12\x1c.curator.v1.ListNodesRequest\x1a\x1d.curator.v1.ListNodesResponse\"\v\xf0\xa0&\a\x80\xa1&\x02\x90\x02\x010\x01\x12]\n" +
@@ -3744,12 +3939,14 @@ const file_curator_v1_management_proto_rawDesc = "" +
 	"\n" +
 	"DeleteNode\x12\x1d.curator.v1.DeleteNodeRequest\x1a\x1e.curator.v1.DeleteNodeResponse\"\x04\xf0\xa0&\b\x12T\n" +
 	"\vReplaceNode\x12\x1e.curator.v1.ReplaceNodeRequest\x1a\x1f.curator.v1.ReplaceNodeResponse\"\x04\xf0\xa0&\b\x12i\n" +
-	"\x12RequestKeyRotation\x12%.curator.v1.RequestKeyRotationRequest\x1a&.curator.v1.RequestKeyRotationResponse\"\x04\xf0\xa0&\b\x12`\n" +
+	"\x12RequestKeyRotation\x12%.curator.v1.RequestKeyRotationRequest\x1a&.curator.v1.RequestKeyRotationResponse\"\x04\xf0\xa0&\b\x12]\n" +
+	"\x0eAcceptHardware\x12!.curator.v1.AcceptHardwareRequest\x1a\".curator.v1.AcceptHardwareResponse\"\x04\xf0\xa0&\b\x12`\n" +
 	"\x0eImportMachines\x12!.curator.v1.ImportMachinesRequest\x1a\".curator.v1.ImportMachinesResponse\"\a\xf0\xa0&\b\x90\x02\x02\x12]\n" +
 	"\rPruneMachines\x12 .curator.v1.PruneMachinesRequest\x1a!.curator.v1.PruneMachinesResponse\"\a\xf0\xa0&\b\x90\x02\x02\x12W\n" +
 	"\fCreateTicket\x12\x1f.curator.v1.CreateTicketRequest\x1a .curator.v1.CreateTicketResponse\"\x04\xf0\xa0&\b\x12]\n" +
 	"\vListTickets\x12\x1e.curator.v1.ListTicketsRequest\x1a\x1f.curator.v1.ListTicketsResponse\"\v\xf0\xa0&\a\x80\xa1&\x02\x90\x02\x010\x01\x12W\n" +
-	"\fRevokeTicket\x12\x1f.curator.v1.RevokeTicketRequest\x1a .curator.v1.RevokeTicketResponse\"\x04\xf0\xa0&\b\x12H\n" +
+	"\fRevokeTicket\x12\x1f.curator.v1.RevokeTicketRequest\x1a .curator.v1.RevokeTicketResponse\"\x04\xf0\xa0&\b\x12W\n" +
+	"\fResumeTicket\x12\x1f.curator.v1.ResumeTicketRequest\x1a .curator.v1.ResumeTicketResponse\"\x04\xf0\xa0&\b\x12H\n" +
 	"\aAddUser\x12\x1a.curator.v1.AddUserRequest\x1a\x1b.curator.v1.AddUserResponse\"\x04\xf0\xa0&\t\x12Q\n" +
 	"\tListUsers\x12\x1c.curator.v1.ListUsersRequest\x1a\x1d.curator.v1.ListUsersResponse\"\a\xf0\xa0&\a\x90\x02\x01\x12Q\n" +
 	"\n" +
@@ -3773,7 +3970,7 @@ func file_curator_v1_management_proto_rawDescGZIP() []byte {
 }
 
 var file_curator_v1_management_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_curator_v1_management_proto_msgTypes = make([]protoimpl.MessageInfo, 62)
+var file_curator_v1_management_proto_msgTypes = make([]protoimpl.MessageInfo, 66)
 var file_curator_v1_management_proto_goTypes = []any{
 	(ImportMachinesResponse_Outcome)(0),    // 0: curator.v1.ImportMachinesResponse.Outcome
 	(*GetNodeRequest)(nil),                 // 1: curator.v1.GetNodeRequest
@@ -3808,167 +4005,177 @@ var file_curator_v1_management_proto_goTypes = []any{
 	(*ReplaceNodeResponse)(nil),            // 30: curator.v1.ReplaceNodeResponse
 	(*RequestKeyRotationRequest)(nil),      // 31: curator.v1.RequestKeyRotationRequest
 	(*RequestKeyRotationResponse)(nil),     // 32: curator.v1.RequestKeyRotationResponse
-	(*ImportMachinesRequest)(nil),          // 33: curator.v1.ImportMachinesRequest
-	(*ImportMachinesResponse)(nil),         // 34: curator.v1.ImportMachinesResponse
-	(*PruneMachinesRequest)(nil),           // 35: curator.v1.PruneMachinesRequest
-	(*PruneMachinesResponse)(nil),          // 36: curator.v1.PruneMachinesResponse
-	(*CreateTicketRequest)(nil),            // 37: curator.v1.CreateTicketRequest
-	(*CreateTicketResponse)(nil),           // 38: curator.v1.CreateTicketResponse
-	(*ListTicketsRequest)(nil),             // 39: curator.v1.ListTicketsRequest
-	(*ListTicketsResponse)(nil),            // 40: curator.v1.ListTicketsResponse
-	(*RevokeTicketRequest)(nil),            // 41: curator.v1.RevokeTicketRequest
-	(*RevokeTicketResponse)(nil),           // 42: curator.v1.RevokeTicketResponse
-	(*AddUserRequest)(nil),                 // 43: curator.v1.AddUserRequest
-	(*AddUserResponse)(nil),                // 44: curator.v1.AddUserResponse
-	(*ListUsersRequest)(nil),               // 45: curator.v1.ListUsersRequest
-	(*ListUsersResponse)(nil),              // 46: curator.v1.ListUsersResponse
-	(*RevokeUserRequest)(nil),              // 47: curator.v1.RevokeUserRequest
-	(*RevokeUserResponse)(nil),             // 48: curator.v1.RevokeUserResponse
-	(*ListHistoryRequest)(nil),             // 49: curator.v1.ListHistoryRequest
-	(*ListHistoryResponse)(nil),            // 50: curator.v1.ListHistoryResponse
-	(*GetClusterInfoRequest)(nil),          // 51: curator.v1.GetClusterInfoRequest
-	(*GetClusterInfoResponse)(nil),         // 52: curator.v1.GetClusterInfoResponse
-	(*UpdateClusterConfigRequest)(nil),     // 53: curator.v1.UpdateClusterConfigRequest
-	(*UpdateClusterConfigResponse)(nil),    // 54: curator.v1.UpdateClusterConfigResponse
-	(*FinalizeUpgradeRequest)(nil),         // 55: curator.v1.FinalizeUpgradeRequest
-	(*FinalizeUpgradeResponse)(nil),        // 56: curator.v1.FinalizeUpgradeResponse
-	(*BackupRequest)(nil),                  // 57: curator.v1.BackupRequest
-	(*BackupResponse)(nil),                 // 58: curator.v1.BackupResponse
-	(*WatchHealthResponse_NodeHealth)(nil), // 59: curator.v1.WatchHealthResponse.NodeHealth
-	(*ImportMachinesRequest_Machine)(nil),  // 60: curator.v1.ImportMachinesRequest.Machine
-	(*ImportMachinesResponse_Kept)(nil),    // 61: curator.v1.ImportMachinesResponse.Kept
-	(*ImportMachinesResponse_Result)(nil),  // 62: curator.v1.ImportMachinesResponse.Result
-	(*Node)(nil),                           // 63: curator.v1.Node
-	(*Label)(nil),                          // 64: curator.v1.Label
-	(*fieldmaskpb.FieldMask)(nil),          // 65: google.protobuf.FieldMask
-	(Role)(0),                              // 66: curator.v1.Role
-	(*Hold)(nil),                           // 67: curator.v1.Hold
-	(*durationpb.Duration)(nil),            // 68: google.protobuf.Duration
-	(*Ticket)(nil),                         // 69: curator.v1.Ticket
-	(UserRole)(0),                          // 70: curator.v1.UserRole
-	(*User)(nil),                           // 71: curator.v1.User
-	(*timestamppb.Timestamp)(nil),          // 72: google.protobuf.Timestamp
-	(*HistoryEntry)(nil),                   // 73: curator.v1.HistoryEntry
-	(*ClusterConfig)(nil),                  // 74: curator.v1.ClusterConfig
-	(*Member)(nil),                         // 75: curator.v1.Member
-	(Health)(0),                            // 76: curator.v1.Health
-	(*Capacity)(nil),                       // 77: curator.v1.Capacity
-	(Source)(0),                            // 78: curator.v1.Source
-	(*Change)(nil),                         // 79: curator.v1.Change
+	(*AcceptHardwareRequest)(nil),          // 33: curator.v1.AcceptHardwareRequest
+	(*AcceptHardwareResponse)(nil),         // 34: curator.v1.AcceptHardwareResponse
+	(*ImportMachinesRequest)(nil),          // 35: curator.v1.ImportMachinesRequest
+	(*ImportMachinesResponse)(nil),         // 36: curator.v1.ImportMachinesResponse
+	(*PruneMachinesRequest)(nil),           // 37: curator.v1.PruneMachinesRequest
+	(*PruneMachinesResponse)(nil),          // 38: curator.v1.PruneMachinesResponse
+	(*CreateTicketRequest)(nil),            // 39: curator.v1.CreateTicketRequest
+	(*CreateTicketResponse)(nil),           // 40: curator.v1.CreateTicketResponse
+	(*ListTicketsRequest)(nil),             // 41: curator.v1.ListTicketsRequest
+	(*ListTicketsResponse)(nil),            // 42: curator.v1.ListTicketsResponse
+	(*RevokeTicketRequest)(nil),            // 43: curator.v1.RevokeTicketRequest
+	(*RevokeTicketResponse)(nil),           // 44: curator.v1.RevokeTicketResponse
+	(*ResumeTicketRequest)(nil),            // 45: curator.v1.ResumeTicketRequest
+	(*ResumeTicketResponse)(nil),           // 46: curator.v1.ResumeTicketResponse
+	(*AddUserRequest)(nil),                 // 47: curator.v1.AddUserRequest
+	(*AddUserResponse)(nil),                // 48: curator.v1.AddUserResponse
+	(*ListUsersRequest)(nil),               // 49: curator.v1.ListUsersRequest
+	(*ListUsersResponse)(nil),              // 50: curator.v1.ListUsersResponse
+	(*RevokeUserRequest)(nil),              // 51: curator.v1.RevokeUserRequest
+	(*RevokeUserResponse)(nil),             // 52: curator.v1.RevokeUserResponse
+	(*ListHistoryRequest)(nil),             // 53: curator.v1.ListHistoryRequest
+	(*ListHistoryResponse)(nil),            // 54: curator.v1.ListHistoryResponse
+	(*GetClusterInfoRequest)(nil),          // 55: curator.v1.GetClusterInfoRequest
+	(*GetClusterInfoResponse)(nil),         // 56: curator.v1.GetClusterInfoResponse
+	(*UpdateClusterConfigRequest)(nil),     // 57: curator.v1.UpdateClusterConfigRequest
+	(*UpdateClusterConfigResponse)(nil),    // 58: curator.v1.UpdateClusterConfigResponse
+	(*FinalizeUpgradeRequest)(nil),         // 59: curator.v1.FinalizeUpgradeRequest
+	(*FinalizeUpgradeResponse)(nil),        // 60: curator.v1.FinalizeUpgradeResponse
+	(*BackupRequest)(nil),                  // 61: curator.v1.BackupRequest
+	(*BackupResponse)(nil),                 // 62: curator.v1.BackupResponse
+	(*WatchHealthResponse_NodeHealth)(nil), // 63: curator.v1.WatchHealthResponse.NodeHealth
+	(*ImportMachinesRequest_Machine)(nil),  // 64: curator.v1.ImportMachinesRequest.Machine
+	(*ImportMachinesResponse_Kept)(nil),    // 65: curator.v1.ImportMachinesResponse.Kept
+	(*ImportMachinesResponse_Result)(nil),  // 66: curator.v1.ImportMachinesResponse.Result
+	(*Node)(nil),                           // 67: curator.v1.Node
+	(*Label)(nil),                          // 68: curator.v1.Label
+	(*fieldmaskpb.FieldMask)(nil),          // 69: google.protobuf.FieldMask
+	(Role)(0),                              // 70: curator.v1.Role
+	(*Hold)(nil),                           // 71: curator.v1.Hold
+	(*durationpb.Duration)(nil),            // 72: google.protobuf.Duration
+	(*Ticket)(nil),                         // 73: curator.v1.Ticket
+	(UserRole)(0),                          // 74: curator.v1.UserRole
+	(*User)(nil),                           // 75: curator.v1.User
+	(*timestamppb.Timestamp)(nil),          // 76: google.protobuf.Timestamp
+	(*HistoryEntry)(nil),                   // 77: curator.v1.HistoryEntry
+	(*ClusterConfig)(nil),                  // 78: curator.v1.ClusterConfig
+	(*Member)(nil),                         // 79: curator.v1.Member
+	(Health)(0),                            // 80: curator.v1.Health
+	(*Capacity)(nil),                       // 81: curator.v1.Capacity
+	(Source)(0),                            // 82: curator.v1.Source
+	(*Change)(nil),                         // 83: curator.v1.Change
 }
 var file_curator_v1_management_proto_depIdxs = []int32{
-	63, // 0: curator.v1.GetNodeResponse.node:type_name -> curator.v1.Node
-	63, // 1: curator.v1.ListNodesResponse.nodes:type_name -> curator.v1.Node
-	59, // 2: curator.v1.WatchHealthResponse.nodes:type_name -> curator.v1.WatchHealthResponse.NodeHealth
-	64, // 3: curator.v1.SetNodeLabelsRequest.upsert:type_name -> curator.v1.Label
-	63, // 4: curator.v1.SetNodeLabelsResponse.node:type_name -> curator.v1.Node
-	64, // 5: curator.v1.SetLabelsBySelectorRequest.upsert:type_name -> curator.v1.Label
-	63, // 6: curator.v1.UpdateNodeRequest.node:type_name -> curator.v1.Node
-	65, // 7: curator.v1.UpdateNodeRequest.update_mask:type_name -> google.protobuf.FieldMask
-	63, // 8: curator.v1.UpdateNodeResponse.node:type_name -> curator.v1.Node
-	63, // 9: curator.v1.ApproveNodeResponse.node:type_name -> curator.v1.Node
-	63, // 10: curator.v1.RejectNodeResponse.node:type_name -> curator.v1.Node
-	66, // 11: curator.v1.UpdateNodeRolesRequest.add:type_name -> curator.v1.Role
-	66, // 12: curator.v1.UpdateNodeRolesRequest.remove:type_name -> curator.v1.Role
-	63, // 13: curator.v1.UpdateNodeRolesResponse.node:type_name -> curator.v1.Node
-	67, // 14: curator.v1.HoldNodeRequest.hold:type_name -> curator.v1.Hold
-	63, // 15: curator.v1.HoldNodeResponse.node:type_name -> curator.v1.Node
-	63, // 16: curator.v1.ReleaseNodeResponse.node:type_name -> curator.v1.Node
-	63, // 17: curator.v1.DecommissionNodeResponse.node:type_name -> curator.v1.Node
-	63, // 18: curator.v1.CancelDecommissionResponse.node:type_name -> curator.v1.Node
-	68, // 19: curator.v1.ReplaceNodeRequest.ttl:type_name -> google.protobuf.Duration
-	63, // 20: curator.v1.ReplaceNodeResponse.node:type_name -> curator.v1.Node
-	63, // 21: curator.v1.RequestKeyRotationResponse.node:type_name -> curator.v1.Node
-	60, // 22: curator.v1.ImportMachinesRequest.machines:type_name -> curator.v1.ImportMachinesRequest.Machine
-	62, // 23: curator.v1.ImportMachinesResponse.results:type_name -> curator.v1.ImportMachinesResponse.Result
-	68, // 24: curator.v1.CreateTicketRequest.ttl:type_name -> google.protobuf.Duration
-	64, // 25: curator.v1.CreateTicketRequest.labels:type_name -> curator.v1.Label
-	66, // 26: curator.v1.CreateTicketRequest.roles:type_name -> curator.v1.Role
-	69, // 27: curator.v1.CreateTicketResponse.info:type_name -> curator.v1.Ticket
-	69, // 28: curator.v1.ListTicketsResponse.tickets:type_name -> curator.v1.Ticket
-	69, // 29: curator.v1.RevokeTicketResponse.info:type_name -> curator.v1.Ticket
-	70, // 30: curator.v1.AddUserRequest.role:type_name -> curator.v1.UserRole
-	68, // 31: curator.v1.AddUserRequest.ttl:type_name -> google.protobuf.Duration
-	71, // 32: curator.v1.AddUserResponse.user:type_name -> curator.v1.User
-	71, // 33: curator.v1.ListUsersResponse.users:type_name -> curator.v1.User
-	72, // 34: curator.v1.ListHistoryRequest.since:type_name -> google.protobuf.Timestamp
-	73, // 35: curator.v1.ListHistoryResponse.entries:type_name -> curator.v1.HistoryEntry
-	74, // 36: curator.v1.GetClusterInfoResponse.config:type_name -> curator.v1.ClusterConfig
-	75, // 37: curator.v1.GetClusterInfoResponse.members:type_name -> curator.v1.Member
-	72, // 38: curator.v1.GetClusterInfoResponse.ca_expire_time:type_name -> google.protobuf.Timestamp
-	74, // 39: curator.v1.UpdateClusterConfigRequest.config:type_name -> curator.v1.ClusterConfig
-	65, // 40: curator.v1.UpdateClusterConfigRequest.update_mask:type_name -> google.protobuf.FieldMask
-	74, // 41: curator.v1.UpdateClusterConfigResponse.config:type_name -> curator.v1.ClusterConfig
-	76, // 42: curator.v1.WatchHealthResponse.NodeHealth.health:type_name -> curator.v1.Health
-	64, // 43: curator.v1.ImportMachinesRequest.Machine.labels:type_name -> curator.v1.Label
-	77, // 44: curator.v1.ImportMachinesRequest.Machine.capacity:type_name -> curator.v1.Capacity
-	78, // 45: curator.v1.ImportMachinesResponse.Kept.source:type_name -> curator.v1.Source
-	0,  // 46: curator.v1.ImportMachinesResponse.Result.outcome:type_name -> curator.v1.ImportMachinesResponse.Outcome
-	79, // 47: curator.v1.ImportMachinesResponse.Result.changes:type_name -> curator.v1.Change
-	61, // 48: curator.v1.ImportMachinesResponse.Result.kept:type_name -> curator.v1.ImportMachinesResponse.Kept
-	1,  // 49: curator.v1.ManagementService.GetNode:input_type -> curator.v1.GetNodeRequest
-	3,  // 50: curator.v1.ManagementService.ListNodes:input_type -> curator.v1.ListNodesRequest
-	5,  // 51: curator.v1.ManagementService.WatchHealth:input_type -> curator.v1.WatchHealthRequest
-	7,  // 52: curator.v1.ManagementService.SetNodeLabels:input_type -> curator.v1.SetNodeLabelsRequest
-	9,  // 53: curator.v1.ManagementService.SetLabelsBySelector:input_type -> curator.v1.SetLabelsBySelectorRequest
-	11, // 54: curator.v1.ManagementService.UpdateNode:input_type -> curator.v1.UpdateNodeRequest
-	13, // 55: curator.v1.ManagementService.ApproveNode:input_type -> curator.v1.ApproveNodeRequest
-	15, // 56: curator.v1.ManagementService.RejectNode:input_type -> curator.v1.RejectNodeRequest
-	17, // 57: curator.v1.ManagementService.UpdateNodeRoles:input_type -> curator.v1.UpdateNodeRolesRequest
-	19, // 58: curator.v1.ManagementService.HoldNode:input_type -> curator.v1.HoldNodeRequest
-	21, // 59: curator.v1.ManagementService.ReleaseNode:input_type -> curator.v1.ReleaseNodeRequest
-	23, // 60: curator.v1.ManagementService.DecommissionNode:input_type -> curator.v1.DecommissionNodeRequest
-	25, // 61: curator.v1.ManagementService.CancelDecommission:input_type -> curator.v1.CancelDecommissionRequest
-	27, // 62: curator.v1.ManagementService.DeleteNode:input_type -> curator.v1.DeleteNodeRequest
-	29, // 63: curator.v1.ManagementService.ReplaceNode:input_type -> curator.v1.ReplaceNodeRequest
-	31, // 64: curator.v1.ManagementService.RequestKeyRotation:input_type -> curator.v1.RequestKeyRotationRequest
-	33, // 65: curator.v1.ManagementService.ImportMachines:input_type -> curator.v1.ImportMachinesRequest
-	35, // 66: curator.v1.ManagementService.PruneMachines:input_type -> curator.v1.PruneMachinesRequest
-	37, // 67: curator.v1.ManagementService.CreateTicket:input_type -> curator.v1.CreateTicketRequest
-	39, // 68: curator.v1.ManagementService.ListTickets:input_type -> curator.v1.ListTicketsRequest
-	41, // 69: curator.v1.ManagementService.RevokeTicket:input_type -> curator.v1.RevokeTicketRequest
-	43, // 70: curator.v1.ManagementService.AddUser:input_type -> curator.v1.AddUserRequest
-	45, // 71: curator.v1.ManagementService.ListUsers:input_type -> curator.v1.ListUsersRequest
-	47, // 72: curator.v1.ManagementService.RevokeUser:input_type -> curator.v1.RevokeUserRequest
-	49, // 73: curator.v1.ManagementService.ListHistory:input_type -> curator.v1.ListHistoryRequest
-	51, // 74: curator.v1.ManagementService.GetClusterInfo:input_type -> curator.v1.GetClusterInfoRequest
-	53, // 75: curator.v1.ManagementService.UpdateClusterConfig:input_type -> curator.v1.UpdateClusterConfigRequest
-	55, // 76: curator.v1.ManagementService.FinalizeUpgrade:input_type -> curator.v1.FinalizeUpgradeRequest
-	57, // 77: curator.v1.ManagementService.Backup:input_type -> curator.v1.BackupRequest
-	2,  // 78: curator.v1.ManagementService.GetNode:output_type -> curator.v1.GetNodeResponse
-	4,  // 79: curator.v1.ManagementService.ListNodes:output_type -> curator.v1.ListNodesResponse
-	6,  // 80: curator.v1.ManagementService.WatchHealth:output_type -> curator.v1.WatchHealthResponse
-	8,  // 81: curator.v1.ManagementService.SetNodeLabels:output_type -> curator.v1.SetNodeLabelsResponse
-	10, // 82: curator.v1.ManagementService.SetLabelsBySelector:output_type -> curator.v1.SetLabelsBySelectorResponse
-	12, // 83: curator.v1.ManagementService.UpdateNode:output_type -> curator.v1.UpdateNodeResponse
-	14, // 84: curator.v1.ManagementService.ApproveNode:output_type -> curator.v1.ApproveNodeResponse
-	16, // 85: curator.v1.ManagementService.RejectNode:output_type -> curator.v1.RejectNodeResponse
-	18, // 86: curator.v1.ManagementService.UpdateNodeRoles:output_type -> curator.v1.UpdateNodeRolesResponse
-	20, // 87: curator.v1.ManagementService.HoldNode:output_type -> curator.v1.HoldNodeResponse
-	22, // 88: curator.v1.ManagementService.ReleaseNode:output_type -> curator.v1.ReleaseNodeResponse
-	24, // 89: curator.v1.ManagementService.DecommissionNode:output_type -> curator.v1.DecommissionNodeResponse
-	26, // 90: curator.v1.ManagementService.CancelDecommission:output_type -> curator.v1.CancelDecommissionResponse
-	28, // 91: curator.v1.ManagementService.DeleteNode:output_type -> curator.v1.DeleteNodeResponse
-	30, // 92: curator.v1.ManagementService.ReplaceNode:output_type -> curator.v1.ReplaceNodeResponse
-	32, // 93: curator.v1.ManagementService.RequestKeyRotation:output_type -> curator.v1.RequestKeyRotationResponse
-	34, // 94: curator.v1.ManagementService.ImportMachines:output_type -> curator.v1.ImportMachinesResponse
-	36, // 95: curator.v1.ManagementService.PruneMachines:output_type -> curator.v1.PruneMachinesResponse
-	38, // 96: curator.v1.ManagementService.CreateTicket:output_type -> curator.v1.CreateTicketResponse
-	40, // 97: curator.v1.ManagementService.ListTickets:output_type -> curator.v1.ListTicketsResponse
-	42, // 98: curator.v1.ManagementService.RevokeTicket:output_type -> curator.v1.RevokeTicketResponse
-	44, // 99: curator.v1.ManagementService.AddUser:output_type -> curator.v1.AddUserResponse
-	46, // 100: curator.v1.ManagementService.ListUsers:output_type -> curator.v1.ListUsersResponse
-	48, // 101: curator.v1.ManagementService.RevokeUser:output_type -> curator.v1.RevokeUserResponse
-	50, // 102: curator.v1.ManagementService.ListHistory:output_type -> curator.v1.ListHistoryResponse
-	52, // 103: curator.v1.ManagementService.GetClusterInfo:output_type -> curator.v1.GetClusterInfoResponse
-	54, // 104: curator.v1.ManagementService.UpdateClusterConfig:output_type -> curator.v1.UpdateClusterConfigResponse
-	56, // 105: curator.v1.ManagementService.FinalizeUpgrade:output_type -> curator.v1.FinalizeUpgradeResponse
-	58, // 106: curator.v1.ManagementService.Backup:output_type -> curator.v1.BackupResponse
-	78, // [78:107] is the sub-list for method output_type
-	49, // [49:78] is the sub-list for method input_type
-	49, // [49:49] is the sub-list for extension type_name
-	49, // [49:49] is the sub-list for extension extendee
-	0,  // [0:49] is the sub-list for field type_name
+	67, // 0: curator.v1.GetNodeResponse.node:type_name -> curator.v1.Node
+	67, // 1: curator.v1.ListNodesResponse.nodes:type_name -> curator.v1.Node
+	63, // 2: curator.v1.WatchHealthResponse.nodes:type_name -> curator.v1.WatchHealthResponse.NodeHealth
+	68, // 3: curator.v1.SetNodeLabelsRequest.upsert:type_name -> curator.v1.Label
+	67, // 4: curator.v1.SetNodeLabelsResponse.node:type_name -> curator.v1.Node
+	68, // 5: curator.v1.SetLabelsBySelectorRequest.upsert:type_name -> curator.v1.Label
+	67, // 6: curator.v1.UpdateNodeRequest.node:type_name -> curator.v1.Node
+	69, // 7: curator.v1.UpdateNodeRequest.update_mask:type_name -> google.protobuf.FieldMask
+	67, // 8: curator.v1.UpdateNodeResponse.node:type_name -> curator.v1.Node
+	67, // 9: curator.v1.ApproveNodeResponse.node:type_name -> curator.v1.Node
+	67, // 10: curator.v1.RejectNodeResponse.node:type_name -> curator.v1.Node
+	70, // 11: curator.v1.UpdateNodeRolesRequest.add:type_name -> curator.v1.Role
+	70, // 12: curator.v1.UpdateNodeRolesRequest.remove:type_name -> curator.v1.Role
+	67, // 13: curator.v1.UpdateNodeRolesResponse.node:type_name -> curator.v1.Node
+	71, // 14: curator.v1.HoldNodeRequest.hold:type_name -> curator.v1.Hold
+	67, // 15: curator.v1.HoldNodeResponse.node:type_name -> curator.v1.Node
+	67, // 16: curator.v1.ReleaseNodeResponse.node:type_name -> curator.v1.Node
+	67, // 17: curator.v1.DecommissionNodeResponse.node:type_name -> curator.v1.Node
+	67, // 18: curator.v1.CancelDecommissionResponse.node:type_name -> curator.v1.Node
+	72, // 19: curator.v1.ReplaceNodeRequest.ttl:type_name -> google.protobuf.Duration
+	67, // 20: curator.v1.ReplaceNodeResponse.node:type_name -> curator.v1.Node
+	67, // 21: curator.v1.RequestKeyRotationResponse.node:type_name -> curator.v1.Node
+	67, // 22: curator.v1.AcceptHardwareResponse.node:type_name -> curator.v1.Node
+	64, // 23: curator.v1.ImportMachinesRequest.machines:type_name -> curator.v1.ImportMachinesRequest.Machine
+	66, // 24: curator.v1.ImportMachinesResponse.results:type_name -> curator.v1.ImportMachinesResponse.Result
+	72, // 25: curator.v1.CreateTicketRequest.ttl:type_name -> google.protobuf.Duration
+	68, // 26: curator.v1.CreateTicketRequest.labels:type_name -> curator.v1.Label
+	70, // 27: curator.v1.CreateTicketRequest.roles:type_name -> curator.v1.Role
+	73, // 28: curator.v1.CreateTicketResponse.info:type_name -> curator.v1.Ticket
+	73, // 29: curator.v1.ListTicketsResponse.tickets:type_name -> curator.v1.Ticket
+	73, // 30: curator.v1.RevokeTicketResponse.info:type_name -> curator.v1.Ticket
+	73, // 31: curator.v1.ResumeTicketResponse.info:type_name -> curator.v1.Ticket
+	74, // 32: curator.v1.AddUserRequest.role:type_name -> curator.v1.UserRole
+	72, // 33: curator.v1.AddUserRequest.ttl:type_name -> google.protobuf.Duration
+	75, // 34: curator.v1.AddUserResponse.user:type_name -> curator.v1.User
+	75, // 35: curator.v1.ListUsersResponse.users:type_name -> curator.v1.User
+	76, // 36: curator.v1.ListHistoryRequest.since:type_name -> google.protobuf.Timestamp
+	77, // 37: curator.v1.ListHistoryResponse.entries:type_name -> curator.v1.HistoryEntry
+	78, // 38: curator.v1.GetClusterInfoResponse.config:type_name -> curator.v1.ClusterConfig
+	79, // 39: curator.v1.GetClusterInfoResponse.members:type_name -> curator.v1.Member
+	76, // 40: curator.v1.GetClusterInfoResponse.ca_expire_time:type_name -> google.protobuf.Timestamp
+	78, // 41: curator.v1.UpdateClusterConfigRequest.config:type_name -> curator.v1.ClusterConfig
+	69, // 42: curator.v1.UpdateClusterConfigRequest.update_mask:type_name -> google.protobuf.FieldMask
+	78, // 43: curator.v1.UpdateClusterConfigResponse.config:type_name -> curator.v1.ClusterConfig
+	80, // 44: curator.v1.WatchHealthResponse.NodeHealth.health:type_name -> curator.v1.Health
+	68, // 45: curator.v1.ImportMachinesRequest.Machine.labels:type_name -> curator.v1.Label
+	81, // 46: curator.v1.ImportMachinesRequest.Machine.capacity:type_name -> curator.v1.Capacity
+	82, // 47: curator.v1.ImportMachinesResponse.Kept.source:type_name -> curator.v1.Source
+	0,  // 48: curator.v1.ImportMachinesResponse.Result.outcome:type_name -> curator.v1.ImportMachinesResponse.Outcome
+	83, // 49: curator.v1.ImportMachinesResponse.Result.changes:type_name -> curator.v1.Change
+	65, // 50: curator.v1.ImportMachinesResponse.Result.kept:type_name -> curator.v1.ImportMachinesResponse.Kept
+	1,  // 51: curator.v1.ManagementService.GetNode:input_type -> curator.v1.GetNodeRequest
+	3,  // 52: curator.v1.ManagementService.ListNodes:input_type -> curator.v1.ListNodesRequest
+	5,  // 53: curator.v1.ManagementService.WatchHealth:input_type -> curator.v1.WatchHealthRequest
+	7,  // 54: curator.v1.ManagementService.SetNodeLabels:input_type -> curator.v1.SetNodeLabelsRequest
+	9,  // 55: curator.v1.ManagementService.SetLabelsBySelector:input_type -> curator.v1.SetLabelsBySelectorRequest
+	11, // 56: curator.v1.ManagementService.UpdateNode:input_type -> curator.v1.UpdateNodeRequest
+	13, // 57: curator.v1.ManagementService.ApproveNode:input_type -> curator.v1.ApproveNodeRequest
+	15, // 58: curator.v1.ManagementService.RejectNode:input_type -> curator.v1.RejectNodeRequest
+	17, // 59: curator.v1.ManagementService.UpdateNodeRoles:input_type -> curator.v1.UpdateNodeRolesRequest
+	19, // 60: curator.v1.ManagementService.HoldNode:input_type -> curator.v1.HoldNodeRequest
+	21, // 61: curator.v1.ManagementService.ReleaseNode:input_type -> curator.v1.ReleaseNodeRequest
+	23, // 62: curator.v1.ManagementService.DecommissionNode:input_type -> curator.v1.DecommissionNodeRequest
+	25, // 63: curator.v1.ManagementService.CancelDecommission:input_type -> curator.v1.CancelDecommissionRequest
+	27, // 64: curator.v1.ManagementService.DeleteNode:input_type -> curator.v1.DeleteNodeRequest
+	29, // 65: curator.v1.ManagementService.ReplaceNode:input_type -> curator.v1.ReplaceNodeRequest
+	31, // 66: curator.v1.ManagementService.RequestKeyRotation:input_type -> curator.v1.RequestKeyRotationRequest
+	33, // 67: curator.v1.ManagementService.AcceptHardware:input_type -> curator.v1.AcceptHardwareRequest
+	35, // 68: curator.v1.ManagementService.ImportMachines:input_type -> curator.v1.ImportMachinesRequest
+	37, // 69: curator.v1.ManagementService.PruneMachines:input_type -> curator.v1.PruneMachinesRequest
+	39, // 70: curator.v1.ManagementService.CreateTicket:input_type -> curator.v1.CreateTicketRequest
+	41, // 71: curator.v1.ManagementService.ListTickets:input_type -> curator.v1.ListTicketsRequest
+	43, // 72: curator.v1.ManagementService.RevokeTicket:input_type -> curator.v1.RevokeTicketRequest
+	45, // 73: curator.v1.ManagementService.ResumeTicket:input_type -> curator.v1.ResumeTicketRequest
+	47, // 74: curator.v1.ManagementService.AddUser:input_type -> curator.v1.AddUserRequest
+	49, // 75: curator.v1.ManagementService.ListUsers:input_type -> curator.v1.ListUsersRequest
+	51, // 76: curator.v1.ManagementService.RevokeUser:input_type -> curator.v1.RevokeUserRequest
+	53, // 77: curator.v1.ManagementService.ListHistory:input_type -> curator.v1.ListHistoryRequest
+	55, // 78: curator.v1.ManagementService.GetClusterInfo:input_type -> curator.v1.GetClusterInfoRequest
+	57, // 79: curator.v1.ManagementService.UpdateClusterConfig:input_type -> curator.v1.UpdateClusterConfigRequest
+	59, // 80: curator.v1.ManagementService.FinalizeUpgrade:input_type -> curator.v1.FinalizeUpgradeRequest
+	61, // 81: curator.v1.ManagementService.Backup:input_type -> curator.v1.BackupRequest
+	2,  // 82: curator.v1.ManagementService.GetNode:output_type -> curator.v1.GetNodeResponse
+	4,  // 83: curator.v1.ManagementService.ListNodes:output_type -> curator.v1.ListNodesResponse
+	6,  // 84: curator.v1.ManagementService.WatchHealth:output_type -> curator.v1.WatchHealthResponse
+	8,  // 85: curator.v1.ManagementService.SetNodeLabels:output_type -> curator.v1.SetNodeLabelsResponse
+	10, // 86: curator.v1.ManagementService.SetLabelsBySelector:output_type -> curator.v1.SetLabelsBySelectorResponse
+	12, // 87: curator.v1.ManagementService.UpdateNode:output_type -> curator.v1.UpdateNodeResponse
+	14, // 88: curator.v1.ManagementService.ApproveNode:output_type -> curator.v1.ApproveNodeResponse
+	16, // 89: curator.v1.ManagementService.RejectNode:output_type -> curator.v1.RejectNodeResponse
+	18, // 90: curator.v1.ManagementService.UpdateNodeRoles:output_type -> curator.v1.UpdateNodeRolesResponse
+	20, // 91: curator.v1.ManagementService.HoldNode:output_type -> curator.v1.HoldNodeResponse
+	22, // 92: curator.v1.ManagementService.ReleaseNode:output_type -> curator.v1.ReleaseNodeResponse
+	24, // 93: curator.v1.ManagementService.DecommissionNode:output_type -> curator.v1.DecommissionNodeResponse
+	26, // 94: curator.v1.ManagementService.CancelDecommission:output_type -> curator.v1.CancelDecommissionResponse
+	28, // 95: curator.v1.ManagementService.DeleteNode:output_type -> curator.v1.DeleteNodeResponse
+	30, // 96: curator.v1.ManagementService.ReplaceNode:output_type -> curator.v1.ReplaceNodeResponse
+	32, // 97: curator.v1.ManagementService.RequestKeyRotation:output_type -> curator.v1.RequestKeyRotationResponse
+	34, // 98: curator.v1.ManagementService.AcceptHardware:output_type -> curator.v1.AcceptHardwareResponse
+	36, // 99: curator.v1.ManagementService.ImportMachines:output_type -> curator.v1.ImportMachinesResponse
+	38, // 100: curator.v1.ManagementService.PruneMachines:output_type -> curator.v1.PruneMachinesResponse
+	40, // 101: curator.v1.ManagementService.CreateTicket:output_type -> curator.v1.CreateTicketResponse
+	42, // 102: curator.v1.ManagementService.ListTickets:output_type -> curator.v1.ListTicketsResponse
+	44, // 103: curator.v1.ManagementService.RevokeTicket:output_type -> curator.v1.RevokeTicketResponse
+	46, // 104: curator.v1.ManagementService.ResumeTicket:output_type -> curator.v1.ResumeTicketResponse
+	48, // 105: curator.v1.ManagementService.AddUser:output_type -> curator.v1.AddUserResponse
+	50, // 106: curator.v1.ManagementService.ListUsers:output_type -> curator.v1.ListUsersResponse
+	52, // 107: curator.v1.ManagementService.RevokeUser:output_type -> curator.v1.RevokeUserResponse
+	54, // 108: curator.v1.ManagementService.ListHistory:output_type -> curator.v1.ListHistoryResponse
+	56, // 109: curator.v1.ManagementService.GetClusterInfo:output_type -> curator.v1.GetClusterInfoResponse
+	58, // 110: curator.v1.ManagementService.UpdateClusterConfig:output_type -> curator.v1.UpdateClusterConfigResponse
+	60, // 111: curator.v1.ManagementService.FinalizeUpgrade:output_type -> curator.v1.FinalizeUpgradeResponse
+	62, // 112: curator.v1.ManagementService.Backup:output_type -> curator.v1.BackupResponse
+	82, // [82:113] is the sub-list for method output_type
+	51, // [51:82] is the sub-list for method input_type
+	51, // [51:51] is the sub-list for extension type_name
+	51, // [51:51] is the sub-list for extension extendee
+	0,  // [0:51] is the sub-list for field type_name
 }
 
 func init() { file_curator_v1_management_proto_init() }
@@ -3989,7 +4196,7 @@ func file_curator_v1_management_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_curator_v1_management_proto_rawDesc), len(file_curator_v1_management_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   62,
+			NumMessages:   66,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

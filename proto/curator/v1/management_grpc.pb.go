@@ -35,11 +35,13 @@ const (
 	ManagementService_DeleteNode_FullMethodName          = "/curator.v1.ManagementService/DeleteNode"
 	ManagementService_ReplaceNode_FullMethodName         = "/curator.v1.ManagementService/ReplaceNode"
 	ManagementService_RequestKeyRotation_FullMethodName  = "/curator.v1.ManagementService/RequestKeyRotation"
+	ManagementService_AcceptHardware_FullMethodName      = "/curator.v1.ManagementService/AcceptHardware"
 	ManagementService_ImportMachines_FullMethodName      = "/curator.v1.ManagementService/ImportMachines"
 	ManagementService_PruneMachines_FullMethodName       = "/curator.v1.ManagementService/PruneMachines"
 	ManagementService_CreateTicket_FullMethodName        = "/curator.v1.ManagementService/CreateTicket"
 	ManagementService_ListTickets_FullMethodName         = "/curator.v1.ManagementService/ListTickets"
 	ManagementService_RevokeTicket_FullMethodName        = "/curator.v1.ManagementService/RevokeTicket"
+	ManagementService_ResumeTicket_FullMethodName        = "/curator.v1.ManagementService/ResumeTicket"
 	ManagementService_AddUser_FullMethodName             = "/curator.v1.ManagementService/AddUser"
 	ManagementService_ListUsers_FullMethodName           = "/curator.v1.ManagementService/ListUsers"
 	ManagementService_RevokeUser_FullMethodName          = "/curator.v1.ManagementService/RevokeUser"
@@ -83,23 +85,28 @@ type ManagementServiceClient interface {
 	// Adds and removes roles. Removing ROLE_CONSENSUS_MEMBER takes that member out of the cluster and leaves its
 	// record DECOMMISSIONED; it needs an admin, and is refused if the healthy rest would not be a quorum.
 	UpdateNodeRoles(ctx context.Context, in *UpdateNodeRolesRequest, opts ...grpc.CallOption) (*UpdateNodeRolesResponse, error)
-	// Places a hold, or changes its reason. It is refused from DECOMMISSIONING on.
+	// Places a hold, or changes its reason. It is refused once the clean-up has begun.
 	HoldNode(ctx context.Context, in *HoldNodeRequest, opts ...grpc.CallOption) (*HoldNodeResponse, error)
-	// Releases a hold. Releasing an absent one is fine.
+	// Releases a hold. Releasing an absent one is fine. Releasing "cloned" also clears that flag.
 	ReleaseNode(ctx context.Context, in *ReleaseNodeRequest, opts ...grpc.CallOption) (*ReleaseNodeResponse, error)
-	// Asks an UP node to clean up and go out of service. It changes nothing if that has been asked already. It is refused for a
-	// member, and, unless forced, while a replacement is pending or a clone is flagged.
+	// Asks an UP node to clean up and go out of service. It changes nothing if that has been asked already. It is
+	// refused for a member, and, unless forced, while the node has no key or a clone is flagged.
 	DecommissionNode(ctx context.Context, in *DecommissionNodeRequest, opts ...grpc.CallOption) (*DecommissionNodeResponse, error)
-	// Takes a node from DECOMMISSION_REQUESTED back to UP. It races the agent's BeginDecommission, and exactly one
-	// of them succeeds. It changes nothing if the node is UP.
+	// Takes a node back to UP from DECOMMISSION_REQUESTED, or from a forced decommission, with its roles and its
+	// clusternet. It races the agent's BeginDecommission, and exactly one of them succeeds. It changes nothing if the
+	// node is UP.
 	CancelDecommission(ctx context.Context, in *CancelDecommissionRequest, opts ...grpc.CallOption) (*CancelDecommissionResponse, error)
 	// Deletes a record. This never starts a clean-up: the machine's agent just stops.
 	DeleteNode(ctx context.Context, in *DeleteNodeRequest, opts ...grpc.CallOption) (*DeleteNodeResponse, error)
 	// Shuts out the key of an UP node, and returns a one-use ticket with which a new agent takes the record over.
 	// Calling it again voids the earlier ticket. A member cannot be replaced: remove it, and join a new one.
 	ReplaceNode(ctx context.Context, in *ReplaceNodeRequest, opts ...grpc.CallOption) (*ReplaceNodeResponse, error)
-	// Asks a node's agent to replace its key, now or when it is next online. It is refused for a member.
+	// Asks a node's agent to replace its key, now or when it is next online. It is refused for a member, and
+	// while the node has the flag or the hold "cloned".
 	RequestKeyRotation(ctx context.Context, in *RequestKeyRotationRequest, opts ...grpc.CallOption) (*RequestKeyRotationResponse, error)
+	// Binds a node to its other_hardware, as after a mainboard swap. A pending decommission then wipes that machine. It
+	// changes nothing if the node has no other_hardware.
+	AcceptHardware(ctx context.Context, in *AcceptHardwareRequest, opts ...grpc.CallOption) (*AcceptHardwareResponse, error)
 	// Brings the records of some machines into line with an inventory. All are validated before any is written, and
 	// each is written atomically. Send a large inventory in several calls.
 	ImportMachines(ctx context.Context, in *ImportMachinesRequest, opts ...grpc.CallOption) (*ImportMachinesResponse, error)
@@ -112,6 +119,8 @@ type ManagementServiceClient interface {
 	ListTickets(ctx context.Context, in *ListTicketsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListTicketsResponse], error)
 	// Deletes a ticket. Nodes that it has enrolled stay.
 	RevokeTicket(ctx context.Context, in *RevokeTicketRequest, opts ...grpc.CallOption) (*RevokeTicketResponse, error)
+	// Lets a ticket that a restore suspended be used again. A ticket for a member needs an admin.
+	ResumeTicket(ctx context.Context, in *ResumeTicketRequest, opts ...grpc.CallOption) (*ResumeTicketResponse, error)
 	// Adds a user for a key that the caller made. The same call again returns the same user.
 	AddUser(ctx context.Context, in *AddUserRequest, opts ...grpc.CallOption) (*AddUserResponse, error)
 	// Lists the users by name.
@@ -327,6 +336,16 @@ func (c *managementServiceClient) RequestKeyRotation(ctx context.Context, in *Re
 	return out, nil
 }
 
+func (c *managementServiceClient) AcceptHardware(ctx context.Context, in *AcceptHardwareRequest, opts ...grpc.CallOption) (*AcceptHardwareResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AcceptHardwareResponse)
+	err := c.cc.Invoke(ctx, ManagementService_AcceptHardware_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *managementServiceClient) ImportMachines(ctx context.Context, in *ImportMachinesRequest, opts ...grpc.CallOption) (*ImportMachinesResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ImportMachinesResponse)
@@ -380,6 +399,16 @@ func (c *managementServiceClient) RevokeTicket(ctx context.Context, in *RevokeTi
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RevokeTicketResponse)
 	err := c.cc.Invoke(ctx, ManagementService_RevokeTicket_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *managementServiceClient) ResumeTicket(ctx context.Context, in *ResumeTicketRequest, opts ...grpc.CallOption) (*ResumeTicketResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ResumeTicketResponse)
+	err := c.cc.Invoke(ctx, ManagementService_ResumeTicket_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -517,23 +546,28 @@ type ManagementServiceServer interface {
 	// Adds and removes roles. Removing ROLE_CONSENSUS_MEMBER takes that member out of the cluster and leaves its
 	// record DECOMMISSIONED; it needs an admin, and is refused if the healthy rest would not be a quorum.
 	UpdateNodeRoles(context.Context, *UpdateNodeRolesRequest) (*UpdateNodeRolesResponse, error)
-	// Places a hold, or changes its reason. It is refused from DECOMMISSIONING on.
+	// Places a hold, or changes its reason. It is refused once the clean-up has begun.
 	HoldNode(context.Context, *HoldNodeRequest) (*HoldNodeResponse, error)
-	// Releases a hold. Releasing an absent one is fine.
+	// Releases a hold. Releasing an absent one is fine. Releasing "cloned" also clears that flag.
 	ReleaseNode(context.Context, *ReleaseNodeRequest) (*ReleaseNodeResponse, error)
-	// Asks an UP node to clean up and go out of service. It changes nothing if that has been asked already. It is refused for a
-	// member, and, unless forced, while a replacement is pending or a clone is flagged.
+	// Asks an UP node to clean up and go out of service. It changes nothing if that has been asked already. It is
+	// refused for a member, and, unless forced, while the node has no key or a clone is flagged.
 	DecommissionNode(context.Context, *DecommissionNodeRequest) (*DecommissionNodeResponse, error)
-	// Takes a node from DECOMMISSION_REQUESTED back to UP. It races the agent's BeginDecommission, and exactly one
-	// of them succeeds. It changes nothing if the node is UP.
+	// Takes a node back to UP from DECOMMISSION_REQUESTED, or from a forced decommission, with its roles and its
+	// clusternet. It races the agent's BeginDecommission, and exactly one of them succeeds. It changes nothing if the
+	// node is UP.
 	CancelDecommission(context.Context, *CancelDecommissionRequest) (*CancelDecommissionResponse, error)
 	// Deletes a record. This never starts a clean-up: the machine's agent just stops.
 	DeleteNode(context.Context, *DeleteNodeRequest) (*DeleteNodeResponse, error)
 	// Shuts out the key of an UP node, and returns a one-use ticket with which a new agent takes the record over.
 	// Calling it again voids the earlier ticket. A member cannot be replaced: remove it, and join a new one.
 	ReplaceNode(context.Context, *ReplaceNodeRequest) (*ReplaceNodeResponse, error)
-	// Asks a node's agent to replace its key, now or when it is next online. It is refused for a member.
+	// Asks a node's agent to replace its key, now or when it is next online. It is refused for a member, and
+	// while the node has the flag or the hold "cloned".
 	RequestKeyRotation(context.Context, *RequestKeyRotationRequest) (*RequestKeyRotationResponse, error)
+	// Binds a node to its other_hardware, as after a mainboard swap. A pending decommission then wipes that machine. It
+	// changes nothing if the node has no other_hardware.
+	AcceptHardware(context.Context, *AcceptHardwareRequest) (*AcceptHardwareResponse, error)
 	// Brings the records of some machines into line with an inventory. All are validated before any is written, and
 	// each is written atomically. Send a large inventory in several calls.
 	ImportMachines(context.Context, *ImportMachinesRequest) (*ImportMachinesResponse, error)
@@ -546,6 +580,8 @@ type ManagementServiceServer interface {
 	ListTickets(*ListTicketsRequest, grpc.ServerStreamingServer[ListTicketsResponse]) error
 	// Deletes a ticket. Nodes that it has enrolled stay.
 	RevokeTicket(context.Context, *RevokeTicketRequest) (*RevokeTicketResponse, error)
+	// Lets a ticket that a restore suspended be used again. A ticket for a member needs an admin.
+	ResumeTicket(context.Context, *ResumeTicketRequest) (*ResumeTicketResponse, error)
 	// Adds a user for a key that the caller made. The same call again returns the same user.
 	AddUser(context.Context, *AddUserRequest) (*AddUserResponse, error)
 	// Lists the users by name.
@@ -622,6 +658,9 @@ func (UnimplementedManagementServiceServer) ReplaceNode(context.Context, *Replac
 func (UnimplementedManagementServiceServer) RequestKeyRotation(context.Context, *RequestKeyRotationRequest) (*RequestKeyRotationResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RequestKeyRotation not implemented")
 }
+func (UnimplementedManagementServiceServer) AcceptHardware(context.Context, *AcceptHardwareRequest) (*AcceptHardwareResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AcceptHardware not implemented")
+}
 func (UnimplementedManagementServiceServer) ImportMachines(context.Context, *ImportMachinesRequest) (*ImportMachinesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ImportMachines not implemented")
 }
@@ -636,6 +675,9 @@ func (UnimplementedManagementServiceServer) ListTickets(*ListTicketsRequest, grp
 }
 func (UnimplementedManagementServiceServer) RevokeTicket(context.Context, *RevokeTicketRequest) (*RevokeTicketResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RevokeTicket not implemented")
+}
+func (UnimplementedManagementServiceServer) ResumeTicket(context.Context, *ResumeTicketRequest) (*ResumeTicketResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ResumeTicket not implemented")
 }
 func (UnimplementedManagementServiceServer) AddUser(context.Context, *AddUserRequest) (*AddUserResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method AddUser not implemented")
@@ -949,6 +991,24 @@ func _ManagementService_RequestKeyRotation_Handler(srv interface{}, ctx context.
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ManagementService_AcceptHardware_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AcceptHardwareRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ManagementServiceServer).AcceptHardware(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ManagementService_AcceptHardware_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ManagementServiceServer).AcceptHardware(ctx, req.(*AcceptHardwareRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _ManagementService_ImportMachines_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ImportMachinesRequest)
 	if err := dec(in); err != nil {
@@ -1028,6 +1088,24 @@ func _ManagementService_RevokeTicket_Handler(srv interface{}, ctx context.Contex
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(ManagementServiceServer).RevokeTicket(ctx, req.(*RevokeTicketRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ManagementService_ResumeTicket_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ResumeTicketRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ManagementServiceServer).ResumeTicket(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ManagementService_ResumeTicket_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ManagementServiceServer).ResumeTicket(ctx, req.(*ResumeTicketRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1222,6 +1300,10 @@ var ManagementService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _ManagementService_RequestKeyRotation_Handler,
 		},
 		{
+			MethodName: "AcceptHardware",
+			Handler:    _ManagementService_AcceptHardware_Handler,
+		},
+		{
 			MethodName: "ImportMachines",
 			Handler:    _ManagementService_ImportMachines_Handler,
 		},
@@ -1236,6 +1318,10 @@ var ManagementService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RevokeTicket",
 			Handler:    _ManagementService_RevokeTicket_Handler,
+		},
+		{
+			MethodName: "ResumeTicket",
+			Handler:    _ManagementService_ResumeTicket_Handler,
 		},
 		{
 			MethodName: "AddUser",

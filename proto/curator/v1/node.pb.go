@@ -28,6 +28,7 @@ const (
 //	EXPECTED -register-> NEW -approve-> STANDBY -commit-> UP -decommission-> DECOMMISSION_REQUESTED
 //	DECOMMISSION_REQUESTED -cancel-> UP
 //	DECOMMISSION_REQUESTED -begin-> DECOMMISSIONING -finish-> DECOMMISSIONED
+//	UP -force-> DECOMMISSIONED -cancel, until the agent begins-> UP
 type NodeState int32
 
 const (
@@ -38,7 +39,7 @@ const (
 	NodeState_NODE_STATE_STANDBY NodeState = 2
 	// In service.
 	NodeState_NODE_STATE_UP NodeState = 3
-	// Out of service for good.
+	// Out of service. That is final, unless it was forced and the clean-up has not begun.
 	NodeState_NODE_STATE_DECOMMISSIONED NodeState = 4
 	// A decommission has been requested. This can still be cancelled.
 	NodeState_NODE_STATE_DECOMMISSION_REQUESTED NodeState = 5
@@ -208,6 +209,57 @@ func (Role) EnumDescriptor() ([]byte, []int) {
 	return file_curator_v1_node_proto_rawDescGZIP(), []int{2}
 }
 
+// Whether an agent has a clean-up to run.
+type CleanupHook int32
+
+const (
+	// The agent does not say.
+	CleanupHook_CLEANUP_HOOK_UNSPECIFIED CleanupHook = 0
+	CleanupHook_CLEANUP_HOOK_PRESENT     CleanupHook = 1
+	CleanupHook_CLEANUP_HOOK_ABSENT      CleanupHook = 2
+)
+
+// Enum value maps for CleanupHook.
+var (
+	CleanupHook_name = map[int32]string{
+		0: "CLEANUP_HOOK_UNSPECIFIED",
+		1: "CLEANUP_HOOK_PRESENT",
+		2: "CLEANUP_HOOK_ABSENT",
+	}
+	CleanupHook_value = map[string]int32{
+		"CLEANUP_HOOK_UNSPECIFIED": 0,
+		"CLEANUP_HOOK_PRESENT":     1,
+		"CLEANUP_HOOK_ABSENT":      2,
+	}
+)
+
+func (x CleanupHook) Enum() *CleanupHook {
+	p := new(CleanupHook)
+	*p = x
+	return p
+}
+
+func (x CleanupHook) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (CleanupHook) Descriptor() protoreflect.EnumDescriptor {
+	return file_curator_v1_node_proto_enumTypes[3].Descriptor()
+}
+
+func (CleanupHook) Type() protoreflect.EnumType {
+	return &file_curator_v1_node_proto_enumTypes[3]
+}
+
+func (x CleanupHook) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use CleanupHook.Descriptor instead.
+func (CleanupHook) EnumDescriptor() ([]byte, []int) {
+	return file_curator_v1_node_proto_rawDescGZIP(), []int{3}
+}
+
 // Who set a label or a capacity. An inventory changes only what it set itself.
 type Source int32
 
@@ -255,11 +307,11 @@ func (x Source) String() string {
 }
 
 func (Source) Descriptor() protoreflect.EnumDescriptor {
-	return file_curator_v1_node_proto_enumTypes[3].Descriptor()
+	return file_curator_v1_node_proto_enumTypes[4].Descriptor()
 }
 
 func (Source) Type() protoreflect.EnumType {
-	return &file_curator_v1_node_proto_enumTypes[3]
+	return &file_curator_v1_node_proto_enumTypes[4]
 }
 
 func (x Source) Number() protoreflect.EnumNumber {
@@ -268,7 +320,7 @@ func (x Source) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Source.Descriptor instead.
 func (Source) EnumDescriptor() ([]byte, []int) {
-	return file_curator_v1_node_proto_rawDescGZIP(), []int{3}
+	return file_curator_v1_node_proto_rawDescGZIP(), []int{4}
 }
 
 // What is known of the clean-up of a machine.
@@ -312,11 +364,11 @@ func (x Cleanup) String() string {
 }
 
 func (Cleanup) Descriptor() protoreflect.EnumDescriptor {
-	return file_curator_v1_node_proto_enumTypes[4].Descriptor()
+	return file_curator_v1_node_proto_enumTypes[5].Descriptor()
 }
 
 func (Cleanup) Type() protoreflect.EnumType {
-	return &file_curator_v1_node_proto_enumTypes[4]
+	return &file_curator_v1_node_proto_enumTypes[5]
 }
 
 func (x Cleanup) Number() protoreflect.EnumNumber {
@@ -325,7 +377,7 @@ func (x Cleanup) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Cleanup.Descriptor instead.
 func (Cleanup) EnumDescriptor() ([]byte, []int) {
-	return file_curator_v1_node_proto_rawDescGZIP(), []int{4}
+	return file_curator_v1_node_proto_rawDescGZIP(), []int{5}
 }
 
 // One machine. Field numbers below 10 match Metropolis on the wire, here and in the messages below.
@@ -348,7 +400,7 @@ type Node struct {
 	Capacity []*Capacity `protobuf:"bytes,12,rep,name=capacity,proto3" json:"capacity,omitempty"`
 	// Unset if no inventory lists the machine.
 	Instance *Instance `protobuf:"bytes,13,opt,name=instance,proto3" json:"instance,omitempty"`
-	// Sorted by name. At most 16, and those that the cluster places itself: "restored" and "cloned".
+	// Sorted by name. At most 16, and those that the cluster places itself: "restored", "cloned" and "rolled-back".
 	Holds []*Hold `protobuf:"bytes,14,rep,name=holds,proto3" json:"holds,omitempty"`
 	// Set from DECOMMISSION_REQUESTED on.
 	Decommission *Decommission          `protobuf:"bytes,15,opt,name=decommission,proto3" json:"decommission,omitempty"`
@@ -359,12 +411,23 @@ type Node struct {
 	KeyRotationRequested bool `protobuf:"varint,18,opt,name=key_rotation_requested,json=keyRotationRequested,proto3" json:"key_rotation_requested,omitempty"`
 	// The old key is shut out, and no machine has used the replacement ticket yet.
 	ReplacementPending bool `protobuf:"varint,19,opt,name=replacement_pending,json=replacementPending,proto3" json:"replacement_pending,omitempty"`
-	// Two live agents hold this identity, as after cloning a disk.
+	// Two live agents hold this identity, as after cloning a disk. The hold "cloned" outlasts this flag.
 	Cloned bool `protobuf:"varint,20,opt,name=cloned,proto3" json:"cloned,omitempty"`
+	// The hardware that the node is bound to: the first that its agent reported, or the last that an operator accepted.
+	// Unset if none is known. Empty if an operator accepted a machine that has no identity.
+	Hardware *Hardware `protobuf:"bytes,21,opt,name=hardware,proto3" json:"hardware,omitempty"`
+	// Set once an agent with this node's key has run on other hardware, to what that agent reported, which may be empty.
+	// AcceptHardware, a key rotation and a replacement clear it.
+	OtherHardware *Hardware `protobuf:"bytes,22,opt,name=other_hardware,json=otherHardware,proto3" json:"other_hardware,omitempty"`
+	// The id of the last rollback that the node's agent reported. An operator has confirmed it if the node does not have
+	// the hold "rolled-back".
+	RollbackId string `protobuf:"bytes,23,opt,name=rollback_id,json=rollbackId,proto3" json:"rollback_id,omitempty"`
 	// Set by GetNode and ListNodes only. It is derived, so a change of health is no change of version.
 	Health Health `protobuf:"varint,30,opt,name=health,proto3,enum=curator.v1.Health" json:"health,omitempty"`
 	// How long ago the leader last heard from the node. Set with health, if this leader has heard from it.
-	HeartbeatAge  *durationpb.Duration `protobuf:"bytes,31,opt,name=heartbeat_age,json=heartbeatAge,proto3" json:"heartbeat_age,omitempty"`
+	HeartbeatAge *durationpb.Duration `protobuf:"bytes,31,opt,name=heartbeat_age,json=heartbeatAge,proto3" json:"heartbeat_age,omitempty"`
+	// The names of the members that run on this node's machine, going by boot id and hardware. Set with health.
+	HostedMembers []string `protobuf:"bytes,32,rep,name=hosted_members,json=hostedMembers,proto3" json:"hosted_members,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -518,6 +581,27 @@ func (x *Node) GetCloned() bool {
 	return false
 }
 
+func (x *Node) GetHardware() *Hardware {
+	if x != nil {
+		return x.Hardware
+	}
+	return nil
+}
+
+func (x *Node) GetOtherHardware() *Hardware {
+	if x != nil {
+		return x.OtherHardware
+	}
+	return nil
+}
+
+func (x *Node) GetRollbackId() string {
+	if x != nil {
+		return x.RollbackId
+	}
+	return ""
+}
+
 func (x *Node) GetHealth() Health {
 	if x != nil {
 		return x.Health
@@ -528,6 +612,88 @@ func (x *Node) GetHealth() Health {
 func (x *Node) GetHeartbeatAge() *durationpb.Duration {
 	if x != nil {
 		return x.HeartbeatAge
+	}
+	return nil
+}
+
+func (x *Node) GetHostedMembers() []string {
+	if x != nil {
+		return x.HostedMembers
+	}
+	return nil
+}
+
+// What tells a machine from a copy of its disk. A field is empty if it is unknown, or holds a vendor's placeholder.
+//
+// Two reports are compared by the first of these that both have: the system UUID and serial, the device tree's serial,
+// and the MAC addresses, of which one report must have all that the other has.
+type Hardware struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From DMI, in lower case. This and the two serials are at most 128 bytes each, without control characters.
+	SystemUuid string `protobuf:"bytes,1,opt,name=system_uuid,json=systemUuid,proto3" json:"system_uuid,omitempty"`
+	// From DMI.
+	SystemSerial     string `protobuf:"bytes,2,opt,name=system_serial,json=systemSerial,proto3" json:"system_serial,omitempty"`
+	DeviceTreeSerial string `protobuf:"bytes,3,opt,name=device_tree_serial,json=deviceTreeSerial,proto3" json:"device_tree_serial,omitempty"`
+	// Permanent ones, such as 00:00:5e:00:53:01, sorted. At most 64.
+	MacAddresses  []string `protobuf:"bytes,4,rep,name=mac_addresses,json=macAddresses,proto3" json:"mac_addresses,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Hardware) Reset() {
+	*x = Hardware{}
+	mi := &file_curator_v1_node_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Hardware) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Hardware) ProtoMessage() {}
+
+func (x *Hardware) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_node_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Hardware.ProtoReflect.Descriptor instead.
+func (*Hardware) Descriptor() ([]byte, []int) {
+	return file_curator_v1_node_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Hardware) GetSystemUuid() string {
+	if x != nil {
+		return x.SystemUuid
+	}
+	return ""
+}
+
+func (x *Hardware) GetSystemSerial() string {
+	if x != nil {
+		return x.SystemSerial
+	}
+	return ""
+}
+
+func (x *Hardware) GetDeviceTreeSerial() string {
+	if x != nil {
+		return x.DeviceTreeSerial
+	}
+	return ""
+}
+
+func (x *Hardware) GetMacAddresses() []string {
+	if x != nil {
+		return x.MacAddresses
 	}
 	return nil
 }
@@ -544,7 +710,7 @@ type NodeRoles struct {
 
 func (x *NodeRoles) Reset() {
 	*x = NodeRoles{}
-	mi := &file_curator_v1_node_proto_msgTypes[1]
+	mi := &file_curator_v1_node_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -556,7 +722,7 @@ func (x *NodeRoles) String() string {
 func (*NodeRoles) ProtoMessage() {}
 
 func (x *NodeRoles) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_node_proto_msgTypes[1]
+	mi := &file_curator_v1_node_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -569,7 +735,7 @@ func (x *NodeRoles) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeRoles.ProtoReflect.Descriptor instead.
 func (*NodeRoles) Descriptor() ([]byte, []int) {
-	return file_curator_v1_node_proto_rawDescGZIP(), []int{1}
+	return file_curator_v1_node_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *NodeRoles) GetKubernetesWorker() *NodeRoles_KubernetesWorker {
@@ -606,13 +772,15 @@ type NodeStatus struct {
 	Version string `protobuf:"bytes,10,opt,name=version,proto3" json:"version,omitempty"`
 	// What the agent found, such as cpu=8 and memory=32Gi. Names and quantities are as in Capacity.
 	DetectedCapacity map[string]string `protobuf:"bytes,11,rep,name=detected_capacity,json=detectedCapacity,proto3" json:"detected_capacity,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Whether a decommission would run a clean-up.
+	CleanupHook   CleanupHook `protobuf:"varint,12,opt,name=cleanup_hook,json=cleanupHook,proto3,enum=curator.v1.CleanupHook" json:"cleanup_hook,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_curator_v1_node_proto_msgTypes[2]
+	mi := &file_curator_v1_node_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -624,7 +792,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_node_proto_msgTypes[2]
+	mi := &file_curator_v1_node_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -637,7 +805,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_curator_v1_node_proto_rawDescGZIP(), []int{2}
+	return file_curator_v1_node_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *NodeStatus) GetExternalAddress() string {
@@ -675,6 +843,13 @@ func (x *NodeStatus) GetDetectedCapacity() map[string]string {
 	return nil
 }
 
+func (x *NodeStatus) GetCleanupHook() CleanupHook {
+	if x != nil {
+		return x.CleanupHook
+	}
+	return CleanupHook_CLEANUP_HOOK_UNSPECIFIED
+}
+
 // A node's place in the WireGuard mesh.
 type NodeClusterNetworking struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -690,7 +865,7 @@ type NodeClusterNetworking struct {
 
 func (x *NodeClusterNetworking) Reset() {
 	*x = NodeClusterNetworking{}
-	mi := &file_curator_v1_node_proto_msgTypes[3]
+	mi := &file_curator_v1_node_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -702,7 +877,7 @@ func (x *NodeClusterNetworking) String() string {
 func (*NodeClusterNetworking) ProtoMessage() {}
 
 func (x *NodeClusterNetworking) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_node_proto_msgTypes[3]
+	mi := &file_curator_v1_node_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -715,7 +890,7 @@ func (x *NodeClusterNetworking) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeClusterNetworking.ProtoReflect.Descriptor instead.
 func (*NodeClusterNetworking) Descriptor() ([]byte, []int) {
-	return file_curator_v1_node_proto_rawDescGZIP(), []int{3}
+	return file_curator_v1_node_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *NodeClusterNetworking) GetWireguardPubkey() string {
@@ -749,7 +924,7 @@ type NodeLabels struct {
 
 func (x *NodeLabels) Reset() {
 	*x = NodeLabels{}
-	mi := &file_curator_v1_node_proto_msgTypes[4]
+	mi := &file_curator_v1_node_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -761,7 +936,7 @@ func (x *NodeLabels) String() string {
 func (*NodeLabels) ProtoMessage() {}
 
 func (x *NodeLabels) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_node_proto_msgTypes[4]
+	mi := &file_curator_v1_node_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -774,7 +949,7 @@ func (x *NodeLabels) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeLabels.ProtoReflect.Descriptor instead.
 func (*NodeLabels) Descriptor() ([]byte, []int) {
-	return file_curator_v1_node_proto_rawDescGZIP(), []int{4}
+	return file_curator_v1_node_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *NodeLabels) GetPairs() []*NodeLabels_Pair {
@@ -796,7 +971,7 @@ type Label struct {
 
 func (x *Label) Reset() {
 	*x = Label{}
-	mi := &file_curator_v1_node_proto_msgTypes[5]
+	mi := &file_curator_v1_node_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -808,7 +983,7 @@ func (x *Label) String() string {
 func (*Label) ProtoMessage() {}
 
 func (x *Label) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_node_proto_msgTypes[5]
+	mi := &file_curator_v1_node_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -821,7 +996,7 @@ func (x *Label) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Label.ProtoReflect.Descriptor instead.
 func (*Label) Descriptor() ([]byte, []int) {
-	return file_curator_v1_node_proto_rawDescGZIP(), []int{5}
+	return file_curator_v1_node_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Label) GetKey() string {
@@ -853,7 +1028,7 @@ type Capacity struct {
 
 func (x *Capacity) Reset() {
 	*x = Capacity{}
-	mi := &file_curator_v1_node_proto_msgTypes[6]
+	mi := &file_curator_v1_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -865,7 +1040,7 @@ func (x *Capacity) String() string {
 func (*Capacity) ProtoMessage() {}
 
 func (x *Capacity) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_node_proto_msgTypes[6]
+	mi := &file_curator_v1_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -878,7 +1053,7 @@ func (x *Capacity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capacity.ProtoReflect.Descriptor instead.
 func (*Capacity) Descriptor() ([]byte, []int) {
-	return file_curator_v1_node_proto_rawDescGZIP(), []int{6}
+	return file_curator_v1_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Capacity) GetName() string {
@@ -921,7 +1096,7 @@ type Instance struct {
 
 func (x *Instance) Reset() {
 	*x = Instance{}
-	mi := &file_curator_v1_node_proto_msgTypes[7]
+	mi := &file_curator_v1_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -933,7 +1108,7 @@ func (x *Instance) String() string {
 func (*Instance) ProtoMessage() {}
 
 func (x *Instance) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_node_proto_msgTypes[7]
+	mi := &file_curator_v1_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -946,7 +1121,7 @@ func (x *Instance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Instance.ProtoReflect.Descriptor instead.
 func (*Instance) Descriptor() ([]byte, []int) {
-	return file_curator_v1_node_proto_rawDescGZIP(), []int{7}
+	return file_curator_v1_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Instance) GetSource() string {
@@ -1002,7 +1177,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_curator_v1_node_proto_msgTypes[8]
+	mi := &file_curator_v1_node_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1014,7 +1189,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_node_proto_msgTypes[8]
+	mi := &file_curator_v1_node_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1027,7 +1202,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_curator_v1_node_proto_rawDescGZIP(), []int{8}
+	return file_curator_v1_node_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Hold) GetName() string {
@@ -1075,7 +1250,7 @@ type ReleasedHold struct {
 
 func (x *ReleasedHold) Reset() {
 	*x = ReleasedHold{}
-	mi := &file_curator_v1_node_proto_msgTypes[9]
+	mi := &file_curator_v1_node_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1087,7 +1262,7 @@ func (x *ReleasedHold) String() string {
 func (*ReleasedHold) ProtoMessage() {}
 
 func (x *ReleasedHold) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_node_proto_msgTypes[9]
+	mi := &file_curator_v1_node_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1100,7 +1275,7 @@ func (x *ReleasedHold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleasedHold.ProtoReflect.Descriptor instead.
 func (*ReleasedHold) Descriptor() ([]byte, []int) {
-	return file_curator_v1_node_proto_rawDescGZIP(), []int{9}
+	return file_curator_v1_node_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ReleasedHold) GetName() string {
@@ -1147,13 +1322,17 @@ type Decommission struct {
 	// False if released_holds may be wrong: an older leader has written the node since the request, or more than 32
 	// were released. History then has the answer.
 	ReleasedHoldsComplete bool `protobuf:"varint,7,opt,name=released_holds_complete,json=releasedHoldsComplete,proto3" json:"released_holds_complete,omitempty"`
-	unknownFields         protoimpl.UnknownFields
-	sizeCache             protoimpl.SizeCache
+	// An agent has been approved to clean up, so it is too late to cancel or to hold.
+	Begun bool `protobuf:"varint,8,opt,name=begun,proto3" json:"begun,omitempty"`
+	// The node's first version with this request, or its first after a restore. 0 if an older leader took the request.
+	RequestVersion uint64 `protobuf:"varint,9,opt,name=request_version,json=requestVersion,proto3" json:"request_version,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Decommission) Reset() {
 	*x = Decommission{}
-	mi := &file_curator_v1_node_proto_msgTypes[10]
+	mi := &file_curator_v1_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1165,7 +1344,7 @@ func (x *Decommission) String() string {
 func (*Decommission) ProtoMessage() {}
 
 func (x *Decommission) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_node_proto_msgTypes[10]
+	mi := &file_curator_v1_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1178,7 +1357,7 @@ func (x *Decommission) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decommission.ProtoReflect.Descriptor instead.
 func (*Decommission) Descriptor() ([]byte, []int) {
-	return file_curator_v1_node_proto_rawDescGZIP(), []int{10}
+	return file_curator_v1_node_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Decommission) GetRequestTime() *timestamppb.Timestamp {
@@ -1230,6 +1409,20 @@ func (x *Decommission) GetReleasedHoldsComplete() bool {
 	return false
 }
 
+func (x *Decommission) GetBegun() bool {
+	if x != nil {
+		return x.Begun
+	}
+	return false
+}
+
+func (x *Decommission) GetRequestVersion() uint64 {
+	if x != nil {
+		return x.RequestVersion
+	}
+	return 0
+}
+
 type NodeRoles_KubernetesWorker struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1238,7 +1431,7 @@ type NodeRoles_KubernetesWorker struct {
 
 func (x *NodeRoles_KubernetesWorker) Reset() {
 	*x = NodeRoles_KubernetesWorker{}
-	mi := &file_curator_v1_node_proto_msgTypes[11]
+	mi := &file_curator_v1_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1250,7 +1443,7 @@ func (x *NodeRoles_KubernetesWorker) String() string {
 func (*NodeRoles_KubernetesWorker) ProtoMessage() {}
 
 func (x *NodeRoles_KubernetesWorker) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_node_proto_msgTypes[11]
+	mi := &file_curator_v1_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1263,7 +1456,7 @@ func (x *NodeRoles_KubernetesWorker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeRoles_KubernetesWorker.ProtoReflect.Descriptor instead.
 func (*NodeRoles_KubernetesWorker) Descriptor() ([]byte, []int) {
-	return file_curator_v1_node_proto_rawDescGZIP(), []int{1, 0}
+	return file_curator_v1_node_proto_rawDescGZIP(), []int{2, 0}
 }
 
 type NodeRoles_ConsensusMember struct {
@@ -1274,7 +1467,7 @@ type NodeRoles_ConsensusMember struct {
 
 func (x *NodeRoles_ConsensusMember) Reset() {
 	*x = NodeRoles_ConsensusMember{}
-	mi := &file_curator_v1_node_proto_msgTypes[12]
+	mi := &file_curator_v1_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1286,7 +1479,7 @@ func (x *NodeRoles_ConsensusMember) String() string {
 func (*NodeRoles_ConsensusMember) ProtoMessage() {}
 
 func (x *NodeRoles_ConsensusMember) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_node_proto_msgTypes[12]
+	mi := &file_curator_v1_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1299,7 +1492,7 @@ func (x *NodeRoles_ConsensusMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeRoles_ConsensusMember.ProtoReflect.Descriptor instead.
 func (*NodeRoles_ConsensusMember) Descriptor() ([]byte, []int) {
-	return file_curator_v1_node_proto_rawDescGZIP(), []int{1, 1}
+	return file_curator_v1_node_proto_rawDescGZIP(), []int{2, 1}
 }
 
 type NodeRoles_KubernetesController struct {
@@ -1310,7 +1503,7 @@ type NodeRoles_KubernetesController struct {
 
 func (x *NodeRoles_KubernetesController) Reset() {
 	*x = NodeRoles_KubernetesController{}
-	mi := &file_curator_v1_node_proto_msgTypes[13]
+	mi := &file_curator_v1_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1322,7 +1515,7 @@ func (x *NodeRoles_KubernetesController) String() string {
 func (*NodeRoles_KubernetesController) ProtoMessage() {}
 
 func (x *NodeRoles_KubernetesController) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_node_proto_msgTypes[13]
+	mi := &file_curator_v1_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1335,7 +1528,7 @@ func (x *NodeRoles_KubernetesController) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeRoles_KubernetesController.ProtoReflect.Descriptor instead.
 func (*NodeRoles_KubernetesController) Descriptor() ([]byte, []int) {
-	return file_curator_v1_node_proto_rawDescGZIP(), []int{1, 2}
+	return file_curator_v1_node_proto_rawDescGZIP(), []int{2, 2}
 }
 
 type NodeClusterNetworking_Prefix struct {
@@ -1348,7 +1541,7 @@ type NodeClusterNetworking_Prefix struct {
 
 func (x *NodeClusterNetworking_Prefix) Reset() {
 	*x = NodeClusterNetworking_Prefix{}
-	mi := &file_curator_v1_node_proto_msgTypes[15]
+	mi := &file_curator_v1_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1360,7 +1553,7 @@ func (x *NodeClusterNetworking_Prefix) String() string {
 func (*NodeClusterNetworking_Prefix) ProtoMessage() {}
 
 func (x *NodeClusterNetworking_Prefix) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_node_proto_msgTypes[15]
+	mi := &file_curator_v1_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1373,7 +1566,7 @@ func (x *NodeClusterNetworking_Prefix) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeClusterNetworking_Prefix.ProtoReflect.Descriptor instead.
 func (*NodeClusterNetworking_Prefix) Descriptor() ([]byte, []int) {
-	return file_curator_v1_node_proto_rawDescGZIP(), []int{3, 0}
+	return file_curator_v1_node_proto_rawDescGZIP(), []int{4, 0}
 }
 
 func (x *NodeClusterNetworking_Prefix) GetCidr() string {
@@ -1395,7 +1588,7 @@ type NodeLabels_Pair struct {
 
 func (x *NodeLabels_Pair) Reset() {
 	*x = NodeLabels_Pair{}
-	mi := &file_curator_v1_node_proto_msgTypes[16]
+	mi := &file_curator_v1_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1407,7 +1600,7 @@ func (x *NodeLabels_Pair) String() string {
 func (*NodeLabels_Pair) ProtoMessage() {}
 
 func (x *NodeLabels_Pair) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_node_proto_msgTypes[16]
+	mi := &file_curator_v1_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1420,7 +1613,7 @@ func (x *NodeLabels_Pair) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeLabels_Pair.ProtoReflect.Descriptor instead.
 func (*NodeLabels_Pair) Descriptor() ([]byte, []int) {
-	return file_curator_v1_node_proto_rawDescGZIP(), []int{4, 0}
+	return file_curator_v1_node_proto_rawDescGZIP(), []int{5, 0}
 }
 
 func (x *NodeLabels_Pair) GetKey() string {
@@ -1449,7 +1642,7 @@ var File_curator_v1_node_proto protoreflect.FileDescriptor
 const file_curator_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"\x15curator/v1/node.proto\x12\n" +
-	"curator.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xdc\x06\n" +
+	"curator.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x93\b\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x05roles\x18\x02 \x01(\v2\x15.curator.v1.NodeRolesR\x05roles\x12.\n" +
@@ -1471,16 +1664,27 @@ const file_curator_v1_node_proto_rawDesc = "" +
 	"\x0fkey_fingerprint\x18\x11 \x01(\fR\x0ekeyFingerprint\x124\n" +
 	"\x16key_rotation_requested\x18\x12 \x01(\bR\x14keyRotationRequested\x12/\n" +
 	"\x13replacement_pending\x18\x13 \x01(\bR\x12replacementPending\x12\x16\n" +
-	"\x06cloned\x18\x14 \x01(\bR\x06cloned\x12*\n" +
+	"\x06cloned\x18\x14 \x01(\bR\x06cloned\x120\n" +
+	"\bhardware\x18\x15 \x01(\v2\x14.curator.v1.HardwareR\bhardware\x12;\n" +
+	"\x0eother_hardware\x18\x16 \x01(\v2\x14.curator.v1.HardwareR\rotherHardware\x12\x1f\n" +
+	"\vrollback_id\x18\x17 \x01(\tR\n" +
+	"rollbackId\x12*\n" +
 	"\x06health\x18\x1e \x01(\x0e2\x12.curator.v1.HealthR\x06health\x12>\n" +
-	"\rheartbeat_age\x18\x1f \x01(\v2\x19.google.protobuf.DurationR\fheartbeatAge\"\xd2\x02\n" +
+	"\rheartbeat_age\x18\x1f \x01(\v2\x19.google.protobuf.DurationR\fheartbeatAge\x12%\n" +
+	"\x0ehosted_members\x18  \x03(\tR\rhostedMembers\"\xa3\x01\n" +
+	"\bHardware\x12\x1f\n" +
+	"\vsystem_uuid\x18\x01 \x01(\tR\n" +
+	"systemUuid\x12#\n" +
+	"\rsystem_serial\x18\x02 \x01(\tR\fsystemSerial\x12,\n" +
+	"\x12device_tree_serial\x18\x03 \x01(\tR\x10deviceTreeSerial\x12#\n" +
+	"\rmac_addresses\x18\x04 \x03(\tR\fmacAddresses\"\xd2\x02\n" +
 	"\tNodeRoles\x12S\n" +
 	"\x11kubernetes_worker\x18\x01 \x01(\v2&.curator.v1.NodeRoles.KubernetesWorkerR\x10kubernetesWorker\x12P\n" +
 	"\x10consensus_member\x18\x02 \x01(\v2%.curator.v1.NodeRoles.ConsensusMemberR\x0fconsensusMember\x12_\n" +
 	"\x15kubernetes_controller\x18\x03 \x01(\v2*.curator.v1.NodeRoles.KubernetesControllerR\x14kubernetesController\x1a\x12\n" +
 	"\x10KubernetesWorker\x1a\x11\n" +
 	"\x0fConsensusMember\x1a\x16\n" +
-	"\x14KubernetesController\"\xd0\x02\n" +
+	"\x14KubernetesController\"\x8c\x03\n" +
 	"\n" +
 	"NodeStatus\x12)\n" +
 	"\x10external_address\x18\x01 \x01(\tR\x0fexternalAddress\x128\n" +
@@ -1488,7 +1692,8 @@ const file_curator_v1_node_proto_rawDesc = "" +
 	"\aboot_id\x18\x05 \x01(\fR\x06bootId\x12\x18\n" +
 	"\aversion\x18\n" +
 	" \x01(\tR\aversion\x12Y\n" +
-	"\x11detected_capacity\x18\v \x03(\v2,.curator.v1.NodeStatus.DetectedCapacityEntryR\x10detectedCapacity\x1aC\n" +
+	"\x11detected_capacity\x18\v \x03(\v2,.curator.v1.NodeStatus.DetectedCapacityEntryR\x10detectedCapacity\x12:\n" +
+	"\fcleanup_hook\x18\f \x01(\x0e2\x17.curator.v1.CleanupHookR\vcleanupHook\x1aC\n" +
 	"\x15DetectedCapacityEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01J\x04\b\x03\x10\x04J\x04\b\x04\x10\x05\"\xcd\x01\n" +
@@ -1531,7 +1736,7 @@ const file_curator_v1_node_proto_rawDesc = "" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x12\x1f\n" +
 	"\vreleased_by\x18\x03 \x01(\tR\n" +
 	"releasedBy\x12\x19\n" +
-	"\bby_owner\x18\x04 \x01(\bR\abyOwner\"\xcf\x02\n" +
+	"\bby_owner\x18\x04 \x01(\bR\abyOwner\"\x8e\x03\n" +
 	"\fDecommission\x12=\n" +
 	"\frequest_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\vrequestTime\x12!\n" +
 	"\frequested_by\x18\x02 \x01(\tR\vrequestedBy\x12\x16\n" +
@@ -1540,7 +1745,9 @@ const file_curator_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"last_error\x18\x05 \x01(\tR\tlastError\x12?\n" +
 	"\x0ereleased_holds\x18\x06 \x03(\v2\x18.curator.v1.ReleasedHoldR\rreleasedHolds\x126\n" +
-	"\x17released_holds_complete\x18\a \x01(\bR\x15releasedHoldsComplete*\xe5\x01\n" +
+	"\x17released_holds_complete\x18\a \x01(\bR\x15releasedHoldsComplete\x12\x14\n" +
+	"\x05begun\x18\b \x01(\bR\x05begun\x12'\n" +
+	"\x0frequest_version\x18\t \x01(\x04R\x0erequestVersion*\xe5\x01\n" +
 	"\tNodeState\x12\x1a\n" +
 	"\x16NODE_STATE_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eNODE_STATE_NEW\x10\x01\x12\x16\n" +
@@ -1559,7 +1766,11 @@ const file_curator_v1_node_proto_rawDesc = "" +
 	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16ROLE_KUBERNETES_WORKER\x10\x01\x12\x19\n" +
 	"\x15ROLE_CONSENSUS_MEMBER\x10\x02\x12\x1e\n" +
-	"\x1aROLE_KUBERNETES_CONTROLLER\x10\x03*\x83\x01\n" +
+	"\x1aROLE_KUBERNETES_CONTROLLER\x10\x03*^\n" +
+	"\vCleanupHook\x12\x1c\n" +
+	"\x18CLEANUP_HOOK_UNSPECIFIED\x10\x00\x12\x18\n" +
+	"\x14CLEANUP_HOOK_PRESENT\x10\x01\x12\x17\n" +
+	"\x13CLEANUP_HOOK_ABSENT\x10\x02*\x83\x01\n" +
 	"\x06Source\x12\x16\n" +
 	"\x12SOURCE_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fSOURCE_OPERATOR\x10\x01\x12\x14\n" +
@@ -1585,64 +1796,69 @@ func file_curator_v1_node_proto_rawDescGZIP() []byte {
 	return file_curator_v1_node_proto_rawDescData
 }
 
-var file_curator_v1_node_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_curator_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_curator_v1_node_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
+var file_curator_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_curator_v1_node_proto_goTypes = []any{
 	(NodeState)(0),                         // 0: curator.v1.NodeState
 	(Health)(0),                            // 1: curator.v1.Health
 	(Role)(0),                              // 2: curator.v1.Role
-	(Source)(0),                            // 3: curator.v1.Source
-	(Cleanup)(0),                           // 4: curator.v1.Cleanup
-	(*Node)(nil),                           // 5: curator.v1.Node
-	(*NodeRoles)(nil),                      // 6: curator.v1.NodeRoles
-	(*NodeStatus)(nil),                     // 7: curator.v1.NodeStatus
-	(*NodeClusterNetworking)(nil),          // 8: curator.v1.NodeClusterNetworking
-	(*NodeLabels)(nil),                     // 9: curator.v1.NodeLabels
-	(*Label)(nil),                          // 10: curator.v1.Label
-	(*Capacity)(nil),                       // 11: curator.v1.Capacity
-	(*Instance)(nil),                       // 12: curator.v1.Instance
-	(*Hold)(nil),                           // 13: curator.v1.Hold
-	(*ReleasedHold)(nil),                   // 14: curator.v1.ReleasedHold
-	(*Decommission)(nil),                   // 15: curator.v1.Decommission
-	(*NodeRoles_KubernetesWorker)(nil),     // 16: curator.v1.NodeRoles.KubernetesWorker
-	(*NodeRoles_ConsensusMember)(nil),      // 17: curator.v1.NodeRoles.ConsensusMember
-	(*NodeRoles_KubernetesController)(nil), // 18: curator.v1.NodeRoles.KubernetesController
-	nil,                                    // 19: curator.v1.NodeStatus.DetectedCapacityEntry
-	(*NodeClusterNetworking_Prefix)(nil),   // 20: curator.v1.NodeClusterNetworking.Prefix
-	(*NodeLabels_Pair)(nil),                // 21: curator.v1.NodeLabels.Pair
-	(*timestamppb.Timestamp)(nil),          // 22: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),            // 23: google.protobuf.Duration
+	(CleanupHook)(0),                       // 3: curator.v1.CleanupHook
+	(Source)(0),                            // 4: curator.v1.Source
+	(Cleanup)(0),                           // 5: curator.v1.Cleanup
+	(*Node)(nil),                           // 6: curator.v1.Node
+	(*Hardware)(nil),                       // 7: curator.v1.Hardware
+	(*NodeRoles)(nil),                      // 8: curator.v1.NodeRoles
+	(*NodeStatus)(nil),                     // 9: curator.v1.NodeStatus
+	(*NodeClusterNetworking)(nil),          // 10: curator.v1.NodeClusterNetworking
+	(*NodeLabels)(nil),                     // 11: curator.v1.NodeLabels
+	(*Label)(nil),                          // 12: curator.v1.Label
+	(*Capacity)(nil),                       // 13: curator.v1.Capacity
+	(*Instance)(nil),                       // 14: curator.v1.Instance
+	(*Hold)(nil),                           // 15: curator.v1.Hold
+	(*ReleasedHold)(nil),                   // 16: curator.v1.ReleasedHold
+	(*Decommission)(nil),                   // 17: curator.v1.Decommission
+	(*NodeRoles_KubernetesWorker)(nil),     // 18: curator.v1.NodeRoles.KubernetesWorker
+	(*NodeRoles_ConsensusMember)(nil),      // 19: curator.v1.NodeRoles.ConsensusMember
+	(*NodeRoles_KubernetesController)(nil), // 20: curator.v1.NodeRoles.KubernetesController
+	nil,                                    // 21: curator.v1.NodeStatus.DetectedCapacityEntry
+	(*NodeClusterNetworking_Prefix)(nil),   // 22: curator.v1.NodeClusterNetworking.Prefix
+	(*NodeLabels_Pair)(nil),                // 23: curator.v1.NodeLabels.Pair
+	(*timestamppb.Timestamp)(nil),          // 24: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),            // 25: google.protobuf.Duration
 }
 var file_curator_v1_node_proto_depIdxs = []int32{
-	6,  // 0: curator.v1.Node.roles:type_name -> curator.v1.NodeRoles
-	7,  // 1: curator.v1.Node.status:type_name -> curator.v1.NodeStatus
-	8,  // 2: curator.v1.Node.clusternet:type_name -> curator.v1.NodeClusterNetworking
+	8,  // 0: curator.v1.Node.roles:type_name -> curator.v1.NodeRoles
+	9,  // 1: curator.v1.Node.status:type_name -> curator.v1.NodeStatus
+	10, // 2: curator.v1.Node.clusternet:type_name -> curator.v1.NodeClusterNetworking
 	0,  // 3: curator.v1.Node.state:type_name -> curator.v1.NodeState
-	9,  // 4: curator.v1.Node.labels:type_name -> curator.v1.NodeLabels
-	11, // 5: curator.v1.Node.capacity:type_name -> curator.v1.Capacity
-	12, // 6: curator.v1.Node.instance:type_name -> curator.v1.Instance
-	13, // 7: curator.v1.Node.holds:type_name -> curator.v1.Hold
-	15, // 8: curator.v1.Node.decommission:type_name -> curator.v1.Decommission
-	22, // 9: curator.v1.Node.create_time:type_name -> google.protobuf.Timestamp
-	1,  // 10: curator.v1.Node.health:type_name -> curator.v1.Health
-	23, // 11: curator.v1.Node.heartbeat_age:type_name -> google.protobuf.Duration
-	16, // 12: curator.v1.NodeRoles.kubernetes_worker:type_name -> curator.v1.NodeRoles.KubernetesWorker
-	17, // 13: curator.v1.NodeRoles.consensus_member:type_name -> curator.v1.NodeRoles.ConsensusMember
-	18, // 14: curator.v1.NodeRoles.kubernetes_controller:type_name -> curator.v1.NodeRoles.KubernetesController
-	22, // 15: curator.v1.NodeStatus.timestamp:type_name -> google.protobuf.Timestamp
-	19, // 16: curator.v1.NodeStatus.detected_capacity:type_name -> curator.v1.NodeStatus.DetectedCapacityEntry
-	20, // 17: curator.v1.NodeClusterNetworking.prefixes:type_name -> curator.v1.NodeClusterNetworking.Prefix
-	21, // 18: curator.v1.NodeLabels.pairs:type_name -> curator.v1.NodeLabels.Pair
-	3,  // 19: curator.v1.Capacity.source:type_name -> curator.v1.Source
-	22, // 20: curator.v1.Decommission.request_time:type_name -> google.protobuf.Timestamp
-	4,  // 21: curator.v1.Decommission.cleanup:type_name -> curator.v1.Cleanup
-	14, // 22: curator.v1.Decommission.released_holds:type_name -> curator.v1.ReleasedHold
-	3,  // 23: curator.v1.NodeLabels.Pair.source:type_name -> curator.v1.Source
-	24, // [24:24] is the sub-list for method output_type
-	24, // [24:24] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	11, // 4: curator.v1.Node.labels:type_name -> curator.v1.NodeLabels
+	13, // 5: curator.v1.Node.capacity:type_name -> curator.v1.Capacity
+	14, // 6: curator.v1.Node.instance:type_name -> curator.v1.Instance
+	15, // 7: curator.v1.Node.holds:type_name -> curator.v1.Hold
+	17, // 8: curator.v1.Node.decommission:type_name -> curator.v1.Decommission
+	24, // 9: curator.v1.Node.create_time:type_name -> google.protobuf.Timestamp
+	7,  // 10: curator.v1.Node.hardware:type_name -> curator.v1.Hardware
+	7,  // 11: curator.v1.Node.other_hardware:type_name -> curator.v1.Hardware
+	1,  // 12: curator.v1.Node.health:type_name -> curator.v1.Health
+	25, // 13: curator.v1.Node.heartbeat_age:type_name -> google.protobuf.Duration
+	18, // 14: curator.v1.NodeRoles.kubernetes_worker:type_name -> curator.v1.NodeRoles.KubernetesWorker
+	19, // 15: curator.v1.NodeRoles.consensus_member:type_name -> curator.v1.NodeRoles.ConsensusMember
+	20, // 16: curator.v1.NodeRoles.kubernetes_controller:type_name -> curator.v1.NodeRoles.KubernetesController
+	24, // 17: curator.v1.NodeStatus.timestamp:type_name -> google.protobuf.Timestamp
+	21, // 18: curator.v1.NodeStatus.detected_capacity:type_name -> curator.v1.NodeStatus.DetectedCapacityEntry
+	3,  // 19: curator.v1.NodeStatus.cleanup_hook:type_name -> curator.v1.CleanupHook
+	22, // 20: curator.v1.NodeClusterNetworking.prefixes:type_name -> curator.v1.NodeClusterNetworking.Prefix
+	23, // 21: curator.v1.NodeLabels.pairs:type_name -> curator.v1.NodeLabels.Pair
+	4,  // 22: curator.v1.Capacity.source:type_name -> curator.v1.Source
+	24, // 23: curator.v1.Decommission.request_time:type_name -> google.protobuf.Timestamp
+	5,  // 24: curator.v1.Decommission.cleanup:type_name -> curator.v1.Cleanup
+	16, // 25: curator.v1.Decommission.released_holds:type_name -> curator.v1.ReleasedHold
+	4,  // 26: curator.v1.NodeLabels.Pair.source:type_name -> curator.v1.Source
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_curator_v1_node_proto_init() }
@@ -1655,8 +1871,8 @@ func file_curator_v1_node_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_curator_v1_node_proto_rawDesc), len(file_curator_v1_node_proto_rawDesc)),
-			NumEnums:      5,
-			NumMessages:   17,
+			NumEnums:      6,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -15,7 +15,9 @@ import (
 	"github.com/nodecurator/nodecurator/curator/agent/internal/hooks"
 	"github.com/nodecurator/nodecurator/curator/agent/internal/statefile"
 	"github.com/nodecurator/nodecurator/curator/agent/internal/wireguard"
+	"github.com/nodecurator/nodecurator/internal/hardware"
 	"github.com/nodecurator/nodecurator/internal/identity"
+	"github.com/nodecurator/nodecurator/internal/nodeview"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
@@ -28,6 +30,9 @@ const (
 	Wait Action = iota
 	// VerifyIdentity asks the cluster whether the agent's key is still on record. Only its answer ends the agent.
 	VerifyIdentity
+	ReportHardware
+	// ReportRollback has the cluster hold the node, since it has gone back in time.
+	ReportRollback
 	Commit
 	// Publish brings the status and the clusternet up to date.
 	Publish
@@ -64,6 +69,8 @@ type Local struct {
 	Progress
 	// Key is the one with which the agent calls.
 	Key identity.Fingerprint
+	// Hardware is what the agent runs on.
+	Hardware *curatorv1.Hardware
 	// Synced says that the record is current. Otherwise it is as last seen, or nil.
 	Synced   bool
 	HasHooks bool
@@ -71,6 +78,16 @@ type Local struct {
 	// starves no other.
 	Tried [Actions]bool
 }
+
+// onBoundHardware goes by the saved binding, which a member that is too old to show one cannot take away.
+func (l *Local) onBoundHardware() bool { return hardware.Allows(l.Saved.Hardware.Proto(), l.Hardware) }
+
+// isCopy reports whether the cluster knows that the node is another machine. Without that, an agent on new hardware
+// stays in service, since nobody could accept it.
+func (l *Local) isCopy(n *curatorv1.Node) bool { return n.GetHardware() != nil && !l.onBoundHardware() }
+
+// mayCleanUp reports whether the agent itself has no doubt that a request is meant for this machine.
+func (l *Local) mayCleanUp() bool { return l.onBoundHardware() && l.Saved.RollbackID == "" }
 
 // Next returns what to do about the record n.
 func Next(n *curatorv1.Node, l *Local) Decision {
@@ -95,7 +112,7 @@ func owed(n *curatorv1.Node, l *Local) (p plan) {
 	switch {
 	case !l.Synced:
 		// Only the clean-up needs the cluster.
-		if n != nil && !CleanupOwed(n) && !l.Saved.Cleaned() {
+		if n != nil && !CleanupOwed(n) && !l.Saved.Cleaned() && !l.isCopy(n) {
 			p.addHooks(n, l)
 		}
 		return p
@@ -107,6 +124,12 @@ func owed(n *curatorv1.Node, l *Local) (p plan) {
 		return plan{{StopAsCopy, "the clean-up is on record, but did not run here"}}
 	}
 
+	p.add(n.GetHardware() == nil && l.Saved.Hardware != nil, ReportHardware, "the node is not bound to its hardware")
+	if l.isCopy(n) {
+		// Two copies must not take the flag from each other for ever.
+		p.add(n.GetOtherHardware() == nil || !l.ReportedHardware, ReportHardware, "the node is bound to other hardware")
+		return p
+	}
 	p.add(n.GetState() == curatorv1.NodeState_NODE_STATE_STANDBY, Commit, "the enrolment is approved")
 	if l.Saved.Cleaned() {
 		// If a restore has taken the record back, this waits for a decommission again, so that the record ends up true.
@@ -114,10 +137,14 @@ func owed(n *curatorv1.Node, l *Local) (p plan) {
 		p.add(CleanupOwed(n), ReportSuccess, "the clean-up has succeeded")
 		return p
 	}
+	// While a hold stands for another id this one waits, so that two clones do not replace each other's for ever.
+	unreported := l.Saved.RollbackID != "" && !nodeview.HasHold(n, nodeview.RolledBackHold)
+	p.add(unreported && (InService(n) || CleanupOwed(n)), ReportRollback, "the cluster has gone back in time")
 	p.add(InService(n), Publish, "the node is in service")
-	p.add(InService(n) && (n.GetKeyRotationRequested() || l.Saved.NextKey != ""), RotateKey, "a new key is requested or half in place")
+	mayRotate := InService(n) && l.onBoundHardware() && !n.GetCloned() && !nodeview.HasHold(n, nodeview.ClonedHold)
+	p.add(mayRotate && (n.GetKeyRotationRequested() || l.Saved.NextKey != ""), RotateKey, "a new key is requested or half in place")
 	p.add(true, MaintainMesh, "the mesh follows the record")
-	p.add(mayBegin(n), Acknowledge, "a decommission is requested, and nothing holds it")
+	p.add(mayBegin(n) && l.mayCleanUp(), Acknowledge, "a decommission is requested, and nothing holds it")
 	p.add(l.Failure != "" && CleanupOwed(n), ReportFailure, "the last run of the clean-up failed")
 	p.addHooks(n, l)
 	return p
@@ -130,8 +157,8 @@ func (p *plan) addHooks(n *curatorv1.Node, l *Local) {
 	changed := l.HasHooks && Digest(n) != l.offered && Digest(n) != l.Saved.Applied
 	if CleanupOwed(n) {
 		last := changed && !l.ranLastChanged
-		p.add(last, RunLastChangedHook, "the roles have gone")
-		p.add(!last, CleanUp, "the cluster waits for the clean-up")
+		p.add(last && l.mayCleanUp(), RunLastChangedHook, "the roles have gone")
+		p.add(!last && l.mayCleanUp() && !blocked(n), CleanUp, "the cluster waits for the clean-up")
 		return
 	}
 	// The two take turns, so that neither can starve the other.
@@ -141,10 +168,13 @@ func (p *plan) addHooks(n *curatorv1.Node, l *Local) {
 	p.add(mesh && !meshFirst, RunMeshHook, "the WireGuard file has changed")
 }
 
-// SendsHeartbeats reports whether an agent should say that its node is alive.
-func SendsHeartbeats(n *curatorv1.Node, saved statefile.State) bool {
-	return InService(n) && !saved.Cleaned()
+// SendsHeartbeats reports whether an agent should say that it is alive. One that was forced out does so until it has
+// cleaned up, so that no second machine is approved meanwhile.
+func SendsHeartbeats(n *curatorv1.Node, l *Local) bool {
+	return (InService(n) || CleanupOwed(n)) && !l.Saved.Cleaned() && !l.isCopy(n)
 }
 
 // Approved reports whether a reply to BeginDecommission, which is nil after a refusal, permits one run of the clean-up.
-func Approved(reply *curatorv1.Node) bool { return CleanupOwed(reply) }
+func Approved(reply *curatorv1.Node, saved statefile.State) bool {
+	return CleanupOwed(reply) && !wentBack(reply, saved)
+}

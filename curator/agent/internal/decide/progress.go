@@ -20,6 +20,8 @@ type Progress struct {
 	MeshOwed bool
 	// Failure is why the clean-up last failed, until that is reported.
 	Failure string
+	// ReportedHardware says that the cluster has heard from this run what it is on.
+	ReportedHardware bool
 
 	previous hooks.Name
 	// offered is the digest for which the changed hook last started, unless it then failed.

@@ -32,11 +32,14 @@ func CleanupOwed(n *curatorv1.Node) bool {
 }
 
 // NeedsApproval reports whether an agent has reason to call BeginDecommission.
-func NeedsApproval(n *curatorv1.Node) bool { return mayBegin(n) || CleanupOwed(n) }
+func NeedsApproval(n *curatorv1.Node) bool { return mayBegin(n) || CleanupOwed(n) && !blocked(n) }
 
 func mayBegin(n *curatorv1.Node) bool {
-	return n.GetState() == curatorv1.NodeState_NODE_STATE_DECOMMISSION_REQUESTED && len(n.GetHolds()) == 0 && !n.GetCloned()
+	return n.GetState() == curatorv1.NodeState_NODE_STATE_DECOMMISSION_REQUESTED && !blocked(n)
 }
+
+// blocked reports whether the cluster is bound to refuse a clean-up.
+func blocked(n *curatorv1.Node) bool { return len(n.GetHolds()) > 0 || n.GetCloned() }
 
 func confirmed(n *curatorv1.Node) bool {
 	return n.GetState() == curatorv1.NodeState_NODE_STATE_DECOMMISSIONED && !CleanupOwed(n)

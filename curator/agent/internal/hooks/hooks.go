@@ -11,6 +11,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
+
+	"github.com/nodecurator/nodecurator/internal/nodeview"
 )
 
 // Name is that of an executable in the hooks folder.
@@ -37,7 +40,7 @@ type Runner struct {
 
 // Run runs a hook once.
 func (r Runner) Run(ctx context.Context, name Name, stdin []byte, env []string) error {
-	path, err := find(r.Dir, name)
+	path, err := r.Find(name)
 	if err != nil {
 		return fmt.Errorf("hook %s: %w", name, err)
 	}
@@ -49,7 +52,7 @@ func (r Runner) Run(ctx context.Context, name Name, stdin []byte, env []string) 
 
 	cmd := exec.CommandContext(ctx, path)
 	cmd.Stdin, cmd.Env, cmd.ExtraFiles = bytes.NewReader(stdin), env, lock.extraFiles()
-	output, err := runGroup(cmd)
+	output, err := runGroup(cmd, name == Decommission)
 	if err == nil {
 		r.Log.Debug("a hook succeeded", "hook", name, "output", output)
 		return nil
@@ -63,19 +66,15 @@ func (r Runner) Run(ctx context.Context, name Name, stdin []byte, env []string) 
 	return fmt.Errorf("hook %s: %w", name, err)
 }
 
-func find(dir string, name Name) (string, error) {
+// Find returns the path of a hook, [ErrNoHook], or why the hook cannot run.
+func (r Runner) Find(name Name) (string, error) {
+	dir := r.Dir
 	if dir == "" {
 		return "", ErrNoHook
 	}
 	path := filepath.Join(dir, string(name))
 	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
-		if _, err := os.Stat(dir); err != nil {
-			return "", fmt.Errorf("cannot find the hooks folder: %w", err)
-		}
-		if _, err := os.Lstat(path + ".sh"); err == nil {
-			return "", fmt.Errorf("a hook has no extension: rename %s.sh to %s", path, name)
-		}
-		return "", ErrNoHook
+		return "", whyMissing(dir, name)
 	}
 	info, err := os.Stat(path)
 	switch {
@@ -89,4 +88,20 @@ func find(dir string, name Name) (string, error) {
 		return "", fmt.Errorf("%s is not executable; run chmod +x on it", path)
 	}
 	return path, nil
+}
+
+// whyMissing tells a hook that nobody set from one under a wrong name.
+func whyMissing(dir string, name Name) error {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return fmt.Errorf("cannot find the hooks folder: %w", err)
+	}
+	for _, entry := range entries {
+		found := strings.ToLower(strings.TrimSpace(entry.Name()))
+		// Overlooking a clean-up would record a machine as finished with its data in place, so any near miss counts.
+		if found == string(name)+".sh" || name == Decommission && strings.HasPrefix(found, string(name)) {
+			return fmt.Errorf("a hook has no extension: rename %s to %s, or move it out of the folder", nodeview.Printable(filepath.Join(dir, entry.Name())), name)
+		}
+	}
+	return ErrNoHook
 }

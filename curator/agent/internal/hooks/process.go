@@ -23,8 +23,8 @@ const (
 )
 
 // runGroup runs cmd in a process group that ends with it, and returns the tail of its output. A command that was
-// told to stop has failed, even if it then exits 0.
-func runGroup(cmd *exec.Cmd) (string, error) {
+// told to stop has failed, even if it then exits 0. With strict, so has one that leaves a process behind.
+func runGroup(cmd *exec.Cmd, strict bool) (string, error) {
 	// With a pipe of exec's making, Wait would wait for every child that has inherited it.
 	r, w, err := os.Pipe()
 	if err != nil {
@@ -54,6 +54,9 @@ func runGroup(cmd *exec.Cmd) (string, error) {
 	}()
 	if err = cmd.Wait(); errors.Is(err, exec.ErrWaitDelay) {
 		err = nil // it succeeded, and left a child that has not read all of stdin
+	}
+	if err == nil && strict {
+		err = checkNoneLeft(cmd.Process.Pid)
 	}
 	_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
 	_ = r.SetReadDeadline(time.Now().Add(time.Second)) // for a daemon that left the group but kept the pipe

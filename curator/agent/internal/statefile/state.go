@@ -36,6 +36,18 @@ type State struct {
 	// so that a change that was half applied and then undone still counts as one.
 	Applied string `json:"applied,omitempty"`
 
+	// Hardware is what the node is bound to, as last seen, or else the first that this folder was used on.
+	Hardware *Hardware `json:"hardware,omitempty"`
+	// Version is the node's as last seen, and VersionWithoutRequest the last that had no decommission.
+	Version               uint64 `json:"version,omitempty"`
+	VersionWithoutRequest uint64 `json:"version_without_request,omitempty"`
+	// RollbackID is set from when the agent has reason to think that the cluster went back in time, until an operator
+	// has confirmed that id. Refused adds that the cluster has refused the key.
+	RollbackID string `json:"rollback_id,omitempty"`
+	Refused    bool   `json:"refused,omitempty"`
+
+	// CleanupStarted is set before the clean-up first runs. A hook that is missing after that has not succeeded.
+	CleanupStarted bool `json:"cleanup_started,omitempty"`
 	// Cleanup is CLEANUP_DONE or CLEANUP_NO_HOOK once the clean-up has succeeded. No hook runs after that.
 	Cleanup string `json:"cleanup,omitempty"`
 	// Decommissioned says that the clean-up is reported and the keys are gone.

@@ -10,7 +10,7 @@ package peerv1
 
 import (
 	v1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
-	_ "github.com/nodecurator/nodecurator/proto/curator/v1"
+	v11 "github.com/nodecurator/nodecurator/proto/curator/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -129,7 +129,10 @@ type AnnounceRequest struct {
 	// The version of its binary.
 	Version string `protobuf:"bytes,3,opt,name=version,proto3" json:"version,omitempty"`
 	// The highest feature level that it supports. 0 means 1.
-	FeatureLevel  uint32 `protobuf:"varint,4,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
+	FeatureLevel uint32 `protobuf:"varint,4,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
+	// Those of its machine.
+	BootId        []byte        `protobuf:"bytes,5,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
+	Hardware      *v11.Hardware `protobuf:"bytes,6,opt,name=hardware,proto3" json:"hardware,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -190,6 +193,20 @@ func (x *AnnounceRequest) GetFeatureLevel() uint32 {
 		return x.FeatureLevel
 	}
 	return 0
+}
+
+func (x *AnnounceRequest) GetBootId() []byte {
+	if x != nil {
+		return x.BootId
+	}
+	return nil
+}
+
+func (x *AnnounceRequest) GetHardware() *v11.Hardware {
+	if x != nil {
+		return x.Hardware
+	}
+	return nil
 }
 
 type AnnounceResponse struct {
@@ -586,17 +603,19 @@ var File_curator_peer_v1_peer_proto protoreflect.FileDescriptor
 
 const file_curator_peer_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x1acurator/peer/v1/peer.proto\x12\x0fcurator.peer.v1\x1a curator/storage/v1/storage.proto\x1a\x17curator/v1/access.proto\"\r\n" +
+	"\x1acurator/peer/v1/peer.proto\x12\x0fcurator.peer.v1\x1a curator/storage/v1/storage.proto\x1a\x17curator/v1/access.proto\x1a\x15curator/v1/node.proto\"\r\n" +
 	"\vJoinRequest\"\x9c\x01\n" +
 	"\fJoinResponse\x12-\n" +
 	"\x02ca\x18\x01 \x01(\v2\x1d.curator.storage.v1.AuthorityR\x02ca\x126\n" +
 	"\apeer_ca\x18\x02 \x01(\v2\x1d.curator.storage.v1.AuthorityR\x06peerCa\x12%\n" +
-	"\x0epeer_addresses\x18\x03 \x03(\tR\rpeerAddresses\"\x8f\x01\n" +
+	"\x0epeer_addresses\x18\x03 \x03(\tR\rpeerAddresses\"\xda\x01\n" +
 	"\x0fAnnounceRequest\x12\x1a\n" +
 	"\bendpoint\x18\x01 \x01(\tR\bendpoint\x12!\n" +
 	"\fpeer_address\x18\x02 \x01(\tR\vpeerAddress\x12\x18\n" +
 	"\aversion\x18\x03 \x01(\tR\aversion\x12#\n" +
-	"\rfeature_level\x18\x04 \x01(\rR\ffeatureLevel\"\x12\n" +
+	"\rfeature_level\x18\x04 \x01(\rR\ffeatureLevel\x12\x17\n" +
+	"\aboot_id\x18\x05 \x01(\fR\x06bootId\x120\n" +
+	"\bhardware\x18\x06 \x01(\v2\x14.curator.v1.HardwareR\bhardware\"\x12\n" +
 	"\x10AnnounceResponse\"\xdf\x01\n" +
 	"\x16RelayHeartbeatsRequest\x12Q\n" +
 	"\n" +
@@ -659,26 +678,28 @@ var file_curator_peer_v1_peer_proto_goTypes = []any{
 	(*IssueAdminResponse)(nil),               // 9: curator.peer.v1.IssueAdminResponse
 	(*RelayHeartbeatsRequest_Heartbeat)(nil), // 10: curator.peer.v1.RelayHeartbeatsRequest.Heartbeat
 	(*v1.Authority)(nil),                     // 11: curator.storage.v1.Authority
+	(*v11.Hardware)(nil),                     // 12: curator.v1.Hardware
 }
 var file_curator_peer_v1_peer_proto_depIdxs = []int32{
 	11, // 0: curator.peer.v1.JoinResponse.ca:type_name -> curator.storage.v1.Authority
 	11, // 1: curator.peer.v1.JoinResponse.peer_ca:type_name -> curator.storage.v1.Authority
-	10, // 2: curator.peer.v1.RelayHeartbeatsRequest.heartbeats:type_name -> curator.peer.v1.RelayHeartbeatsRequest.Heartbeat
-	0,  // 3: curator.peer.v1.PeerService.Join:input_type -> curator.peer.v1.JoinRequest
-	2,  // 4: curator.peer.v1.PeerService.Announce:input_type -> curator.peer.v1.AnnounceRequest
-	4,  // 5: curator.peer.v1.PeerService.RelayHeartbeats:input_type -> curator.peer.v1.RelayHeartbeatsRequest
-	6,  // 6: curator.peer.v1.PeerService.Probe:input_type -> curator.peer.v1.ProbeRequest
-	8,  // 7: curator.peer.v1.PeerService.IssueAdmin:input_type -> curator.peer.v1.IssueAdminRequest
-	1,  // 8: curator.peer.v1.PeerService.Join:output_type -> curator.peer.v1.JoinResponse
-	3,  // 9: curator.peer.v1.PeerService.Announce:output_type -> curator.peer.v1.AnnounceResponse
-	5,  // 10: curator.peer.v1.PeerService.RelayHeartbeats:output_type -> curator.peer.v1.RelayHeartbeatsResponse
-	7,  // 11: curator.peer.v1.PeerService.Probe:output_type -> curator.peer.v1.ProbeResponse
-	9,  // 12: curator.peer.v1.PeerService.IssueAdmin:output_type -> curator.peer.v1.IssueAdminResponse
-	8,  // [8:13] is the sub-list for method output_type
-	3,  // [3:8] is the sub-list for method input_type
-	3,  // [3:3] is the sub-list for extension type_name
-	3,  // [3:3] is the sub-list for extension extendee
-	0,  // [0:3] is the sub-list for field type_name
+	12, // 2: curator.peer.v1.AnnounceRequest.hardware:type_name -> curator.v1.Hardware
+	10, // 3: curator.peer.v1.RelayHeartbeatsRequest.heartbeats:type_name -> curator.peer.v1.RelayHeartbeatsRequest.Heartbeat
+	0,  // 4: curator.peer.v1.PeerService.Join:input_type -> curator.peer.v1.JoinRequest
+	2,  // 5: curator.peer.v1.PeerService.Announce:input_type -> curator.peer.v1.AnnounceRequest
+	4,  // 6: curator.peer.v1.PeerService.RelayHeartbeats:input_type -> curator.peer.v1.RelayHeartbeatsRequest
+	6,  // 7: curator.peer.v1.PeerService.Probe:input_type -> curator.peer.v1.ProbeRequest
+	8,  // 8: curator.peer.v1.PeerService.IssueAdmin:input_type -> curator.peer.v1.IssueAdminRequest
+	1,  // 9: curator.peer.v1.PeerService.Join:output_type -> curator.peer.v1.JoinResponse
+	3,  // 10: curator.peer.v1.PeerService.Announce:output_type -> curator.peer.v1.AnnounceResponse
+	5,  // 11: curator.peer.v1.PeerService.RelayHeartbeats:output_type -> curator.peer.v1.RelayHeartbeatsResponse
+	7,  // 12: curator.peer.v1.PeerService.Probe:output_type -> curator.peer.v1.ProbeResponse
+	9,  // 13: curator.peer.v1.PeerService.IssueAdmin:output_type -> curator.peer.v1.IssueAdminResponse
+	9,  // [9:14] is the sub-list for method output_type
+	4,  // [4:9] is the sub-list for method input_type
+	4,  // [4:4] is the sub-list for extension type_name
+	4,  // [4:4] is the sub-list for extension extendee
+	0,  // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_curator_peer_v1_peer_proto_init() }

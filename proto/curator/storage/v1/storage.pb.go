@@ -251,6 +251,55 @@ func (Cleanup) EnumDescriptor() ([]byte, []int) {
 	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{3}
 }
 
+type CleanupHook int32
+
+const (
+	CleanupHook_CLEANUP_HOOK_UNSPECIFIED CleanupHook = 0
+	CleanupHook_CLEANUP_HOOK_PRESENT     CleanupHook = 1
+	CleanupHook_CLEANUP_HOOK_ABSENT      CleanupHook = 2
+)
+
+// Enum value maps for CleanupHook.
+var (
+	CleanupHook_name = map[int32]string{
+		0: "CLEANUP_HOOK_UNSPECIFIED",
+		1: "CLEANUP_HOOK_PRESENT",
+		2: "CLEANUP_HOOK_ABSENT",
+	}
+	CleanupHook_value = map[string]int32{
+		"CLEANUP_HOOK_UNSPECIFIED": 0,
+		"CLEANUP_HOOK_PRESENT":     1,
+		"CLEANUP_HOOK_ABSENT":      2,
+	}
+)
+
+func (x CleanupHook) Enum() *CleanupHook {
+	p := new(CleanupHook)
+	*p = x
+	return p
+}
+
+func (x CleanupHook) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (CleanupHook) Descriptor() protoreflect.EnumDescriptor {
+	return file_curator_storage_v1_storage_proto_enumTypes[4].Descriptor()
+}
+
+func (CleanupHook) Type() protoreflect.EnumType {
+	return &file_curator_storage_v1_storage_proto_enumTypes[4]
+}
+
+func (x CleanupHook) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use CleanupHook.Descriptor instead.
+func (CleanupHook) EnumDescriptor() ([]byte, []int) {
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{4}
+}
+
 type UserRole int32
 
 const (
@@ -287,11 +336,11 @@ func (x UserRole) String() string {
 }
 
 func (UserRole) Descriptor() protoreflect.EnumDescriptor {
-	return file_curator_storage_v1_storage_proto_enumTypes[4].Descriptor()
+	return file_curator_storage_v1_storage_proto_enumTypes[5].Descriptor()
 }
 
 func (UserRole) Type() protoreflect.EnumType {
-	return &file_curator_storage_v1_storage_proto_enumTypes[4]
+	return &file_curator_storage_v1_storage_proto_enumTypes[5]
 }
 
 func (x UserRole) Number() protoreflect.EnumNumber {
@@ -300,7 +349,7 @@ func (x UserRole) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use UserRole.Descriptor instead.
 func (UserRole) EnumDescriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{4}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{5}
 }
 
 // A label, a capacity or a hold. Lists of them are sorted by key.
@@ -397,10 +446,18 @@ type Node struct {
 	TicketRoles          []Role `protobuf:"varint,16,rep,packed,name=ticket_roles,json=ticketRoles,proto3,enum=curator.storage.v1.Role" json:"ticket_roles,omitempty"`
 	KeyRotationRequested bool   `protobuf:"varint,17,opt,name=key_rotation_requested,json=keyRotationRequested,proto3" json:"key_rotation_requested,omitempty"`
 	// The id of the one ticket that can take this record over.
-	ReplacementTicket string `protobuf:"bytes,18,opt,name=replacement_ticket,json=replacementTicket,proto3" json:"replacement_ticket,omitempty"`
-	Cloned            bool   `protobuf:"varint,19,opt,name=cloned,proto3" json:"cloned,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	ReplacementTicket string         `protobuf:"bytes,18,opt,name=replacement_ticket,json=replacementTicket,proto3" json:"replacement_ticket,omitempty"`
+	Cloned            bool           `protobuf:"varint,19,opt,name=cloned,proto3" json:"cloned,omitempty"`
+	Hardware          *Node_Hardware `protobuf:"bytes,20,opt,name=hardware,proto3" json:"hardware,omitempty"`
+	OtherHardware     *Node_Hardware `protobuf:"bytes,21,opt,name=other_hardware,json=otherHardware,proto3" json:"other_hardware,omitempty"`
+	// The upper half of the id of the last run that reported the bound hardware. An agent that reports none counts as
+	// on that hardware only during that boot.
+	HardwareBoot uint32 `protobuf:"fixed32,22,opt,name=hardware_boot,json=hardwareBoot,proto3" json:"hardware_boot,omitempty"`
+	RollbackId   string `protobuf:"bytes,23,opt,name=rollback_id,json=rollbackId,proto3" json:"rollback_id,omitempty"`
+	// The status from before another run changed the address. It comes back if that run turns out to be a clone.
+	DisplacedStatus *Node_Status `protobuf:"bytes,24,opt,name=displaced_status,json=displacedStatus,proto3" json:"displaced_status,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Node) Reset() {
@@ -566,6 +623,41 @@ func (x *Node) GetCloned() bool {
 	return false
 }
 
+func (x *Node) GetHardware() *Node_Hardware {
+	if x != nil {
+		return x.Hardware
+	}
+	return nil
+}
+
+func (x *Node) GetOtherHardware() *Node_Hardware {
+	if x != nil {
+		return x.OtherHardware
+	}
+	return nil
+}
+
+func (x *Node) GetHardwareBoot() uint32 {
+	if x != nil {
+		return x.HardwareBoot
+	}
+	return 0
+}
+
+func (x *Node) GetRollbackId() string {
+	if x != nil {
+		return x.RollbackId
+	}
+	return ""
+}
+
+func (x *Node) GetDisplacedStatus() *Node_Status {
+	if x != nil {
+		return x.DisplacedStatus
+	}
+	return nil
+}
+
 type Ticket struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	Id             string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -579,8 +671,10 @@ type Ticket struct {
 	Labels         []*Pair                `protobuf:"bytes,9,rep,name=labels,proto3" json:"labels,omitempty"`
 	Roles          []Role                 `protobuf:"varint,10,rep,packed,name=roles,proto3,enum=curator.storage.v1.Role" json:"roles,omitempty"`
 	ReplacesNodeId string                 `protobuf:"bytes,11,opt,name=replaces_node_id,json=replacesNodeId,proto3" json:"replaces_node_id,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// While the ticket is suspended its hash is here, and secret_hash is empty, so that feature level 1 refuses it too.
+	SuspendedSecretHash []byte `protobuf:"bytes,12,opt,name=suspended_secret_hash,json=suspendedSecretHash,proto3" json:"suspended_secret_hash,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *Ticket) Reset() {
@@ -688,6 +782,13 @@ func (x *Ticket) GetReplacesNodeId() string {
 		return x.ReplacesNodeId
 	}
 	return ""
+}
+
+func (x *Ticket) GetSuspendedSecretHash() []byte {
+	if x != nil {
+		return x.SuspendedSecretHash
+	}
+	return nil
 }
 
 type User struct {
@@ -1101,7 +1202,8 @@ type Node_Status struct {
 	Version          string                 `protobuf:"bytes,4,opt,name=version,proto3" json:"version,omitempty"`
 	DetectedCapacity []*Pair                `protobuf:"bytes,5,rep,name=detected_capacity,json=detectedCapacity,proto3" json:"detected_capacity,omitempty"`
 	// The run of the agent that last changed the status.
-	RunId         uint64 `protobuf:"fixed64,6,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	RunId         uint64      `protobuf:"fixed64,6,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	CleanupHook   CleanupHook `protobuf:"varint,7,opt,name=cleanup_hook,json=cleanupHook,proto3,enum=curator.storage.v1.CleanupHook" json:"cleanup_hook,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1178,6 +1280,81 @@ func (x *Node_Status) GetRunId() uint64 {
 	return 0
 }
 
+func (x *Node_Status) GetCleanupHook() CleanupHook {
+	if x != nil {
+		return x.CleanupHook
+	}
+	return CleanupHook_CLEANUP_HOOK_UNSPECIFIED
+}
+
+type Node_Hardware struct {
+	state            protoimpl.MessageState `protogen:"open.v1"`
+	SystemUuid       string                 `protobuf:"bytes,1,opt,name=system_uuid,json=systemUuid,proto3" json:"system_uuid,omitempty"`
+	SystemSerial     string                 `protobuf:"bytes,2,opt,name=system_serial,json=systemSerial,proto3" json:"system_serial,omitempty"`
+	DeviceTreeSerial string                 `protobuf:"bytes,3,opt,name=device_tree_serial,json=deviceTreeSerial,proto3" json:"device_tree_serial,omitempty"`
+	MacAddresses     []string               `protobuf:"bytes,4,rep,name=mac_addresses,json=macAddresses,proto3" json:"mac_addresses,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *Node_Hardware) Reset() {
+	*x = Node_Hardware{}
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Node_Hardware) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Node_Hardware) ProtoMessage() {}
+
+func (x *Node_Hardware) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Node_Hardware.ProtoReflect.Descriptor instead.
+func (*Node_Hardware) Descriptor() ([]byte, []int) {
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 1}
+}
+
+func (x *Node_Hardware) GetSystemUuid() string {
+	if x != nil {
+		return x.SystemUuid
+	}
+	return ""
+}
+
+func (x *Node_Hardware) GetSystemSerial() string {
+	if x != nil {
+		return x.SystemSerial
+	}
+	return ""
+}
+
+func (x *Node_Hardware) GetDeviceTreeSerial() string {
+	if x != nil {
+		return x.DeviceTreeSerial
+	}
+	return ""
+}
+
+func (x *Node_Hardware) GetMacAddresses() []string {
+	if x != nil {
+		return x.MacAddresses
+	}
+	return nil
+}
+
 type Node_Clusternet struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	WireguardKey  string                 `protobuf:"bytes,1,opt,name=wireguard_key,json=wireguardKey,proto3" json:"wireguard_key,omitempty"`
@@ -1189,7 +1366,7 @@ type Node_Clusternet struct {
 
 func (x *Node_Clusternet) Reset() {
 	*x = Node_Clusternet{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[10]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1201,7 +1378,7 @@ func (x *Node_Clusternet) String() string {
 func (*Node_Clusternet) ProtoMessage() {}
 
 func (x *Node_Clusternet) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[10]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1214,7 +1391,7 @@ func (x *Node_Clusternet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node_Clusternet.ProtoReflect.Descriptor instead.
 func (*Node_Clusternet) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 1}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 2}
 }
 
 func (x *Node_Clusternet) GetWireguardKey() string {
@@ -1251,7 +1428,7 @@ type Node_Instance struct {
 
 func (x *Node_Instance) Reset() {
 	*x = Node_Instance{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[11]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1263,7 +1440,7 @@ func (x *Node_Instance) String() string {
 func (*Node_Instance) ProtoMessage() {}
 
 func (x *Node_Instance) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[11]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1276,7 +1453,7 @@ func (x *Node_Instance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node_Instance.ProtoReflect.Descriptor instead.
 func (*Node_Instance) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 2}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 3}
 }
 
 func (x *Node_Instance) GetSource() string {
@@ -1326,13 +1503,19 @@ type Node_Decommission struct {
 	ReleasedHoldsComplete bool                 `protobuf:"varint,7,opt,name=released_holds_complete,json=releasedHoldsComplete,proto3" json:"released_holds_complete,omitempty"`
 	// The node's version when a leader that keeps the list last wrote it. Any other means that an older leader has.
 	ListedVersion uint64 `protobuf:"varint,8,opt,name=listed_version,json=listedVersion,proto3" json:"listed_version,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// Feature level 1 does not set these.
+	Begun          bool   `protobuf:"varint,9,opt,name=begun,proto3" json:"begun,omitempty"`
+	RequestVersion uint64 `protobuf:"varint,10,opt,name=request_version,json=requestVersion,proto3" json:"request_version,omitempty"`
+	// What a forced decommission took away, for a cancel to bring back. Cleared when the clean-up begins.
+	FormerRoles      []Role           `protobuf:"varint,11,rep,packed,name=former_roles,json=formerRoles,proto3,enum=curator.storage.v1.Role" json:"former_roles,omitempty"`
+	FormerClusternet *Node_Clusternet `protobuf:"bytes,12,opt,name=former_clusternet,json=formerClusternet,proto3" json:"former_clusternet,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Node_Decommission) Reset() {
 	*x = Node_Decommission{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[12]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1344,7 +1527,7 @@ func (x *Node_Decommission) String() string {
 func (*Node_Decommission) ProtoMessage() {}
 
 func (x *Node_Decommission) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[12]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1357,7 +1540,7 @@ func (x *Node_Decommission) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node_Decommission.ProtoReflect.Descriptor instead.
 func (*Node_Decommission) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 3}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 4}
 }
 
 func (x *Node_Decommission) GetRequestTime() int64 {
@@ -1416,6 +1599,34 @@ func (x *Node_Decommission) GetListedVersion() uint64 {
 	return 0
 }
 
+func (x *Node_Decommission) GetBegun() bool {
+	if x != nil {
+		return x.Begun
+	}
+	return false
+}
+
+func (x *Node_Decommission) GetRequestVersion() uint64 {
+	if x != nil {
+		return x.RequestVersion
+	}
+	return 0
+}
+
+func (x *Node_Decommission) GetFormerRoles() []Role {
+	if x != nil {
+		return x.FormerRoles
+	}
+	return nil
+}
+
+func (x *Node_Decommission) GetFormerClusternet() *Node_Clusternet {
+	if x != nil {
+		return x.FormerClusternet
+	}
+	return nil
+}
+
 type Node_ReleasedHold struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1428,7 +1639,7 @@ type Node_ReleasedHold struct {
 
 func (x *Node_ReleasedHold) Reset() {
 	*x = Node_ReleasedHold{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[13]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1440,7 +1651,7 @@ func (x *Node_ReleasedHold) String() string {
 func (*Node_ReleasedHold) ProtoMessage() {}
 
 func (x *Node_ReleasedHold) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[13]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1453,7 +1664,7 @@ func (x *Node_ReleasedHold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node_ReleasedHold.ProtoReflect.Descriptor instead.
 func (*Node_ReleasedHold) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 4}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 5}
 }
 
 func (x *Node_ReleasedHold) GetName() string {
@@ -1499,7 +1710,7 @@ type Node_Member struct {
 
 func (x *Node_Member) Reset() {
 	*x = Node_Member{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[14]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1511,7 +1722,7 @@ func (x *Node_Member) String() string {
 func (*Node_Member) ProtoMessage() {}
 
 func (x *Node_Member) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[14]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1524,7 +1735,7 @@ func (x *Node_Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node_Member.ProtoReflect.Descriptor instead.
 func (*Node_Member) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 5}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 6}
 }
 
 func (x *Node_Member) GetEndpoint() string {
@@ -1568,7 +1779,7 @@ type Cluster_Config struct {
 
 func (x *Cluster_Config) Reset() {
 	*x = Cluster_Config{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[15]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1580,7 +1791,7 @@ func (x *Cluster_Config) String() string {
 func (*Cluster_Config) ProtoMessage() {}
 
 func (x *Cluster_Config) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[15]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1643,7 +1854,7 @@ type HistoryPage_Change struct {
 
 func (x *HistoryPage_Change) Reset() {
 	*x = HistoryPage_Change{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[16]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1655,7 +1866,7 @@ func (x *HistoryPage_Change) String() string {
 func (*HistoryPage_Change) ProtoMessage() {}
 
 func (x *HistoryPage_Change) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[16]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1713,7 +1924,7 @@ type HistoryPage_Entry struct {
 
 func (x *HistoryPage_Entry) Reset() {
 	*x = HistoryPage_Entry{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[17]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1725,7 +1936,7 @@ func (x *HistoryPage_Entry) String() string {
 func (*HistoryPage_Entry) ProtoMessage() {}
 
 func (x *HistoryPage_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[17]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1785,7 +1996,7 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\x122\n" +
 	"\x06source\x18\x03 \x01(\x0e2\x1a.curator.storage.v1.SourceR\x06source\x12\x14\n" +
-	"\x05owner\x18\x04 \x01(\tR\x05owner\"\xc0\x0f\n" +
+	"\x05owner\x18\x04 \x01(\tR\x05owner\"\x93\x15\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -1809,14 +2020,27 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\fticket_roles\x18\x10 \x03(\x0e2\x18.curator.storage.v1.RoleR\vticketRoles\x124\n" +
 	"\x16key_rotation_requested\x18\x11 \x01(\bR\x14keyRotationRequested\x12-\n" +
 	"\x12replacement_ticket\x18\x12 \x01(\tR\x11replacementTicket\x12\x16\n" +
-	"\x06cloned\x18\x13 \x01(\bR\x06cloned\x1a\xc7\x01\n" +
+	"\x06cloned\x18\x13 \x01(\bR\x06cloned\x12=\n" +
+	"\bhardware\x18\x14 \x01(\v2!.curator.storage.v1.Node.HardwareR\bhardware\x12H\n" +
+	"\x0eother_hardware\x18\x15 \x01(\v2!.curator.storage.v1.Node.HardwareR\rotherHardware\x12#\n" +
+	"\rhardware_boot\x18\x16 \x01(\aR\fhardwareBoot\x12\x1f\n" +
+	"\vrollback_id\x18\x17 \x01(\tR\n" +
+	"rollbackId\x12J\n" +
+	"\x10displaced_status\x18\x18 \x01(\v2\x1f.curator.storage.v1.Node.StatusR\x0fdisplacedStatus\x1a\x8b\x02\n" +
 	"\x06Status\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x12\n" +
 	"\x04time\x18\x02 \x01(\x03R\x04time\x12\x17\n" +
 	"\aboot_id\x18\x03 \x01(\fR\x06bootId\x12\x18\n" +
 	"\aversion\x18\x04 \x01(\tR\aversion\x12E\n" +
 	"\x11detected_capacity\x18\x05 \x03(\v2\x18.curator.storage.v1.PairR\x10detectedCapacity\x12\x15\n" +
-	"\x06run_id\x18\x06 \x01(\x06R\x05runId\x1at\n" +
+	"\x06run_id\x18\x06 \x01(\x06R\x05runId\x12B\n" +
+	"\fcleanup_hook\x18\a \x01(\x0e2\x1f.curator.storage.v1.CleanupHookR\vcleanupHook\x1a\xa3\x01\n" +
+	"\bHardware\x12\x1f\n" +
+	"\vsystem_uuid\x18\x01 \x01(\tR\n" +
+	"systemUuid\x12#\n" +
+	"\rsystem_serial\x18\x02 \x01(\tR\fsystemSerial\x12,\n" +
+	"\x12device_tree_serial\x18\x03 \x01(\tR\x10deviceTreeSerial\x12#\n" +
+	"\rmac_addresses\x18\x04 \x03(\tR\fmacAddresses\x1at\n" +
 	"\n" +
 	"Clusternet\x12#\n" +
 	"\rwireguard_key\x18\x01 \x01(\tR\fwireguardKey\x12\x1a\n" +
@@ -1828,7 +2052,7 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"externalId\x12#\n" +
 	"\rinstance_type\x18\x03 \x01(\tR\finstanceType\x12\x18\n" +
 	"\aaddress\x18\x04 \x01(\tR\aaddress\x12\x18\n" +
-	"\amissing\x18\x05 \x01(\bR\amissing\x1a\xef\x02\n" +
+	"\amissing\x18\x05 \x01(\bR\amissing\x1a\xbd\x04\n" +
 	"\fDecommission\x12!\n" +
 	"\frequest_time\x18\x01 \x01(\x03R\vrequestTime\x12!\n" +
 	"\frequested_by\x18\x02 \x01(\tR\vrequestedBy\x12\x16\n" +
@@ -1838,7 +2062,12 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"last_error\x18\x05 \x01(\tR\tlastError\x12L\n" +
 	"\x0ereleased_holds\x18\x06 \x03(\v2%.curator.storage.v1.Node.ReleasedHoldR\rreleasedHolds\x126\n" +
 	"\x17released_holds_complete\x18\a \x01(\bR\x15releasedHoldsComplete\x12%\n" +
-	"\x0elisted_version\x18\b \x01(\x04R\rlistedVersion\x1at\n" +
+	"\x0elisted_version\x18\b \x01(\x04R\rlistedVersion\x12\x14\n" +
+	"\x05begun\x18\t \x01(\bR\x05begun\x12'\n" +
+	"\x0frequest_version\x18\n" +
+	" \x01(\x04R\x0erequestVersion\x12;\n" +
+	"\fformer_roles\x18\v \x03(\x0e2\x18.curator.storage.v1.RoleR\vformerRoles\x12P\n" +
+	"\x11former_clusternet\x18\f \x01(\v2#.curator.storage.v1.Node.ClusternetR\x10formerClusternet\x1at\n" +
 	"\fReleasedHold\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x12\x1f\n" +
@@ -1850,7 +2079,7 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\fpeer_address\x18\x02 \x01(\tR\vpeerAddress\x12\x1d\n" +
 	"\n" +
 	"moved_from\x18\x03 \x01(\tR\tmovedFrom\x12#\n" +
-	"\rfeature_level\x18\x04 \x01(\rR\ffeatureLevel\"\xf8\x02\n" +
+	"\rfeature_level\x18\x04 \x01(\rR\ffeatureLevel\"\xac\x03\n" +
 	"\x06Ticket\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vsecret_hash\x18\x02 \x01(\fR\n" +
@@ -1867,7 +2096,8 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\x06labels\x18\t \x03(\v2\x18.curator.storage.v1.PairR\x06labels\x12.\n" +
 	"\x05roles\x18\n" +
 	" \x03(\x0e2\x18.curator.storage.v1.RoleR\x05roles\x12(\n" +
-	"\x10replaces_node_id\x18\v \x01(\tR\x0ereplacesNodeId\"\xa0\x01\n" +
+	"\x10replaces_node_id\x18\v \x01(\tR\x0ereplacesNodeId\x122\n" +
+	"\x15suspended_secret_hash\x18\f \x01(\fR\x13suspendedSecretHash\"\xa0\x01\n" +
 	"\x04User\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x120\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x1c.curator.storage.v1.UserRoleR\x04role\x12\x10\n" +
@@ -1940,7 +2170,11 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\x13CLEANUP_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13CLEANUP_UNCONFIRMED\x10\x01\x12\x10\n" +
 	"\fCLEANUP_DONE\x10\x02\x12\x13\n" +
-	"\x0fCLEANUP_NO_HOOK\x10\x03*h\n" +
+	"\x0fCLEANUP_NO_HOOK\x10\x03*^\n" +
+	"\vCleanupHook\x12\x1c\n" +
+	"\x18CLEANUP_HOOK_UNSPECIFIED\x10\x00\x12\x18\n" +
+	"\x14CLEANUP_HOOK_PRESENT\x10\x01\x12\x17\n" +
+	"\x13CLEANUP_HOOK_ABSENT\x10\x02*h\n" +
 	"\bUserRole\x12\x19\n" +
 	"\x15USER_ROLE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10USER_ROLE_VIEWER\x10\x01\x12\x16\n" +
@@ -1959,63 +2193,71 @@ func file_curator_storage_v1_storage_proto_rawDescGZIP() []byte {
 	return file_curator_storage_v1_storage_proto_rawDescData
 }
 
-var file_curator_storage_v1_storage_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_curator_storage_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_curator_storage_v1_storage_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
+var file_curator_storage_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_curator_storage_v1_storage_proto_goTypes = []any{
 	(State)(0),                 // 0: curator.storage.v1.State
 	(Role)(0),                  // 1: curator.storage.v1.Role
 	(Source)(0),                // 2: curator.storage.v1.Source
 	(Cleanup)(0),               // 3: curator.storage.v1.Cleanup
-	(UserRole)(0),              // 4: curator.storage.v1.UserRole
-	(*Pair)(nil),               // 5: curator.storage.v1.Pair
-	(*Node)(nil),               // 6: curator.storage.v1.Node
-	(*Ticket)(nil),             // 7: curator.storage.v1.Ticket
-	(*User)(nil),               // 8: curator.storage.v1.User
-	(*Authority)(nil),          // 9: curator.storage.v1.Authority
-	(*Cluster)(nil),            // 10: curator.storage.v1.Cluster
-	(*Head)(nil),               // 11: curator.storage.v1.Head
-	(*HistoryPage)(nil),        // 12: curator.storage.v1.HistoryPage
-	(*BackupRecord)(nil),       // 13: curator.storage.v1.BackupRecord
-	(*Node_Status)(nil),        // 14: curator.storage.v1.Node.Status
-	(*Node_Clusternet)(nil),    // 15: curator.storage.v1.Node.Clusternet
-	(*Node_Instance)(nil),      // 16: curator.storage.v1.Node.Instance
-	(*Node_Decommission)(nil),  // 17: curator.storage.v1.Node.Decommission
-	(*Node_ReleasedHold)(nil),  // 18: curator.storage.v1.Node.ReleasedHold
-	(*Node_Member)(nil),        // 19: curator.storage.v1.Node.Member
-	(*Cluster_Config)(nil),     // 20: curator.storage.v1.Cluster.Config
-	(*HistoryPage_Change)(nil), // 21: curator.storage.v1.HistoryPage.Change
-	(*HistoryPage_Entry)(nil),  // 22: curator.storage.v1.HistoryPage.Entry
+	(CleanupHook)(0),           // 4: curator.storage.v1.CleanupHook
+	(UserRole)(0),              // 5: curator.storage.v1.UserRole
+	(*Pair)(nil),               // 6: curator.storage.v1.Pair
+	(*Node)(nil),               // 7: curator.storage.v1.Node
+	(*Ticket)(nil),             // 8: curator.storage.v1.Ticket
+	(*User)(nil),               // 9: curator.storage.v1.User
+	(*Authority)(nil),          // 10: curator.storage.v1.Authority
+	(*Cluster)(nil),            // 11: curator.storage.v1.Cluster
+	(*Head)(nil),               // 12: curator.storage.v1.Head
+	(*HistoryPage)(nil),        // 13: curator.storage.v1.HistoryPage
+	(*BackupRecord)(nil),       // 14: curator.storage.v1.BackupRecord
+	(*Node_Status)(nil),        // 15: curator.storage.v1.Node.Status
+	(*Node_Hardware)(nil),      // 16: curator.storage.v1.Node.Hardware
+	(*Node_Clusternet)(nil),    // 17: curator.storage.v1.Node.Clusternet
+	(*Node_Instance)(nil),      // 18: curator.storage.v1.Node.Instance
+	(*Node_Decommission)(nil),  // 19: curator.storage.v1.Node.Decommission
+	(*Node_ReleasedHold)(nil),  // 20: curator.storage.v1.Node.ReleasedHold
+	(*Node_Member)(nil),        // 21: curator.storage.v1.Node.Member
+	(*Cluster_Config)(nil),     // 22: curator.storage.v1.Cluster.Config
+	(*HistoryPage_Change)(nil), // 23: curator.storage.v1.HistoryPage.Change
+	(*HistoryPage_Entry)(nil),  // 24: curator.storage.v1.HistoryPage.Entry
 }
 var file_curator_storage_v1_storage_proto_depIdxs = []int32{
 	2,  // 0: curator.storage.v1.Pair.source:type_name -> curator.storage.v1.Source
 	0,  // 1: curator.storage.v1.Node.state:type_name -> curator.storage.v1.State
 	1,  // 2: curator.storage.v1.Node.roles:type_name -> curator.storage.v1.Role
-	5,  // 3: curator.storage.v1.Node.labels:type_name -> curator.storage.v1.Pair
-	5,  // 4: curator.storage.v1.Node.capacity:type_name -> curator.storage.v1.Pair
-	5,  // 5: curator.storage.v1.Node.holds:type_name -> curator.storage.v1.Pair
-	14, // 6: curator.storage.v1.Node.status:type_name -> curator.storage.v1.Node.Status
-	15, // 7: curator.storage.v1.Node.clusternet:type_name -> curator.storage.v1.Node.Clusternet
-	16, // 8: curator.storage.v1.Node.instance:type_name -> curator.storage.v1.Node.Instance
-	17, // 9: curator.storage.v1.Node.decommission:type_name -> curator.storage.v1.Node.Decommission
-	19, // 10: curator.storage.v1.Node.member:type_name -> curator.storage.v1.Node.Member
+	6,  // 3: curator.storage.v1.Node.labels:type_name -> curator.storage.v1.Pair
+	6,  // 4: curator.storage.v1.Node.capacity:type_name -> curator.storage.v1.Pair
+	6,  // 5: curator.storage.v1.Node.holds:type_name -> curator.storage.v1.Pair
+	15, // 6: curator.storage.v1.Node.status:type_name -> curator.storage.v1.Node.Status
+	17, // 7: curator.storage.v1.Node.clusternet:type_name -> curator.storage.v1.Node.Clusternet
+	18, // 8: curator.storage.v1.Node.instance:type_name -> curator.storage.v1.Node.Instance
+	19, // 9: curator.storage.v1.Node.decommission:type_name -> curator.storage.v1.Node.Decommission
+	21, // 10: curator.storage.v1.Node.member:type_name -> curator.storage.v1.Node.Member
 	1,  // 11: curator.storage.v1.Node.ticket_roles:type_name -> curator.storage.v1.Role
-	5,  // 12: curator.storage.v1.Ticket.labels:type_name -> curator.storage.v1.Pair
-	1,  // 13: curator.storage.v1.Ticket.roles:type_name -> curator.storage.v1.Role
-	4,  // 14: curator.storage.v1.User.role:type_name -> curator.storage.v1.UserRole
-	9,  // 15: curator.storage.v1.Cluster.ca:type_name -> curator.storage.v1.Authority
-	9,  // 16: curator.storage.v1.Cluster.peer_ca:type_name -> curator.storage.v1.Authority
-	20, // 17: curator.storage.v1.Cluster.config:type_name -> curator.storage.v1.Cluster.Config
-	22, // 18: curator.storage.v1.HistoryPage.entries:type_name -> curator.storage.v1.HistoryPage.Entry
-	5,  // 19: curator.storage.v1.Node.Status.detected_capacity:type_name -> curator.storage.v1.Pair
-	3,  // 20: curator.storage.v1.Node.Decommission.cleanup:type_name -> curator.storage.v1.Cleanup
-	18, // 21: curator.storage.v1.Node.Decommission.released_holds:type_name -> curator.storage.v1.Node.ReleasedHold
-	21, // 22: curator.storage.v1.HistoryPage.Entry.changes:type_name -> curator.storage.v1.HistoryPage.Change
-	3,  // 23: curator.storage.v1.HistoryPage.Entry.cleanup:type_name -> curator.storage.v1.Cleanup
-	24, // [24:24] is the sub-list for method output_type
-	24, // [24:24] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	16, // 12: curator.storage.v1.Node.hardware:type_name -> curator.storage.v1.Node.Hardware
+	16, // 13: curator.storage.v1.Node.other_hardware:type_name -> curator.storage.v1.Node.Hardware
+	15, // 14: curator.storage.v1.Node.displaced_status:type_name -> curator.storage.v1.Node.Status
+	6,  // 15: curator.storage.v1.Ticket.labels:type_name -> curator.storage.v1.Pair
+	1,  // 16: curator.storage.v1.Ticket.roles:type_name -> curator.storage.v1.Role
+	5,  // 17: curator.storage.v1.User.role:type_name -> curator.storage.v1.UserRole
+	10, // 18: curator.storage.v1.Cluster.ca:type_name -> curator.storage.v1.Authority
+	10, // 19: curator.storage.v1.Cluster.peer_ca:type_name -> curator.storage.v1.Authority
+	22, // 20: curator.storage.v1.Cluster.config:type_name -> curator.storage.v1.Cluster.Config
+	24, // 21: curator.storage.v1.HistoryPage.entries:type_name -> curator.storage.v1.HistoryPage.Entry
+	6,  // 22: curator.storage.v1.Node.Status.detected_capacity:type_name -> curator.storage.v1.Pair
+	4,  // 23: curator.storage.v1.Node.Status.cleanup_hook:type_name -> curator.storage.v1.CleanupHook
+	3,  // 24: curator.storage.v1.Node.Decommission.cleanup:type_name -> curator.storage.v1.Cleanup
+	20, // 25: curator.storage.v1.Node.Decommission.released_holds:type_name -> curator.storage.v1.Node.ReleasedHold
+	1,  // 26: curator.storage.v1.Node.Decommission.former_roles:type_name -> curator.storage.v1.Role
+	17, // 27: curator.storage.v1.Node.Decommission.former_clusternet:type_name -> curator.storage.v1.Node.Clusternet
+	23, // 28: curator.storage.v1.HistoryPage.Entry.changes:type_name -> curator.storage.v1.HistoryPage.Change
+	3,  // 29: curator.storage.v1.HistoryPage.Entry.cleanup:type_name -> curator.storage.v1.Cleanup
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_curator_storage_v1_storage_proto_init() }
@@ -2028,8 +2270,8 @@ func file_curator_storage_v1_storage_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_curator_storage_v1_storage_proto_rawDesc), len(file_curator_storage_v1_storage_proto_rawDesc)),
-			NumEnums:      5,
-			NumMessages:   18,
+			NumEnums:      6,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,59 @@
+package agent
+
+import (
+	"context"
+	"crypto/rand"
+	"strings"
+
+	"github.com/nodecurator/nodecurator/curator/agent/internal/decide"
+	"github.com/nodecurator/nodecurator/curator/agent/internal/statefile"
+	"github.com/nodecurator/nodecurator/internal/hardware"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+func newRollbackID() string { return strings.ToLower(rand.Text()[:16]) }
+
+// remember saves what a current record says of this machine's claim to be the node, and logs a new doubt about it.
+func (s *session) remember(n *curatorv1.Node) {
+	before := s.folder.State()
+	if !hardware.Same(n.GetHardware(), s.hardware) {
+		s.hardware = s.host().Detect() // a network card can appear late in a boot
+	}
+	// If this fails, the state is right in memory, and reconcile saves it again.
+	_ = s.folder.Update(func(st *statefile.State) { decide.Remember(st, n, s.hardware, newRollbackID) })
+	saved := s.folder.State()
+
+	bound := saved.Hardware.Proto()
+	if other := !hardware.Allows(bound, s.hardware); other != s.onOtherHardware {
+		s.onOtherHardware = other
+		s.published.recheck()
+		if other {
+			s.log.Warn("this is not the hardware that the node is bound to, as after copying a disk or swapping a mainboard, so the agent starts no clean-up. "+
+				"If this machine is the node now, run curatorctl node accept-hardware "+n.GetName()+". If it is a copy, stop the agent, empty its state folder and enrol it again",
+				"bound_to", hardware.Describe(bound), "this_machine", hardware.Describe(s.hardware))
+		}
+	}
+	if saved.RollbackID != "" && (saved.RollbackID != before.RollbackID || s.seen == nil) {
+		s.log.Warn("the cluster has gone back in time, so the agent starts no clean-up until an operator confirms that this machine is the node, "+
+			"with curatorctl node release "+n.GetName()+" rolled-back", "once_refused", saved.Refused)
+	}
+}
+
+func (s *session) reportHardware(ctx context.Context) {
+	s.progress.ReportedHardware = s.try(ctx, &s.retries.hardware, "cannot report the hardware", func(ctx context.Context) error {
+		_, err := s.api(s.conn).ReportHardware(ctx, &curatorv1.ReportHardwareRequest{
+			Hardware: s.hardware, Remembered: s.folder.State().Hardware.Proto(), RunId: s.runID,
+		})
+		return err
+	})
+}
+
+func (s *session) reportRollback(ctx context.Context) {
+	s.try(ctx, &s.retries.rollback, "cannot ask for an operator's confirmation", func(ctx context.Context) error {
+		saved := s.folder.State()
+		_, err := s.api(s.conn).ReportRollback(ctx, &curatorv1.ReportRollbackRequest{
+			RollbackId: saved.RollbackID, Sign: decide.RollbackSign(saved), Hardware: s.hardware,
+		})
+		return err
+	})
+}
