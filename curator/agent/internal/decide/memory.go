@@ -41,7 +41,7 @@ func wentBack(n *curatorv1.Node, saved statefile.State) bool {
 // RememberRefusal notes that the cluster does not know the agent's key. If it ever does again it has gone back in
 // time, and the node may have been another machine since.
 func RememberRefusal(st *statefile.State, newID func() string) {
-	if st.NodeID != "" && !st.Refused {
+	if st.NodeID != "" {
 		st.RollbackID, st.Refused = newID(), true
 	}
 }
