@@ -104,6 +104,9 @@ func (s *nodeService) RotateKey(ctx context.Context, req *curatorv1.RotateKeyReq
 }
 
 func (s *nodeService) ReportHardware(ctx context.Context, req *curatorv1.ReportHardwareRequest) (*curatorv1.ReportHardwareResponse, error) {
+	if req.GetHardware() == nil {
+		return nil, fault.Field("hardware", "the request has no hardware; send an empty one for a machine that has no identity")
+	}
 	remembered, err := node.ParseHardware("remembered", req.GetRemembered())
 	if err != nil {
 		return nil, err

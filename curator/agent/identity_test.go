@@ -158,7 +158,7 @@ func TestOneIdentityOnTwoMachines(t *testing.T) {
 		old.start().failsWith(agent.ErrUnknownIdentity)
 
 		m := newMachine(t, old.cluster)
-		m.name, m.cfg.Ticket, m.cfg.Address = old.name, resp.GetTicket(), "192.0.2.9"
+		m.name, m.cfg.Name, m.cfg.Ticket, m.cfg.Address = old.name, old.name, resp.GetTicket(), "192.0.2.9"
 		r = m.boot()
 		n := m.await("the new status", func(n *curatorv1.Node) bool { return n.GetStatus().GetExternalAddress() == "192.0.2.9" })
 		if n.GetId() != before.GetId() || !maps.Equal(nodeview.Labels(n), nodeview.Labels(before)) || n.GetCloned() {

@@ -3,6 +3,7 @@ package integration
 import (
 	"bytes"
 	"context"
+	"encoding/base64"
 	"fmt"
 	"net/netip"
 	"path/filepath"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/nodecurator/nodecurator/curator/agent"
 	"github.com/nodecurator/nodecurator/curator/client"
+	"github.com/nodecurator/nodecurator/internal/dev/testenv"
 	"github.com/nodecurator/nodecurator/internal/identity"
 	v1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -119,6 +121,7 @@ func (f *sampleFleet) serving() {
 	hooks, runs := changedHook(t)
 	stop := keepRunning(t, agent.Config{
 		Name: "up", Ticket: f.open, StateDir: f.sample.path("agents", "up"), Labels: map[string]string{"disk": "ssd"}, Address: "192.0.2.12", HooksDir: hooks,
+		HostRoot:        testenv.HostRoot(t, "serial-up"),
 		WireGuardConfig: filepath.Join(t.TempDir(), "curator.conf"), Prefixes: []netip.Prefix{netip.MustParsePrefix("10.64.3.0/24"), netip.MustParsePrefix("fd00:64:3::/64")},
 	})
 	awaitHealthy(t, f.admin, "up")
@@ -132,6 +135,16 @@ func (f *sampleFleet) serving() {
 		return strings.Contains(runs(), "storage") && bytes.Contains(f.sample.read(t, "agents", "up", "state.json"), []byte(`"applied"`))
 	})
 	must(t, stop())
+
+	// Its disk has been copied, and it has moved and seen the cluster go back in time.
+	doubted, _ := f.enrol("doubted")
+	board := &v1.Hardware{SystemUuid: "6f1c2a34-9d1e-4b7a-8c55-0e2f7a9b1c3d", SystemSerial: "SN-1", DeviceTreeSerial: "a3f1c2d4", MacAddresses: []string{"00:00:5e:00:53:01"}}
+	is(doubted.ReportHardware(f.ctx, &v1.ReportHardwareRequest{Hardware: &v1.Hardware{SystemSerial: "SN-2"}, Remembered: board})).ok(t)
+	for i, address := range []string{"192.0.2.20", "192.0.2.21"} {
+		status := &v1.NodeStatus{ExternalAddress: address, CleanupHook: v1.CleanupHook_CLEANUP_HOOK_PRESENT}
+		is(doubted.UpdateStatus(f.ctx, &v1.UpdateStatusRequest{Status: status, RunId: uint64(i+1) << 32, Hardware: board})).ok(t)
+	}
+	is(doubted.ReportRollback(f.ctx, &v1.ReportRollbackRequest{RollbackId: "r1", Sign: v1.RollbackSign_ROLLBACK_SIGN_OLDER_VERSION})).ok(t)
 
 	f.enrol("rotating")
 	is(f.RequestKeyRotation(f.ctx, &v1.RequestKeyRotationRequest{Id: "rotating"})).ok(t)
@@ -164,7 +177,9 @@ func (f *sampleFleet) decommissioning() {
 	request("held", false)
 	is(f.ReleaseNode(f.ctx, &v1.ReleaseNodeRequest{Id: "held", Hold: "network", Owner: "fabric"})).ok(t)
 	f.flagClone("held", held)
-	f.enrolAndSave("forced")
+	is(f.enrolAndSave("forced").UpdateClusternet(f.ctx, &v1.UpdateClusternetRequest{Clusternet: &v1.NodeClusterNetworking{
+		WireguardPubkey: base64.StdEncoding.EncodeToString(bytes.Repeat([]byte{7}, 32)),
+	}})).ok(t)
 	request("forced", true)
 
 	for _, end := range []struct {

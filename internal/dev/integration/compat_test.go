@@ -83,7 +83,7 @@ func (s sample) check(t *testing.T, config curator.Config, restored bool) {
 	must(t, start(t, config).WaitReady(limit(t)))
 	admin := s.dial(t, config.Listen, "admin")
 	s.checkRecords(t, admin, restored)
-	s.checkSecrets(t, admin, config.Listen)
+	s.checkSecrets(t, admin, config.Listen, restored)
 	s.checkAgents(t, admin, config.Listen)
 }
 
@@ -111,7 +111,7 @@ func readRecords(t *testing.T, admin *client.Client) records {
 	r.Users = is(m.ListUsers(ctx, &v1.ListUsersRequest{})).ok(t)
 	r.Nodes.Nodes = is(admin.ListNodes(ctx, nil)).ok(t)
 	for _, n := range r.Nodes.Nodes {
-		n.Health, n.HeartbeatAge = 0, nil
+		n.Health, n.HeartbeatAge, n.HostedMembers = 0, nil, nil
 	}
 	for _, part := range is(collect(m.ListTickets(ctx, &v1.ListTicketsRequest{}))).ok(t) {
 		proto.Merge(r.Tickets, part)
@@ -125,6 +125,11 @@ func readRecords(t *testing.T, admin *client.Client) records {
 // addDerived adds what today's API says of any data, and the release that wrote a sample may not have said.
 func (r records) addDerived() {
 	r.Cluster.FeatureLevel, r.Cluster.SupportedFeatureLevel = max(r.Cluster.FeatureLevel, 1), store.Format
+	for _, n := range r.Nodes.Nodes {
+		if slices.Contains([]string{"failing", "hookless", "forced-confirmed", "wiped"}, n.Name) {
+			n.Decommission.Begun = true
+		}
+	}
 	outcomes := map[string]v1.Cleanup{"done": v1.Cleanup_CLEANUP_DONE, "no-hook": v1.Cleanup_CLEANUP_NO_HOOK, "unconfirmed": v1.Cleanup_CLEANUP_UNCONFIRMED}
 	for _, entry := range r.History.Entries {
 		for _, change := range entry.Changes {
@@ -148,7 +153,7 @@ func (s sample) checkRecords(t *testing.T, admin *client.Client, restored bool) 
 			was.Version = max(was.Version+1, n.Version) // it must have grown
 		}
 		if n.Name == sampleMember { // it reports itself at each start
-			was.Status, was.Version = n.Status, max(was.Version, n.Version)
+			was.Status, was.Hardware, was.Version = n.Status, n.Hardware, max(was.Version, n.Version)
 		}
 		if !restored {
 			continue
@@ -160,17 +165,21 @@ func (s sample) checkRecords(t *testing.T, admin *client.Client, restored bool) 
 			held := len(n.Holds)
 			n.Holds = slices.DeleteFunc(n.Holds, func(h *v1.Hold) bool { return h.Name == "restored" })
 			equal(t, held-1, len(n.Holds))
+			was.Decommission.RequestVersion = n.Version
 		}
 	}
 	if restored {
 		equal(t, "restored", got.History.Entries[0].Changes[0].NewValue)
 		got.History.Entries = got.History.Entries[1:]
+		for _, ticket := range want.Tickets.Tickets {
+			ticket.Suspended = ticket.ReplacesNodeId != "" // the only one with a use left and a limit
+		}
 	}
 	equal(t, want, got)
 }
 
 // checkSecrets uses what is stored but never shown.
-func (s sample) checkSecrets(t *testing.T, admin *client.Client, endpoint string) {
+func (s sample) checkSecrets(t *testing.T, admin *client.Client, endpoint string, restored bool) {
 	ctx := limit(t)
 	for _, name := range []string{"oncall", "ci", "forced"} {
 		equal(t, name, is(s.dial(t, endpoint, name).WhoAmI(ctx)).ok(t).Name)
@@ -184,6 +193,10 @@ func (s sample) checkSecrets(t *testing.T, admin *client.Client, endpoint string
 	}
 	register("used-up").refused(t, fault.BadTicket, "")
 	equal(t, map[string]string{"zone": "a"}, nodeview.Labels(register("open").ok(t).Node))
+	if restored {
+		register("replacement").refused(t, fault.BadTicket, "suspended")
+		is(admin.Management().ResumeTicket(ctx, &v1.ResumeTicketRequest{Id: string(s.read(t, "tickets", "replacement"))})).ok(t)
+	}
 	equal(t, get(t, admin, "replaced").Id, register("replacement").ok(t).Node.Id)
 
 	// One of its two roles came from its ticket.
@@ -198,7 +211,7 @@ func (s sample) checkSecrets(t *testing.T, admin *client.Client, endpoint string
 
 // agentConfig returns the config of an agent on a copy of one of the sample's state folders.
 func (s sample) agentConfig(t *testing.T, name, endpoint string) agent.Config {
-	config := agent.Config{StateDir: t.TempDir(), Decommission: func(context.Context, *v1.Node) error {
+	config := agent.Config{StateDir: t.TempDir(), HostRoot: testenv.HostRoot(t, "serial-"+name), Decommission: func(context.Context, *v1.Node) error {
 		t.Errorf("%s was wiped", name)
 		return nil
 	}}

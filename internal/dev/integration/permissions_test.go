@@ -301,6 +301,8 @@ func scramble(m protoreflect.Message, random *rand.Rand, depth int) {
 func TestEmptyAndMalformedRequestsGetAClearError(t *testing.T) {
 	t.Parallel()
 	c, random := curatortest.New(t), rand.New(rand.NewPCG(9, 10))
+	// Later there is a member that does not answer.
+	is(c.Admin().Management().FinalizeUpgrade(limit(t), &v1.FinalizeUpgradeRequest{})).ok(t)
 	all, endpoint := callers(t, c), c.Members()[0].Endpoint()
 	c.AddNode("target", nil)
 	conns := map[protoreflect.Name]*grpc.ClientConn{

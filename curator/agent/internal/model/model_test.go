@@ -79,10 +79,19 @@ func onMachine(f func(*world, *machine)) func(*world) {
 	return func(w *world) { f(w, pick(w, w.machines)) }
 }
 
+// repeatedly makes a move up to the length of five time-outs, with nothing in between.
+func repeatedly(f func(*world)) func(*world) {
+	return func(w *world) {
+		for range 1 + w.random.IntN(5*timeoutTicks) {
+			f(w)
+		}
+	}
+}
+
 // Time and the agents always move.
 var steadyMoves = []move{
 	{20, (*world).tick}, {20, onMachine((*world).watch)}, {25, onMachine((*world).reconcile)}, {6, onMachine((*world).endHook)},
-	{8, onMachine((*world).boot)}, {4, (*world).request},
+	{8, onMachine((*world).boot)}, {1, (*world).request},
 }
 
 // Each history leaves some of these out. With all of them at once, a rare sequence would seldom go undisturbed.
@@ -90,7 +99,8 @@ var optionalMoves = []move{
 	{4, onMachine((*world).powerOff)}, {3, onMachine((*world).restartAgent)}, {3, onMachine((*world).partition)},
 	{6, (*world).copyDisk}, {2, onMachine((*world).snapshotDisk)}, {2, onMachine((*world).revertDisk)},
 	{4, (*world).changeLeader}, {6, (*world).backUp}, {3, (*world).restore}, {4, (*world).revertFolder},
-	{4, (*world).force}, {8, (*world).cancel}, {3, (*world).hold}, {6, (*world).release}, {4, (*world).label},
+	{3, repeatedly((*world).tick)}, {4, repeatedly((*world).label)},
+	{8, (*world).request}, {4, (*world).force}, {8, (*world).cancel}, {3, (*world).hold}, {6, (*world).release}, {4, (*world).label},
 	{3, (*world).requestRotation}, {2, (*world).replace}, {2, (*world).acceptHardware},
 }
 

@@ -2,6 +2,7 @@ package statefile
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -23,9 +24,10 @@ type Dir struct {
 	dir  string
 	lock *flock.Flock
 
-	mu      sync.Mutex
-	current State
-	unsaved bool // current is ahead of the disk
+	mu            sync.Mutex
+	current       State
+	unsaved       bool // current is ahead of the state file
+	savedVersions Versions
 }
 
 // Open makes the folder if it is missing, locks it and reads its state.
@@ -40,7 +42,7 @@ func Open(dir string) (*Dir, error) {
 	} else if !locked {
 		return nil, fmt.Errorf("%s is in use by another agent; stop that one, or give this one a folder of its own", dir)
 	}
-	if err := d.load(); err != nil {
+	if err := cmp.Or(d.load(), d.loadVersions()); err != nil {
 		d.Close()
 		return nil, err
 	}
@@ -99,7 +101,7 @@ func (d *Dir) Save() error {
 
 func (d *Dir) saveLocked() error {
 	if !d.unsaved {
-		return nil
+		return d.saveVersions()
 	}
 	// A clean-up hook may have removed the folder. Without it, the next start would enrol the machine again.
 	err := atomicfile.MkdirAll(d.dir)
@@ -110,7 +112,7 @@ func (d *Dir) saveLocked() error {
 		return fmt.Errorf("cannot save the agent's state: %w", err)
 	}
 	d.unsaved = false
-	return nil
+	return d.saveVersions()
 }
 
 func (d *Dir) encode() []byte {

@@ -13,7 +13,8 @@ import (
 
 const stateFormat = 1
 
-// State is all that the agent must remember. It is one file, so that no crash can leave its parts at odds.
+// State is all that the agent must remember. But for [Versions] it is one file, so that no crash can leave its
+// parts at odds.
 type State struct {
 	Format int `json:"format"`
 	// CA is the fingerprint of the cluster's CA.
@@ -38,9 +39,7 @@ type State struct {
 
 	// Hardware is what the node is bound to, as last seen, or else the first that this folder was used on.
 	Hardware *Hardware `json:"hardware,omitempty"`
-	// Version is the node's as last seen, and VersionWithoutRequest the last that had no decommission.
-	Version               uint64 `json:"version,omitempty"`
-	VersionWithoutRequest uint64 `json:"version_without_request,omitempty"`
+	Versions `json:"-"`
 	// RollbackID is set from when the agent has reason to think that the cluster went back in time, until an operator
 	// has confirmed that id. Refused adds that the cluster has refused the key.
 	RollbackID string `json:"rollback_id,omitempty"`
