@@ -194,3 +194,70 @@ func TestARunFromAnotherBootIsARivalForOneTimeout(t *testing.T) {
 		}
 	})
 }
+
+func TestRunsOfOneBootConflictOnlyIfTheyOverlap(t *testing.T) {
+	asLeader(t, func(l *leader) {
+		const first, second = 1<<32 | 1, 1<<32 | 2
+		l.beats(first, second)
+		l.Beat(id, first, interval) // it was on its way when the agent restarted
+		if l.HasConflictingAgent(id, second) {
+			t.Error("a restart is a conflict")
+		}
+		l.beats(first)
+		if !l.HasConflictingAgent(id, second) || !l.HasConflictingAgent(id, first) || !l.HasConflictingAgent(id, 0) {
+			t.Error("two live agents are no conflict")
+		}
+	})
+}
+
+func TestALeaderListensForOneTimeout(t *testing.T) {
+	const run, restarted, rebooted = 1<<32 | 1, 1<<32 | 2, 2<<32 | 1
+	for name, c := range map[string]struct {
+		event func(*leader)
+		run   uint64
+		waits bool
+	}{
+		"after nothing":               {func(*leader) {}, run, false},
+		"after a restart of an agent": {func(*leader) {}, restarted, false},
+		"after a boot":                {func(*leader) {}, rebooted, true},
+		"after an election":           {(*leader).Reset, run, true},
+		"for an unnamed run":          {(*leader).Reset, 0, true},
+		"after a stall":               {func(l *leader) { time.Sleep(time.Minute); l.Sweep() }, run, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			asLeader(t, func(l *leader) {
+				l.change(func(n *node.Node) { n.Key = []byte{2} }) // it enrols under this leader
+				l.beats(run)
+				c.event(l)
+				l.NoteRun(id, c.run)
+				l.pass(timeout - time.Second)
+				if l.HasListened(id, c.run) == c.waits {
+					t.Errorf("before the time-out, it waits: %v", !c.waits)
+				}
+				l.pass(time.Second)
+				if !l.HasListened(id, c.run) {
+					t.Error("it still waits")
+				}
+			})
+		})
+	}
+}
+
+func TestAForcedNodeHasNoHealthButCanHaveAClone(t *testing.T) {
+	asLeader(t, func(l *leader) {
+		l.change(func(n *node.Node) { _ = n.ForceDecommission("", time.Now()) })
+		l.beats(1, 2, 1, 2, 1)
+		l.expect(Unknown)
+		l.expectClone(true)
+		if count := l.Count(); count[Unknown]+count[Healthy] != 0 {
+			t.Errorf("it is counted: %v", count)
+		}
+
+		// An operator says that one is gone, but both run on.
+		l.change(func(n *node.Node) { _ = n.Release("cloned", "", "") })
+		l.beats(1)
+		l.expectClone(false)
+		l.beats(2, 1)
+		l.expectClone(true)
+	})
+}

@@ -18,7 +18,7 @@ import (
 )
 
 var (
-	steps     = flag.Int("model-steps", 200_000, "how many steps the model takes in all")
+	steps     = flag.Int("model-steps", 400_000, "how many steps the model takes in all")
 	firstSeed = flag.Uint64("model-seed", 1, "the seed of the first history; each later one has the next")
 )
 
