@@ -73,6 +73,18 @@ func (s Selector) Required() iter.Seq2[string, []string] {
 	}
 }
 
+// Negated yields, once each, the keys of the negative terms: !key, != and notin. Such a term matches every node that
+// lacks its key, so a misspelt one excludes nothing.
+func (s Selector) Negated() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, c := range s.constraints {
+			if (c.forbidden || c.banned != nil) && !yield(c.key) {
+				return
+			}
+		}
+	}
+}
+
 func (c *constraint) admits(value string, present bool) bool {
 	if !present {
 		return !c.required

@@ -138,3 +138,16 @@ func BenchmarkSelector(b *testing.B) {
 		})
 	}
 }
+
+func TestNegated(t *testing.T) {
+	for text, want := range map[string][]string{
+		"":                          nil,
+		"a,b=1,c in (1),d>1":        nil,
+		"!a,b!=1,c notin (1),d=1":   {"a", "b", "c"},
+		"a!=1,a!=2,!a,b=1,b!=2,c=1": {"a", "b"},
+	} {
+		if diff := cmp.Diff(want, slices.Collect(mustParse(t, text).Negated())); diff != "" {
+			t.Errorf("%q: %s", text, diff)
+		}
+	}
+}

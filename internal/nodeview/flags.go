@@ -7,7 +7,10 @@ import (
 )
 
 // Flag is something unusual about a node: a word for tables, and what it means.
-type Flag struct{ Word, Meaning string }
+type Flag struct {
+	Word    string `json:"word"`
+	Meaning string `json:"meaning"`
+}
 
 // Flags returns what is unusual about n.
 func Flags(n *curatorv1.Node) []Flag {
@@ -35,6 +38,15 @@ func Flags(n *curatorv1.Node) []Flag {
 // Unconfirmed reports whether n was decommissioned by force, and its machine has not cleaned up since.
 func Unconfirmed(n *curatorv1.Node) bool {
 	return n.GetDecommission().GetCleanup() == curatorv1.Cleanup_CLEANUP_UNCONFIRMED
+}
+
+// AwaitsCleanup reports whether the machine of n will clean up with no further command, once no hold is left.
+func AwaitsCleanup(n *curatorv1.Node) bool {
+	switch n.GetState() {
+	case curatorv1.NodeState_NODE_STATE_DECOMMISSION_REQUESTED, curatorv1.NodeState_NODE_STATE_DECOMMISSIONING:
+		return true
+	}
+	return Unconfirmed(n) && len(n.GetKeyFingerprint()) > 0
 }
 
 // Notes returns a word for each hold and each flag of n.

@@ -216,7 +216,7 @@ func decommissionFrom(d *curatorv1.Decommission) *Decommission {
 		RequestedBy: d.GetRequestedBy(),
 		Forced:      d.GetForced(),
 		Begun:       d.GetBegun(),
-		Cleanup:     enumName(d.GetCleanup(), "CLEANUP_"),
+		Cleanup:     CleanupName(d.GetCleanup()),
 		LastError:   d.GetLastError(),
 	}
 	for _, r := range d.GetReleasedHolds() {

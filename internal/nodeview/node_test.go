@@ -118,7 +118,11 @@ func TestPrintable(t *testing.T) {
 
 func TestNotes(t *testing.T) {
 	for text, want := range map[string][]string{
-		`state: NODE_STATE_UP`:                                   nil,
+		`state: NODE_STATE_UP`:                                   {"no-key"},
+		`state: NODE_STATE_UP replacement_pending: true`:         {"replacement-pending"},
+		`other_hardware {}`:                                      {"other-hardware"},
+		`decommission {cleanup: CLEANUP_NO_HOOK}`:                {"not-cleaned"},
+		`state: NODE_STATE_UP key_fingerprint: "k"`:              nil,
 		`state: NODE_STATE_NEW`:                                  {"needs-approval"},
 		`cloned: true holds {name: "a"} holds {name: "b"}`:       {"hold:a", "hold:b", "cloned"},
 		`replacement_pending: true key_rotation_requested: true`: {"replacement-pending", "key-rotation-requested"},

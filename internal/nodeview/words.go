@@ -15,6 +15,9 @@ func StateName(s curatorv1.NodeState) string { return enumName(s, "NODE_STATE_")
 // HealthName returns a word such as "HEALTHY", or nothing if the reply carried no health.
 func HealthName(h curatorv1.Health) string { return enumName(h, "HEALTH_") }
 
+// CleanupName returns "UNCONFIRMED", "DONE" or "NO_HOOK", or nothing until one of them is true.
+func CleanupName(c curatorv1.Cleanup) string { return enumName(c, "CLEANUP_") }
+
 // SourceName returns "operator", "inventory", "ticket" or "node".
 func SourceName(s curatorv1.Source) string { return strings.ToLower(enumName(s, "SOURCE_")) }
 
