@@ -17,6 +17,12 @@ import (
 
 const historyEntries = 50
 
+// record is a node, with what its flags mean.
+type record struct {
+	nodeview.Node
+	Flags []nodeview.Flag `json:"flags,omitempty"`
+}
+
 // serveNode answers from memory, so that details can still be read while the cluster is out of reach.
 func (f *state) serveNode(w http.ResponseWriter, r *http.Request) {
 	f.mu.Lock()
@@ -26,13 +32,15 @@ func (f *state) serveNode(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "there is no such node", http.StatusNotFound)
 		return
 	}
-	reply(w, nodeview.From(found.node))
+	reply(w, record{nodeview.From(found.node), nodeview.Flags(found.node)})
 }
 
 // history is what only the cluster can tell of a node.
 type history struct {
 	// LastHeartbeat is zero if this leader has had none.
 	LastHeartbeat time.Time `json:"last_heartbeat,omitzero"`
+	// HostedMembers names the members that run on the node's machine.
+	HostedMembers []string `json:"hosted_members,omitempty"`
 	// Entries is newest first. More says that there are older ones.
 	Entries []historyEntry `json:"entries"`
 	More    bool           `json:"more"`
@@ -61,6 +69,7 @@ func readHistory(ctx context.Context, m curatorv1.ManagementServiceClient, id st
 	if err != nil {
 		return h, err
 	}
+	h.HostedMembers = got.GetNode().GetHostedMembers()
 	if age := got.GetNode().GetHeartbeatAge(); age != nil {
 		h.LastHeartbeat = time.Now().Add(-age.AsDuration())
 	}
@@ -81,7 +90,7 @@ func readHistory(ctx context.Context, m curatorv1.ManagementServiceClient, id st
 	return h, nil
 }
 
-func reply[T nodeview.Node | history](w http.ResponseWriter, value T) {
+func reply[T record | history](w http.ResponseWriter, value T) {
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(value) // It fails only if the page has gone.
 }

@@ -153,3 +153,24 @@ func TestPage(t *testing.T) {
 		p.reads("#link", "Stopped")
 	})
 }
+
+func TestDetailsExplainFlagsAndHardware(t *testing.T) {
+	t.Parallel()
+	browser := newTab(t)
+	s := newSite(t)
+	member, err := s.admin.GetNode(t.Context(), &curatorv1.GetNodeRequest{Id: "curatord-1"})
+	s.check(member, err)
+	node := s.Dial(s.AddNode("a-1", nil).Config).Curator()
+	s.check(node.UpdateStatus(t.Context(), &curatorv1.UpdateStatusRequest{Status: &curatorv1.NodeStatus{
+		ExternalAddress: "192.0.2.1", BootId: member.GetNode().GetStatus().GetBootId(), CleanupHook: curatorv1.CleanupHook_CLEANUP_HOOK_ABSENT,
+	}}))
+	for _, serial := range []string{"BOARD-A", "BOARD-B"} {
+		s.check(node.ReportHardware(t.Context(), &curatorv1.ReportHardwareRequest{Hardware: &curatorv1.Hardware{SystemSerial: serial}}))
+	}
+	server, _ := serve(t, s.viewer("oncall"))
+	p := browser.open(t, server.URL()+"#find=a-1")
+	p.click(".card .box")
+	p.shows("#summary", "other-hardware")
+	p.shows("#record", "node accept-hardware", "Hardware Serial BOARD-A", "Other hardware Serial BOARD-B", "Clean-up hook none")
+	p.shows("#history", "runs a member of the cluster: curatord-1")
+}

@@ -58,29 +58,39 @@ function section(title, rows) {
 }
 
 const sourced = (values, sources) => Object.entries(values).map(([key, value]) => [key, value, sources[key]]);
-const cleanups = { UNCONFIRMED: "unconfirmed; the machine may still hold its data", DONE: "done", NO_HOOK: "no hook was set" };
+const cleanups = { UNCONFIRMED: "unconfirmed; the machine may still hold its data", DONE: "done", NO_HOOK: "no hook was set, so nothing was cleaned" };
+const hooks = { PRESENT: "present", ABSENT: "none, so a decommission wipes nothing" };
+
+function hardware(title, machine) {
+  return machine && section(title, [["UUID", machine.system_uuid], ["Serial", machine.system_serial], ["Device tree", machine.device_tree_serial],
+    ["MAC", machine.mac_addresses?.join(", ")], ["Identity", Object.keys(machine).length === 0 && "none"]]);
+}
 
 function record(node) {
   const { decommission: leave, status, clusternet: mesh } = node;
   return [
     section("", [["State", node.state], ["Health", node.health], ["Roles", node.roles.join(", ")], ["ID", node.id],
       ["Created", node.create_time && when(node.create_time)]]),
+    section("Flags", (node.flags ?? []).map(({ word, meaning }) => [word, meaning])),
     leave && section("Decommission", [["Requested", leave.request_time && when(leave.request_time)], ["By", leave.requested_by],
       ["Forced", leave.forced && "yes"], ["Clean-up", cleanups[leave.cleanup]], ["Last error", leave.last_error]]),
     section("Holds", (node.holds ?? []).map((hold) => [hold.name, hold.reason || "no reason given"])),
     section("Labels, and who set them", sourced(node.labels, node.label_sources)),
     section("Capacity", sourced(node.capacity, node.capacity_sources)),
     section("Inventory", [["Source", node.source], ["External id", node.external_id], ["Type", node.instance_type], ["Address", node.address]]),
+    hardware("Hardware", node.hardware),
+    hardware("Other hardware", node.other_hardware),
     status && section("Reported by the node", [["Address", status.address], ["Version", status.version], ["Boot id", status.boot_id],
-      ...Object.entries(status.detected_capacity ?? {})]),
+      ["Clean-up hook", hooks[status.cleanup_hook]], ...Object.entries(status.detected_capacity ?? {})]),
     mesh && section("Mesh", [["Key", mesh.wireguard_pubkey], ["Port", mesh.wireguard_port], ["Prefixes", mesh.prefixes.join(", ")]]),
   ];
 }
 
-function history({ entries, more, last_heartbeat: heartbeat }, node) {
+function history({ entries, more, last_heartbeat: heartbeat, hosted_members: members }, node) {
   const value = (text) => (text ? html("bdi", {}, text) : html("span", { class: "quiet" }, "none"));
   const entry = (time, actor, lines) => html("div", { class: "entry" }, html("p", { class: "quiet" }, html("span", {}, when(time)), html("bdi", {}, actor)), lines);
   return [
+    members && html("p", { class: "callout" }, `This machine runs a member of the cluster: ${members.join(", ")}`),
     html("h2", {}, "History"),
     node.condition === "down" && heartbeat && entry(heartbeat, "", html("p", { class: "bad" }, "last heartbeat")),
     entries.map(({ time, actor, changes }) => entry(time, actor, changes?.map((change) =>

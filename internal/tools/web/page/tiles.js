@@ -10,7 +10,7 @@ export const conditions = {
   joining: { label: "Joining", meaning: "registered, but not yet up", glyph: [[0.5, 0, 0.5, 1], [0, 0.5, 1, 0.5]] },
   healthy: { label: "Healthy", meaning: "up and sending heartbeats", glyph: [] },
   expected: { label: "Expected", meaning: "in an inventory, but not registered", glyph: [] },
-  decommissioned: { label: "Decommissioned", meaning: "out of service for good", glyph: [[0, 0.5, 1, 0.5]] },
+  decommissioned: { label: "Decommissioned", meaning: "out of service", glyph: [[0, 0.5, 1, 0.5]] },
 };
 
 export const tileSize = (pitch) => pitch - (pitch >= 18 ? 3 : pitch >= 11 ? 2 : 1);
