@@ -224,3 +224,11 @@ func BenchmarkWriteNodes(b *testing.B) {
 		}
 	}
 }
+
+func TestWhenACountMustBeTyped(t *testing.T) {
+	for nodes, want := range map[[2]int]bool{{1, 1}: false, {2, 8}: false, {2, 7}: true, {10, 1000}: false, {11, 1000}: true} {
+		if got := needsCount(nodes[0], nodes[1]); got != want {
+			t.Errorf("%d of %d: got %v", nodes[0], nodes[1], got)
+		}
+	}
+}

@@ -83,10 +83,14 @@ func (e *env) fromCluster(fetch func(ctx context.Context, args []string, typed s
 
 // completeNodes offers the nodes in any of states, or all without any.
 func (e *env) completeNodes(states ...curatorv1.NodeState) cobra.CompletionFunc {
+	return e.completeNodesWhere(func(n *curatorv1.Node) bool { return len(states) == 0 || slices.Contains(states, n.GetState()) })
+}
+
+func (e *env) completeNodesWhere(wanted func(*curatorv1.Node) bool) cobra.CompletionFunc {
 	return e.fromCluster(func(ctx context.Context, _ []string, typed string) (names []string) {
 		nodes, _ := e.client.ListNodes(ctx, &curatorv1.ListNodesRequest{Filter: "name.startsWith(" + strconv.Quote(typed) + ")"})
 		for _, n := range nodes {
-			if len(states) == 0 || slices.Contains(states, n.GetState()) {
+			if wanted(n) {
 				names = append(names, n.GetName())
 			}
 		}
@@ -115,11 +119,8 @@ func (e *env) completeSelector(cmd *cobra.Command, args []string, typed string) 
 
 // completeHolds offers the holds of the node that the first argument names.
 func (e *env) completeHolds() cobra.CompletionFunc {
-	return e.fromCluster(func(ctx context.Context, args []string, _ string) (names []string) {
+	return e.fromCluster(func(ctx context.Context, args []string, _ string) []string {
 		resp, _ := e.client.Management().GetNode(ctx, &curatorv1.GetNodeRequest{Id: args[0]})
-		for _, hold := range resp.GetNode().GetHolds() {
-			names = append(names, hold.GetName())
-		}
-		return names
+		return releasable(resp.GetNode())
 	})
 }

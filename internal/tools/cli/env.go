@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/nodecurator/nodecurator/curator/client"
+	"github.com/nodecurator/nodecurator/internal/nodeview"
 	"github.com/nodecurator/nodecurator/internal/tools/fleet"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -92,8 +94,13 @@ func (e *env) stopClock() (resume func()) {
 }
 
 // confirm asks a question, after the caller has shown what is at stake, and returns nil if the answer is yes or
-// --yes was given. The clock stands still meanwhile.
+// --yes was given.
 func (e *env) confirm(ctx context.Context, question string) error {
+	return e.ask(ctx, question+" [y/N]", "y", "yes")
+}
+
+// ask returns nil if the answer is one of those accepted, or --yes was given. The clock stands still meanwhile.
+func (e *env) ask(ctx context.Context, prompt string, accepted ...string) error {
 	if e.yes {
 		return nil
 	}
@@ -102,7 +109,7 @@ func (e *env) confirm(ctx context.Context, question string) error {
 	}
 	defer e.stopClock()()
 	e.endProgress()
-	fmt.Fprintf(e.stderr, "%s [y/N] ", question)
+	fmt.Fprintf(e.stderr, "%s ", nodeview.Printable(prompt))
 	answers := make(chan string, 1)
 	go func() {
 		line, _ := bufio.NewReader(e.stdin).ReadString('\n')
@@ -116,7 +123,7 @@ func (e *env) confirm(ctx context.Context, question string) error {
 		if !strings.HasSuffix(line, "\n") {
 			fmt.Fprintln(e.stderr)
 		}
-		if answer := strings.ToLower(strings.TrimSpace(line)); answer != "y" && answer != "yes" {
+		if !slices.Contains(accepted, strings.ToLower(strings.TrimSpace(line))) {
 			return errors.New("not confirmed; nothing was changed")
 		}
 		return nil
@@ -124,3 +131,11 @@ func (e *env) confirm(ctx context.Context, question string) error {
 }
 
 func (e *env) canAsk() bool { return term.IsTerminal(int(e.stdin.Fd())) }
+
+// willAsk reports whether a question would be put to someone.
+func (e *env) willAsk() bool { return !e.yes && e.canAsk() }
+
+// inCluster puts the cluster's name before a question, for those who manage several.
+func (e *env) inCluster(question string) string {
+	return fmt.Sprintf("Cluster %s: %s", e.caller.GetClusterName(), question)
+}

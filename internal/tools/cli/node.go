@@ -21,7 +21,7 @@ func nodeCommand(e *env) *cobra.Command {
 		nodeListCommand(e), nodeLabelCommand(e), nodeDecommissionCommand(e), nodeGetCommand(e), nodeDescribeCommand(e),
 		nodeWatchCommand(e), nodeWaitCommand(e), nodeApproveCommand(e), nodeRejectCommand(e), nodeRoleCommand(e),
 		nodeHoldCommand(e), nodeReleaseCommand(e), nodeCapacityCommand(e), nodeDeleteCommand(e), nodeReplaceCommand(e),
-		nodeRotateKeyCommand(e),
+		nodeRotateKeyCommand(e), nodeAcceptHardwareCommand(e),
 	)
 	cmd.Aliases = []string{"nodes"}
 	return cmd
@@ -39,7 +39,8 @@ roles and holds, the maps labels and capacity, and node, which is the API's whol
 message. A node that lacks a key that the filter reads does not match.
 
 "inventory plan" can read the CSV. A cell that a spreadsheet would take for a
-formula gets a leading apostrophe.`,
+formula gets a leading apostrophe. The last column, cleanup, is the outcome of a
+decommission: DONE, NO_HOOK if nothing was cleaned, or UNCONFIRMED.`,
 		Example: `  curatorctl node list
   curatorctl node list -l 'rack in (r4,r5),!spare' -o wide
   curatorctl node list --filter 'state == "UP" && health != "HEALTHY"' -o name`,

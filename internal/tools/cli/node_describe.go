@@ -76,6 +76,7 @@ func describe(n *curatorv1.Node, history []*curatorv1.HistoryEntry) *sheet {
 		[]string{"State:", v.State},
 		[]string{"Health:", health},
 		[]string{"Roles:", cmp.Or(strings.Join(v.Roles, ", "), "none")},
+		[]string{"Runs a member:", strings.Join(v.HostedMembers, ", ")},
 		[]string{"Created:", when(n.GetCreateTime())},
 		[]string{"Version:", fmt.Sprint(v.Version)},
 		[]string{"Key:", v.KeyFingerprint},
@@ -100,12 +101,15 @@ func describe(n *curatorv1.Node, history []*curatorv1.HistoryEntry) *sheet {
 		[]string{"Instance type:", v.InstanceType},
 		[]string{"Address:", v.Address},
 	)
+	s.fields("Hardware", hardwareRows(n.GetHardware())...)
+	s.fields("Other hardware", hardwareRows(n.GetOtherHardware())...)
 	if status := v.Status; status != nil {
 		detected := convert(slices.Sorted(maps.Keys(status.DetectedCapacity)), func(name string) string { return name + "=" + status.DetectedCapacity[name] })
 		s.fields("Reported by the node",
 			[]string{"Address:", status.Address},
 			[]string{"Agent version:", status.Version},
 			[]string{"Boot id:", status.BootID},
+			[]string{"Clean-up hook:", hookWords[n.GetStatus().GetCleanupHook()]},
 			[]string{"Capacity:", strings.Join(detected, ", ")},
 			[]string{"Changed:", when(n.GetStatus().GetTimestamp())},
 		)
@@ -131,6 +135,11 @@ var cleanupWords = map[curatorv1.Cleanup]string{
 	curatorv1.Cleanup_CLEANUP_UNCONFIRMED: "clean-up unconfirmed",
 	curatorv1.Cleanup_CLEANUP_DONE:        "clean-up done",
 	curatorv1.Cleanup_CLEANUP_NO_HOOK:     "no clean-up hook was set",
+}
+
+var hookWords = map[curatorv1.CleanupHook]string{
+	curatorv1.CleanupHook_CLEANUP_HOOK_PRESENT: "present",
+	curatorv1.CleanupHook_CLEANUP_HOOK_ABSENT:  "none, so a decommission wipes nothing",
 }
 
 func withSources(values, sources map[string]string) [][]string {

@@ -35,6 +35,9 @@ and labels, so look before you approve.`,
 		if err != nil {
 			return err
 		}
+		if err := e.checkNegations(ctx, nodes, warnOfSuspectKey); err != nil {
+			return err
+		}
 		targets := named(args)
 		if nodes.byLabel() {
 			waiting, err := e.listNodes(ctx, &curatorv1.ListNodesRequest{Selector: *nodes.selector, Filter: `state == "NEW"`})
@@ -63,7 +66,7 @@ func nodeRejectCommand(e *env) *cobra.Command {
 		Use:   "reject NODE...",
 		Short: "Turn new nodes away",
 		Long: `Turn away nodes that are NEW or STANDBY. The record goes back to EXPECTED if an
-inventory lists the machine, and is dropped otherwise.`,
+inventory lists the machine or the node has a hold, and is dropped otherwise.`,
 		Example:           "  curatorctl node reject web-9",
 		Args:              arguments(1, -1),
 		ValidArgsFunction: e.completeNodes(stateNew, stateStandby),
@@ -74,6 +77,9 @@ inventory lists the machine, and is dropped otherwise.`,
 			}
 			return e.change(cmd.Context(), named(args), fleet.InParallel, func(ctx context.Context, t target) (string, error) {
 				resp, err := call(ctx, e, m.RejectNode, &curatorv1.RejectNodeRequest{Id: t.id})
+				if kept := resp.GetNode(); kept.GetInstance() == nil && len(kept.GetHolds()) > 0 {
+					return t.name + " rejected, and kept as EXPECTED because of its holds: " + holdsCell(kept), nil
+				}
 				if resp.GetNode() != nil {
 					return t.name + " rejected, and EXPECTED again", nil
 				}
@@ -128,8 +134,9 @@ func nodeRotateKeyCommand(e *env) *cobra.Command {
 		Use:   "rotate-key (NODE... | -l SELECTOR | --all)",
 		Short: "Have agents replace their keys",
 		Long: `Ask agents to replace their keys, now or when they are next online. The old key
-then stops working. With -l or --all, members and nodes without a running identity
-are skipped.
+then stops working. It is refused for a node with the flag or the hold "cloned",
+since the new key could go to the copy. With -l or --all, those are skipped, as are
+members and nodes without a running identity.
 
 Take a fresh backup afterwards: an older one does not know the new keys.`,
 		Example: `  curatorctl node rotate-key web-1
@@ -144,6 +151,9 @@ Take a fresh backup afterwards: an older one does not know the new keys.`,
 			return err
 		}
 		ctx := cmd.Context()
+		if err := e.checkNegations(ctx, nodes, warnOfSuspectKey); err != nil {
+			return err
+		}
 		found, err := e.preflight(ctx, nodes, func(context.Context, *curatorv1.Node) error { return nil })
 		if err != nil {
 			return err

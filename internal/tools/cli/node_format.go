@@ -60,13 +60,13 @@ func writeNodeTable(w io.Writer, wide bool, nodes []*curatorv1.Node) error {
 // writeNodeCSV writes what an inventory can read back, so the address is the inventory's and not the node's own.
 func writeNodeCSV(w io.Writer, nodes []*curatorv1.Node) error {
 	out := csv.NewWriter(w)
-	_ = out.Write([]string{"id", "name", "state", "health", "roles", "external_id", "instance_type", "address", "labels", "capacity"})
+	_ = out.Write([]string{"id", "name", "state", "health", "roles", "external_id", "instance_type", "address", "labels", "capacity", "cleanup"})
 	for _, n := range nodes {
 		instance := n.GetInstance()
 		cells := []string{
 			n.GetId(), n.GetName(), nodeview.StateName(n.GetState()), nodeview.HealthName(n.GetHealth()),
 			strings.Join(nodeview.RoleNames(n), "|"), instance.GetExternalId(), instance.GetInstanceType(), instance.GetAddress(),
-			joinLabels(n.GetLabels().GetPairs(), "|"), joinCapacity(n, "|"),
+			joinLabels(n.GetLabels().GetPairs(), "|"), joinCapacity(n, "|"), nodeview.CleanupName(n.GetDecommission().GetCleanup()),
 		}
 		_ = out.Write(convert(cells, guardFormulas))
 	}

@@ -4,12 +4,15 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/types/known/fieldmaskpb"
 
+	"github.com/nodecurator/nodecurator/internal/nodeview"
+	"github.com/nodecurator/nodecurator/internal/tools/fleet"
 	"github.com/nodecurator/nodecurator/labels"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -22,7 +25,8 @@ func nodeLabelCommand(e *env) *cobra.Command {
 node. A label that you set is yours from then on: no inventory changes it.
 
 With -l or --all, the change is checked against every match before any is written.
-If the run is interrupted, the same command finishes it.`,
+If the run is interrupted, the same command finishes it. With --replace too, the
+command asks first at a terminal. Without one it says which labels go, and goes on.`,
 		Example: `  curatorctl node label web-1 rack=r4 spare-
   curatorctl node label -l rack=r4 zone=west --dry-run
   curatorctl node label web-1 --replace rack=r5`,
@@ -102,6 +106,23 @@ func (e *env) labelMatches(ctx context.Context, nodes *selection, patch labels.P
 	if err != nil {
 		return err
 	}
+	if err := e.checkNegations(ctx, nodes, warnOfSuspectKey); err != nil {
+		return err
+	}
+	if patch.Replace && !dryRun {
+		matches, err := e.listNodes(ctx, &curatorv1.ListNodesRequest{Selector: *nodes.selector})
+		switch {
+		case err != nil:
+			return err
+		case e.willAsk() && len(matches) == 0:
+			e.notef("Nothing to do: %s.", nodes.noMatch())
+			return nil
+		case e.willAsk():
+			return e.replaceLabelsAsShown(ctx, matches, patch)
+		case len(matches) > 0:
+			e.notef("%s", replacementInWords(matches, patch))
+		}
+	}
 	req := &curatorv1.SetLabelsBySelectorRequest{
 		Nodes:  &curatorv1.SetLabelsBySelectorRequest_Selector{Selector: *nodes.selector},
 		Upsert: labelsProto(patch.Upsert), Delete: patch.Delete, Replace: patch.Replace, DryRun: dryRun,
@@ -133,6 +154,48 @@ func (e *env) labelMatches(ctx context.Context, nodes *selection, patch labels.P
 		e.notef("%s matched: %d %s, %d unchanged.", count(matched, "node"), changed, outcome, matched-changed)
 	}
 	return nil
+}
+
+// replacementInWords says what the nodes lose when patch replaces their labels.
+func replacementInWords(nodes []*curatorv1.Node, patch labels.Patch) string {
+	lost := map[string]bool{}
+	for _, n := range nodes {
+		for _, label := range n.GetLabels().GetPairs() {
+			lost[label.GetKey()] = true
+		}
+	}
+	for _, label := range patch.Upsert {
+		delete(lost, label.Key)
+	}
+	keys := cmp.Or(firstFew(slices.Sorted(maps.Keys(lost)), 20, ", "), "there is none")
+	return fmt.Sprintf("--replace removes from %s every label that is not named: %s.", count(len(nodes), "node"), keys)
+}
+
+// replaceLabelsAsShown asks, and then writes node by node, since a selector may match others by then.
+func (e *env) replaceLabelsAsShown(ctx context.Context, nodes []*curatorv1.Node, patch labels.Patch) error {
+	if err := e.confirmNodes(ctx, nodes, replacementInWords(nodes, patch), "Replace the labels of"); err != nil {
+		return err
+	}
+	m := e.timedManagement()
+	_, err := e.changeNodes(ctx, nodes, func(ctx context.Context, n *curatorv1.Node) (string, error) {
+		outcome := "unchanged"
+		_, err := fleet.AsShown(ctx, m, n, func(now *curatorv1.Node) error {
+			if !maps.Equal(nodeview.Labels(now), nodeview.Labels(n)) {
+				return changedSinceShown(n, "labels")
+			}
+			return nil
+		}, func(version uint64) (*curatorv1.Node, error) {
+			resp, err := m.SetNodeLabels(ctx, &curatorv1.SetNodeLabelsRequest{
+				Id: n.GetId(), ExpectedVersion: version, Upsert: labelsProto(patch.Upsert), Delete: patch.Delete, Replace: true,
+			})
+			if resp.GetChanged() {
+				outcome = "labelled"
+			}
+			return resp.GetNode(), err
+		})
+		return n.GetName() + " " + outcome, err
+	})
+	return err
 }
 
 func nodeCapacityCommand(e *env) *cobra.Command {

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -80,58 +78,3 @@ func (e *env) removeMembers(ctx context.Context, m curatorv1.ManagementServiceCl
 		return t.name + " is not a member now", err
 	})
 }
-
-func nodeHoldCommand(e *env) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "hold NODE HOLD",
-		Short: "Keep a node's decommission from starting",
-		Long: `Place a named hold on a node, or change its reason. A decommission can still be
-requested, but the clean-up does not start until every hold is released.`,
-		Example:           "  curatorctl node hold db-1 backup --reason 'copying the last snapshot'",
-		Args:              arguments(2, 2),
-		ValidArgsFunction: positions(e.completeNodes(), nothing),
-	}
-	reason := cmd.Flags().String("reason", "", "`TEXT` that tells others why")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		m, err := e.management(cmd.Context())
-		if err != nil {
-			return err
-		}
-		resp, err := call(cmd.Context(), e, m.HoldNode, &curatorv1.HoldNodeRequest{Id: args[0], Hold: &curatorv1.Hold{Name: args[1], Reason: *reason}})
-		if err != nil {
-			return err
-		}
-		e.resultf("%s holds: %s", resp.GetNode().GetName(), holdsCell(resp.GetNode()))
-		return nil
-	}
-	return cmd
-}
-
-func nodeReleaseCommand(e *env) *cobra.Command {
-	return &cobra.Command{
-		Use:               "release NODE HOLD",
-		Short:             "Release a hold",
-		Long:              "Release a hold. If it was the last and a decommission is requested, the clean-up\nstarts.",
-		Example:           "  curatorctl node release db-1 backup",
-		Args:              arguments(2, 2),
-		ValidArgsFunction: positions(e.completeNodes(), e.completeHolds(), nothing),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			n, err := e.getNode(cmd.Context(), args[0])
-			if err != nil {
-				return err
-			}
-			resp, err := call(cmd.Context(), e, e.client.Management().ReleaseNode, &curatorv1.ReleaseNodeRequest{Id: n.GetId(), Hold: args[1]})
-			if err != nil {
-				return err
-			}
-			if !slices.Contains(holdNames(n), args[1]) {
-				e.notef("Warning: %s had no hold %s.", n.GetName(), strconv.Quote(args[1]))
-			}
-			e.resultf("%s holds: %s", n.GetName(), holdsCell(resp.GetNode()))
-			return nil
-		},
-	}
-}
-
-func holdNames(n *curatorv1.Node) []string { return convert(n.GetHolds(), (*curatorv1.Hold).GetName) }
-func holdsCell(n *curatorv1.Node) string   { return cmp.Or(strings.Join(holdNames(n), ","), "(none)") }

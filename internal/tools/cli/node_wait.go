@@ -12,7 +12,6 @@ import (
 	"github.com/nodecurator/nodecurator/curator/client"
 	"github.com/nodecurator/nodecurator/internal/nodeview"
 	"github.com/nodecurator/nodecurator/internal/tools/fleet"
-	"github.com/nodecurator/nodecurator/labels"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
@@ -119,9 +118,8 @@ func (g goal) lacks(n *curatorv1.Node, health curatorv1.Health) string {
 
 // waiter decides whether a fleet has reached a goal.
 type waiter struct {
-	want     goal
-	nodes    *selection
-	selector labels.Selector
+	want  goal
+	nodes *selection
 	// doomed has the name of each id that must go, if the goal is deletion. It outlasts labels and names.
 	doomed map[string]string
 }
@@ -143,7 +141,7 @@ func (w *waiter) look(f *fleet.View) (reached, short []string) {
 	}
 	if w.nodes.byLabel() && w.want.deleted {
 		nodes = slices.DeleteFunc(slices.Clone(nodes), func(n *curatorv1.Node) bool {
-			if w.doomed[n.GetId()] == "" && w.selector.Matches(nodeview.Labels(n)) {
+			if w.doomed[n.GetId()] == "" && w.nodes.parsed.Matches(nodeview.Labels(n)) {
 				w.doomed[n.GetId()] = n.GetName()
 			}
 			return w.doomed[n.GetId()] == ""
@@ -163,19 +161,15 @@ func (w *waiter) look(f *fleet.View) (reached, short []string) {
 }
 
 func (e *env) waitFor(ctx context.Context, nodes *selection, want goal) error {
-	selector, err := labels.ParseSelector(*nodes.selector)
-	if err != nil {
-		return err
-	}
 	var options client.CacheOptions
 	if len(nodes.names) == 1 {
 		options.Node = nodes.names[0]
 	} else if !want.deleted {
 		options.Selector = *nodes.selector
 	}
-	w := &waiter{want: want, nodes: nodes, selector: selector, doomed: map[string]string{}}
+	w := &waiter{want: want, nodes: nodes, doomed: map[string]string{}}
 	var reached, short []string
-	err = e.follow(ctx, options, func(f *fleet.View) bool {
+	err := e.follow(ctx, options, func(f *fleet.View) bool {
 		reached, short = w.look(f)
 		if len(short) > 0 {
 			e.progressf("Waiting until %s: %s", want, firstFew(short, 3, "; "))

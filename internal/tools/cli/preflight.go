@@ -72,15 +72,42 @@ func (s *selection) unlessIneligible(n *curatorv1.Node, try func() error) error 
 
 // confirmNodes shows nodes and what will happen to them, and asks.
 func (e *env) confirmNodes(ctx context.Context, nodes []*curatorv1.Node, consequence, verb string) error {
+	e.showNodes(nodes)
+	e.notef("%s", consequence)
+	return e.confirm(ctx, e.questionAbout(nodes, verb))
+}
+
+func (e *env) showNodes(nodes []*curatorv1.Node) {
 	t := newTable(e.stderr, "NAME", "ID", "STATE", "HEALTH", "ROLES", "NOTES", "LABELS")
 	for _, n := range nodes {
 		t.row(n.GetName(), n.GetId(), nodeview.StateName(n.GetState()), nodeview.HealthName(n.GetHealth()), rolesCell(n), notesCell(n), labelsCell(n))
 	}
 	_ = t.flush() // With --yes nobody need be reading, and otherwise the question fails to appear too.
-	e.notef("%s", consequence)
+}
+
+func (e *env) questionAbout(nodes []*curatorv1.Node, verb string) string {
 	what := count(len(nodes), "node")
 	if len(nodes) == 1 {
 		what = nodes[0].GetName()
 	}
-	return e.confirm(ctx, verb+" "+what+"?")
+	return e.inCluster(verb + " " + what + "?")
+}
+
+// confirmCleanup precedes a change that lets the pending decommission of n go ahead. Unless it can ask, it only says
+// what will follow.
+func (e *env) confirmCleanup(ctx context.Context, n *curatorv1.Node, consequence, verb string) error {
+	nodes := []*curatorv1.Node{n}
+	if e.willAsk() {
+		e.showNodes(nodes)
+	}
+	e.notef("%s", consequence)
+	e.warnOfMachines(nodes)
+	if !e.willAsk() {
+		return nil
+	}
+	return e.confirm(ctx, e.questionAbout(nodes, verb))
+}
+
+func changedSinceShown(n *curatorv1.Node, what string) error {
+	return fmt.Errorf("%s was left alone, because its %s changed meanwhile; run the command again", n.GetName(), what)
 }

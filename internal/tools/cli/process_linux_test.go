@@ -133,14 +133,14 @@ func TestRunningCommands(t *testing.T) {
 		cluster.AddNode("relabelled", nil)
 		p := prepare(t, cluster, "node decommission swapped relabelled")
 		keyboard := p.startOnTerminal()
-		p.output.await(t, `\[y/N\]`)
+		p.output.await(t, `Type the number`)
 		run(t, "node label relabelled rack=r9")
 		replaced, err := cluster.Admin().Management().ReplaceNode(t.Context(), &curatorv1.ReplaceNodeRequest{Id: "swapped"})
 		if err != nil {
 			t.Fatal(err)
 		}
 		cluster.StartAgent(agent.Config{Name: "swapped", Ticket: replaced.GetTicket()})
-		fmt.Fprintln(keyboard, "y")
+		fmt.Fprintln(keyboard, "2")
 		p.exits(1).await(t, "swapped has changed its key")
 		run(t, "node get swapped").await(t, `^swapped +UP `)
 		run(t, "node get relabelled").await(t, `^relabelled +DECOMMISSION_REQUESTED `)

@@ -29,6 +29,7 @@ func TestMain(m *testing.M) {
 //
 //	addnode NAME [K=V]...            an UP node with no agent
 //	agent start NAME [K=V]...        an UP node with a live agent, whose hooks are in the folder hooks/NAME
+//	                                 and whose sys and proc are in hosts/NAME, if that exists
 //	agent stop|resume|wait NAME      wait is for it to end by itself; "! agent wait" expects an error
 //	member stop|start N|leader       N counts from 1
 //	exits STATUS PROGRAM ARG...      exec, expecting this exit status
@@ -99,7 +100,12 @@ func controlAgent(ts *testscript.TestScript, negated bool, args []string) {
 	case "start":
 		hooks := ts.MkAbs(filepath.Join("hooks", name))
 		ts.Check(os.MkdirAll(hooks, 0o700))
-		s.agents[name] = s.cluster.StartAgent(agent.Config{Name: name, Labels: pairs(args[2:]), HooksDir: hooks})
+		config := agent.Config{Name: name, Labels: pairs(args[2:]), HooksDir: hooks}
+		host := ts.MkAbs(filepath.Join("hosts", name))
+		if _, err := os.Stat(host); err == nil {
+			config.HostRoot = host
+		}
+		s.agents[name] = s.cluster.StartAgent(config)
 		// The script's folder is removed before the cluster stops.
 		ts.Defer(s.agents[name].Stop)
 	case "stop":

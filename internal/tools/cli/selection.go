@@ -17,6 +17,7 @@ type selection struct {
 	names    []string
 	selector *string
 	all      bool
+	parsed   labels.Selector
 }
 
 func selectionFlags(e *env, cmd *cobra.Command) *selection {
@@ -39,7 +40,8 @@ func (s *selection) take(names []string) error {
 	case !s.byLabel() && len(names) == 0:
 		return usagef("name a node, or choose some with -l or --all")
 	}
-	_, err := labels.ParseSelector(*s.selector)
+	var err error
+	s.parsed, err = labels.ParseSelector(*s.selector)
 	return err
 }
 

@@ -23,7 +23,7 @@ const (
 )
 
 func ticketCommand(e *env) *cobra.Command {
-	return group("ticket", "Manage the tickets with which machines enrol", ticketCreateCommand(e), ticketListCommand(e), ticketRevokeCommand(e))
+	return group("ticket", "Manage the tickets with which machines enrol", ticketCreateCommand(e), ticketListCommand(e), ticketRevokeCommand(e), ticketResumeCommand(e))
 }
 
 func ticketCreateCommand(e *env) *cobra.Command {
@@ -123,6 +123,7 @@ type ticketView struct {
 	Labels         map[string]string `json:"labels" yaml:"labels"`
 	Roles          []string          `json:"roles" yaml:"roles"`
 	ReplacesNodeID string            `json:"replaces_node_id,omitempty" yaml:"replaces_node_id,omitempty"`
+	Suspended      bool              `json:"suspended,omitempty" yaml:"suspended,omitempty"`
 }
 
 func viewTicket(t *curatorv1.Ticket) ticketView {
@@ -130,14 +131,18 @@ func viewTicket(t *curatorv1.Ticket) ticketView {
 		ID: t.GetId(), Status: "valid", CreateTime: timestamp(t.GetCreateTime()), CreatedBy: t.GetCreatedBy(),
 		ExpireTime: timestamp(t.GetExpireTime()), AutoApprove: t.GetAutoApprove(), Uses: t.GetUses(), MaxUses: t.GetMaxUses(),
 		Labels: map[string]string{}, Roles: convert(t.GetRoles(), nodeview.RoleName), ReplacesNodeID: t.GetReplacesNodeId(),
+		Suspended: t.GetSuspended(),
 	}
 	for _, label := range t.GetLabels() {
 		v.Labels[label.GetKey()] = label.GetValue()
 	}
-	if v.MaxUses > 0 && v.Uses >= v.MaxUses {
+	switch {
+	case v.MaxUses > 0 && v.Uses >= v.MaxUses:
 		v.Status = "used-up"
-	} else if time.Now().After(t.GetExpireTime().AsTime()) {
+	case time.Now().After(t.GetExpireTime().AsTime()):
 		v.Status = "expired"
+	case v.Suspended:
+		v.Status = "suspended"
 	}
 	return v
 }
@@ -169,35 +174,70 @@ func ticketRow(t *curatorv1.Ticket) []string {
 
 func ticketRevokeCommand(e *env) *cobra.Command {
 	return &cobra.Command{
-		Use:     "revoke (ID | TICKET)...",
-		Short:   "Revoke tickets",
-		Long:    "Revoke tickets, each by its id or its whole text. Nodes that they enrolled stay.",
-		Example: "  curatorctl ticket revoke 3f9a1c07b2e4",
-		Args:    arguments(1, -1),
-		ValidArgsFunction: e.fromCluster(func(ctx context.Context, _ []string, _ string) []string {
-			tickets, _ := e.tickets(ctx, e.client.Management())
-			return convert(tickets, (*curatorv1.Ticket).GetId)
-		}),
+		Use:               "revoke (ID | TICKET)...",
+		Short:             "Revoke tickets",
+		Long:              "Revoke tickets, each by its id or its whole text. Nodes that they enrolled stay.",
+		Example:           "  curatorctl ticket revoke 3f9a1c07b2e4",
+		Args:              arguments(1, -1),
+		ValidArgsFunction: e.completeTickets(func(*curatorv1.Ticket) bool { return true }),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			// Messages name what was given, so an encoded ticket must become an id first.
-			const longestID = 32
-			for i, arg := range args {
-				if len(arg) > longestID {
-					ticket, err := identity.ParseTicket(arg)
-					if err != nil {
-						return err
-					}
-					args[i] = ticket.ID()
-				}
-			}
-			m, err := e.management(cmd.Context())
-			if err != nil {
-				return err
-			}
-			return e.change(cmd.Context(), named(args), fleet.InParallel, func(ctx context.Context, t target) (string, error) {
-				resp, err := call(ctx, e, m.RevokeTicket, &curatorv1.RevokeTicketRequest{Id: t.id})
+			return e.changeTickets(cmd.Context(), args, func(ctx context.Context, t target) (string, error) {
+				resp, err := call(ctx, e, e.client.Management().RevokeTicket, &curatorv1.RevokeTicketRequest{Id: t.id})
 				return "ticket " + resp.GetInfo().GetId() + " revoked", err
 			})
 		},
 	}
+}
+
+func ticketResumeCommand(e *env) *cobra.Command {
+	return &cobra.Command{
+		Use:   "resume (ID | TICKET)...",
+		Short: "Let tickets that a restore suspended be used again",
+		Long: `Let suspended tickets be used again, each by its id or its whole text. A restore
+suspends the tickets that have a use limit, because it forgets the uses since the
+backup. Resume one only if you know that it was not spent, and otherwise make a new
+one. A ticket for a member needs an admin.`,
+		Example:           "  curatorctl ticket resume 3f9a1c07b2e4",
+		Args:              arguments(1, -1),
+		ValidArgsFunction: e.completeTickets((*curatorv1.Ticket).GetSuspended),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return e.changeTickets(cmd.Context(), args, func(ctx context.Context, t target) (string, error) {
+				resp, err := call(ctx, e, e.client.Management().ResumeTicket, &curatorv1.ResumeTicketRequest{Id: t.id})
+				if err != nil {
+					return "", err
+				}
+				v := viewTicket(resp.GetInfo())
+				if v.Status != "valid" {
+					return "ticket " + v.ID + " resumed, but it is " + v.Status, nil
+				}
+				return "ticket " + v.ID + " resumed", nil
+			})
+		},
+	}
+}
+
+func (e *env) completeTickets(wanted func(*curatorv1.Ticket) bool) cobra.CompletionFunc {
+	return e.fromCluster(func(ctx context.Context, _ []string, _ string) []string {
+		tickets, _ := e.tickets(ctx, e.client.Management())
+		return convert(slices.DeleteFunc(tickets, func(t *curatorv1.Ticket) bool { return !wanted(t) }), (*curatorv1.Ticket).GetId)
+	})
+}
+
+// changeTickets is change for arguments that are ids or encoded tickets.
+func (e *env) changeTickets(ctx context.Context, args []string, do func(context.Context, target) (string, error)) error {
+	// Messages name what was given, so an encoded ticket must become an id first.
+	const longestID = 32
+	for i, arg := range args {
+		if len(arg) > longestID {
+			ticket, err := identity.ParseTicket(arg)
+			if err != nil {
+				return err
+			}
+			args[i] = ticket.ID()
+		}
+	}
+	if _, err := e.connect(ctx); err != nil {
+		return err
+	}
+	return e.change(ctx, named(args), fleet.InParallel, do)
 }
