@@ -3,6 +3,7 @@ package integration
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"encoding/base64"
 	"errors"
 	"os"
@@ -75,7 +76,7 @@ func (l *lone) enrol(name string, roles ...v1.Role) v1.CuratorServiceClient {
 // machine returns the config of an agent that counts its clean-ups.
 func (l *lone) machine(name, ticket string, wipes *atomic.Int32) agent.Config {
 	return agent.Config{
-		Name: name, Ticket: ticket, StateDir: l.t.TempDir(), HostRoot: testenv.HostRoot(l.t, identity.NewKey().Fingerprint().String()[:16]),
+		Name: name, Ticket: ticket, StateDir: l.t.TempDir(), HostRoot: testenv.HostRoot(l.t, rand.Text()),
 		Decommission: func(context.Context, *v1.Node) error { wipes.Add(1); return nil },
 	}
 }

@@ -78,14 +78,13 @@ func (w *world) watch(m *machine) {
 	decide.Remember(&m.disk.state, m.agent.view, m.hardware, w.newID)
 	m.agent.progress.Observe(m.agent.view)
 
-	if d := &m.disk; d.sawRequest != w.record.request {
-		if w.cancelled[d.sawRequest] && w.record.request == 0 {
-			if d.sawCancel == nil {
-				d.sawCancel = map[int]int{}
-			}
-			d.sawCancel[d.sawRequest] = w.now()
+	if m.disk.sawCancel == nil {
+		m.disk.sawCancel = map[int]int{}
+	}
+	for _, request := range w.record.calledOff {
+		if w.record.request == 0 {
+			m.disk.sawCancel[request] = w.now()
 		}
-		d.sawRequest = w.record.request
 	}
 }
 

@@ -25,6 +25,8 @@ type record struct {
 	meant, flaggedBy *machine
 	// request numbers the decommission that stands, or is 0.
 	request int
+	// calledOff has the requests that were cancelled on the way to this version.
+	calledOff []int
 	// approved says that an agent has been cleared to begin it.
 	approved bool
 	// held has the holds that are owed, by an operator's wish or for a doubt, until an operator releases them.

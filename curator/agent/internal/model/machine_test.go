@@ -22,8 +22,6 @@ type disk struct {
 	// refusedAt is when its agent was last refused, and sawCancel when it saw that each request was gone.
 	refusedAt int
 	sawCancel map[int]int
-	// sawRequest is the request that it saw last.
-	sawRequest int
 }
 
 func (d disk) copy() disk {

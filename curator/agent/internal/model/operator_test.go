@@ -2,6 +2,7 @@ package model
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nodecurator/nodecurator/internal/node"
@@ -99,6 +100,7 @@ func (w *world) cancel() {
 	if !w.record.node.HasRole(node.KubernetesWorker) {
 		w.violation("a cancel did not bring back the roles")
 	}
+	w.record.calledOff = append(slices.Clip(w.record.calledOff), w.record.request)
 	w.cancelled[w.record.request], w.record.request = true, 0
 }
 
