@@ -23,7 +23,15 @@ func (s *service) GetNode(_ context.Context, req *curatorv1.GetNodeRequest) (*cu
 	if e == nil {
 		return nil, s.noSuchNode(req.GetId())
 	}
-	return &curatorv1.GetNodeResponse{Node: s.withDerived(e.Proto(), e, s.store.Members())}, nil
+	return &curatorv1.GetNodeResponse{Node: s.withDerived(e.Proto(), e, s.membersFor(req))}, nil
+}
+
+// membersFor returns the members that a request wants to know the machines of.
+func (s *service) membersFor(req interface{ GetWithHostedMembers() bool }) []*store.Entry {
+	if !req.GetWithHostedMembers() {
+		return nil
+	}
+	return s.store.Members()
 }
 
 // withDerived sets the fields of n that are not in e's record.
@@ -47,7 +55,7 @@ func (s *service) ListNodes(req *curatorv1.ListNodesRequest, stream grpc.ServerS
 		return err
 	}
 	var chunk, fields []byte
-	derived, members := &curatorv1.Node{}, s.store.Members()
+	derived, members := &curatorv1.Node{}, s.membersFor(req)
 	for i, e := range nodes {
 		if fields, err = (proto.MarshalOptions{}).MarshalAppend(fields[:0], s.withDerived(derived, e, members)); err != nil {
 			return err

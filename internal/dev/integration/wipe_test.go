@@ -247,9 +247,9 @@ func TestANodeSaysWhichMembersRunOnItsMachine(t *testing.T) {
 	} {
 		keepRunning(t, agent.Config{Name: name, Ticket: ticket(t, l.admin), StateDir: t.TempDir(), HostRoot: c.hostRoot})
 		awaitHealthy(t, l.admin, name)
-		equal(t, c.want, get(t, l.admin, name).HostedMembers)
+		equal(t, c.want, is(l.GetNode(limit(t), &v1.GetNodeRequest{Id: name, WithHostedMembers: true})).ok(t).Node.HostedMembers)
 	}
-	listed := is(l.admin.ListNodes(limit(t), &v1.ListNodesRequest{Filter: `"m" in node.hosted_members`})).ok(t)
+	listed := is(l.admin.ListNodes(limit(t), &v1.ListNodesRequest{Filter: `"m" in node.hosted_members`, WithHostedMembers: true})).ok(t)
 	equal(t, []string{"same-boot", "same-hardware"}, names(listed))
 	equal(t, []string{"m"}, listed[1].HostedMembers)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -137,6 +138,8 @@ func (r *run) call(c caller, s *subject, req request, deadline time.Duration) op
 		s.version.Store(o.record.version)
 	case o.refusal == fault.NotServing, o.refusal == fault.Overloaded:
 		o.outcome = void
+	case req.verb == begin && strings.Contains(err.Error(), "still listening"):
+		o.outcome = void // a new leader has put it off, whatever the record says
 	case code == codes.Unavailable, code == codes.DeadlineExceeded, code == codes.Canceled:
 		o.outcome = unknown
 		if req.verb == read || c.pinned != nil && receiver.Addr == nil {

@@ -49,7 +49,7 @@ decommission: DONE, NO_HOOK if nothing was cleaned, or UNCONFIRMED.`,
 	selector, format := selectorFlag(e, cmd), outputFlag(cmd, nodeFormats...)
 	filter := cmd.Flags().String("filter", "", "only the nodes for which this `CEL` expression is true")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		nodes, err := e.listNodes(cmd.Context(), &curatorv1.ListNodesRequest{Selector: *selector, Filter: *filter})
+		nodes, err := e.listNodes(cmd.Context(), &curatorv1.ListNodesRequest{Selector: *selector, Filter: *filter, WithHostedMembers: true})
 		if err != nil {
 			return err
 		}

@@ -80,7 +80,7 @@ func pinned(nodes []*curatorv1.Node) []target {
 
 // matches returns the nodes that -l or --all selects. It is an error if there are none.
 func (e *env) matches(ctx context.Context, s *selection) ([]*curatorv1.Node, error) {
-	nodes, err := e.listNodes(ctx, &curatorv1.ListNodesRequest{Selector: *s.selector})
+	nodes, err := e.listNodes(ctx, &curatorv1.ListNodesRequest{Selector: *s.selector, WithHostedMembers: true})
 	if err == nil && len(nodes) == 0 {
 		err = fmt.Errorf("%s; nothing was changed", s.noMatch())
 	}
@@ -92,7 +92,7 @@ func (e *env) getNode(ctx context.Context, id string) (*curatorv1.Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	resp, err := call(ctx, e, m.GetNode, &curatorv1.GetNodeRequest{Id: id})
+	resp, err := call(ctx, e, m.GetNode, &curatorv1.GetNodeRequest{Id: id, WithHostedMembers: true})
 	return resp.GetNode(), err
 }
 

@@ -65,7 +65,7 @@ func serveHistory(w http.ResponseWriter, r *http.Request, c *client.Client) {
 
 func readHistory(ctx context.Context, m curatorv1.ManagementServiceClient, id string) (history, error) {
 	h := history{Entries: []historyEntry{}}
-	got, err := m.GetNode(ctx, &curatorv1.GetNodeRequest{Id: id})
+	got, err := m.GetNode(ctx, &curatorv1.GetNodeRequest{Id: id, WithHostedMembers: true})
 	if err != nil {
 		return h, err
 	}

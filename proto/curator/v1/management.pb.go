@@ -82,10 +82,12 @@ func (ImportMachinesResponse_Outcome) EnumDescriptor() ([]byte, []int) {
 }
 
 type GetNodeRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Also set Node.hosted_members.
+	WithHostedMembers bool `protobuf:"varint,2,opt,name=with_hosted_members,json=withHostedMembers,proto3" json:"with_hosted_members,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *GetNodeRequest) Reset() {
@@ -123,6 +125,13 @@ func (x *GetNodeRequest) GetId() string {
 		return x.Id
 	}
 	return ""
+}
+
+func (x *GetNodeRequest) GetWithHostedMembers() bool {
+	if x != nil {
+		return x.WithHostedMembers
+	}
+	return false
 }
 
 type GetNodeResponse struct {
@@ -178,9 +187,11 @@ type ListNodesRequest struct {
 	// capacity, and node, which is the whole Node message. A node that lacks a key that the expression reads does
 	// not match. Of the macros there are has, all, exists and exists_one; lists, maps and regular expressions that
 	// are written out must be constant. Empty matches every node.
-	Filter        string `protobuf:"bytes,2,opt,name=filter,proto3" json:"filter,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Filter string `protobuf:"bytes,2,opt,name=filter,proto3" json:"filter,omitempty"`
+	// Also set Node.hosted_members. A filter can read that field in any case.
+	WithHostedMembers bool `protobuf:"varint,3,opt,name=with_hosted_members,json=withHostedMembers,proto3" json:"with_hosted_members,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *ListNodesRequest) Reset() {
@@ -225,6 +236,13 @@ func (x *ListNodesRequest) GetFilter() string {
 		return x.Filter
 	}
 	return ""
+}
+
+func (x *ListNodesRequest) GetWithHostedMembers() bool {
+	if x != nil {
+		return x.WithHostedMembers
+	}
+	return false
 }
 
 // At most 1 MiB.
@@ -3696,14 +3714,16 @@ var File_curator_v1_management_proto protoreflect.FileDescriptor
 const file_curator_v1_management_proto_rawDesc = "" +
 	"\n" +
 	"\x1bcurator/v1/management.proto\x12\n" +
-	"curator.v1\x1a\x17curator/v1/access.proto\x1a\x18curator/v1/cluster.proto\x1a\x15curator/v1/node.proto\x1a\x1egoogle/protobuf/duration.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\" \n" +
+	"curator.v1\x1a\x17curator/v1/access.proto\x1a\x18curator/v1/cluster.proto\x1a\x15curator/v1/node.proto\x1a\x1egoogle/protobuf/duration.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"P\n" +
 	"\x0eGetNodeRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"7\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12.\n" +
+	"\x13with_hosted_members\x18\x02 \x01(\bR\x11withHostedMembers\"7\n" +
 	"\x0fGetNodeResponse\x12$\n" +
-	"\x04node\x18\x01 \x01(\v2\x10.curator.v1.NodeR\x04node\"F\n" +
+	"\x04node\x18\x01 \x01(\v2\x10.curator.v1.NodeR\x04node\"v\n" +
 	"\x10ListNodesRequest\x12\x1a\n" +
 	"\bselector\x18\x01 \x01(\tR\bselector\x12\x16\n" +
-	"\x06filter\x18\x02 \x01(\tR\x06filter\";\n" +
+	"\x06filter\x18\x02 \x01(\tR\x06filter\x12.\n" +
+	"\x13with_hosted_members\x18\x03 \x01(\bR\x11withHostedMembers\";\n" +
 	"\x11ListNodesResponse\x12&\n" +
 	"\x05nodes\x18\x01 \x03(\v2\x10.curator.v1.NodeR\x05nodes\"\x14\n" +
 	"\x12WatchHealthRequest\"\xd3\x01\n" +

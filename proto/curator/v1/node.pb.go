@@ -426,7 +426,8 @@ type Node struct {
 	Health Health `protobuf:"varint,30,opt,name=health,proto3,enum=curator.v1.Health" json:"health,omitempty"`
 	// How long ago the leader last heard from the node. Set with health, if this leader has heard from it.
 	HeartbeatAge *durationpb.Duration `protobuf:"bytes,31,opt,name=heartbeat_age,json=heartbeatAge,proto3" json:"heartbeat_age,omitempty"`
-	// The names of the members that run on this node's machine, going by boot id and hardware. Set with health.
+	// The names of the members that run on this node's machine, going by boot id and hardware. Set by GetNode and
+	// ListNodes only, on request.
 	HostedMembers []string `protobuf:"bytes,32,rep,name=hosted_members,json=hostedMembers,proto3" json:"hosted_members,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
