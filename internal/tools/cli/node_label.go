@@ -167,7 +167,10 @@ func replacementInWords(nodes []*curatorv1.Node, patch labels.Patch) string {
 	for _, label := range patch.Upsert {
 		delete(lost, label.Key)
 	}
-	keys := cmp.Or(firstFew(slices.Sorted(maps.Keys(lost)), 20, ", "), "there is none")
+	if len(lost) == 0 {
+		return fmt.Sprintf("--replace sets the labels of %s, and finds no others to remove.", count(len(nodes), "node"))
+	}
+	keys := firstFew(slices.Sorted(maps.Keys(lost)), 20, ", ")
 	return fmt.Sprintf("--replace removes from %s every label that is not named: %s.", count(len(nodes), "node"), keys)
 }
 
