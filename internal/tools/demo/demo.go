@@ -3,6 +3,7 @@ package demo
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -53,6 +54,9 @@ func Run(ctx context.Context, dataDir string, agents int, log *slog.Logger, out 
 				return err
 			}
 		}
+		if err := makeHost(config.HostRoot, names[i]); err != nil {
+			return err
+		}
 		running.Go(func() {
 			defer close(ended[i])
 			if err := agent.Run(ctx, config); err != nil {
@@ -78,13 +82,24 @@ func Run(ctx context.Context, dataDir string, agents int, log *slog.Logger, out 
 func agentConfig(dir string, i int, ticket string, log *slog.Logger) agent.Config {
 	name := filepath.Base(dir)
 	return agent.Config{
-		StateDir: dir, Name: name, Ticket: ticket,
+		StateDir: dir, HostRoot: filepath.Join(dir, "host"), Name: name, Ticket: ticket,
 		Labels: map[string]string{"zone": string(rune('a' + i%2)), "rack": fmt.Sprintf("r%d", i%3+1)},
 		Decommission: func(context.Context, *curatorv1.Node) error {
 			log.Info("a real machine would wipe itself now", "node", name)
 			return nil
 		},
 	}
+}
+
+// makeHost gives an agent a machine of its own, which stays the same wherever the demo's folder goes.
+func makeHost(root, name string) error {
+	for _, file := range []string{"sys/class/dmi/id/product_serial", "proc/sys/kernel/random/boot_id"} {
+		path := filepath.Join(root, file)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(name), 0o600)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func byName(ctx context.Context, admin *client.Client) (map[string]*curatorv1.Node, error) {
