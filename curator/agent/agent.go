@@ -144,7 +144,7 @@ func (a *agent) conclude(ctx context.Context, cause error) error {
 			"from an older backup. The agent starts no clean-up for that. To enrol the machine again, empty %s and start the agent with a new ticket",
 			ErrUnknownIdentity, st.Name, a.cfg.StateDir)
 	case errors.Is(cause, ErrDecommissionedElsewhere):
-		return fmt.Errorf("%w: %s was probably copied from the disk of %s. The agent starts no clean-up for that. "+
+		return fmt.Errorf("%w: %s was copied from the disk of %s, or could not be written during the clean-up. The agent starts no clean-up for that. "+
 			"To enrol this machine as a node of its own, empty the folder and start the agent with a ticket", cause, a.cfg.StateDir, st.Name)
 	}
 	return cause

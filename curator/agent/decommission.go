@@ -101,7 +101,7 @@ func (a *agent) destroyKeys() error {
 	st := a.folder.State()
 	err := wireguard.RemoveFiles(st.WireGuardFiles, st.WireGuardKey)
 	if err == nil {
-		err = a.folder.Update(func(st *statefile.State) { *st = st.WithoutKeys() })
+		err = a.folder.DropKeys()
 	}
 	if err != nil {
 		return fmt.Errorf("the node is decommissioned, but its keys may still be on disk: %w", err)

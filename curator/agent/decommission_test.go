@@ -257,6 +257,28 @@ func TestDecommission(t *testing.T) {
 		m.wantCleanup(cleanupDone)
 	})
 
+	c.run("a full disk keeps neither the clean-up from finishing nor the keys from going", func(_ *testing.T, m *machine) {
+		m.wipeHook("")
+		r := m.boot()
+		m.blockSaves(true)
+		m.decommission()
+		r.succeeds()
+		m.wantCleanup(cleanupDone)
+		m.wantNoKeys()
+		m.start().succeeds()
+		m.wantWipes(1)
+	})
+
+	c.run("a hook runs although its lock cannot be made", func(_ *testing.T, m *machine) {
+		m.wipeHook("")
+		r := m.boot()
+		m.ok(os.Symlink("no/such/folder", m.path("state/hook.lock"))) // as on a read-only disk, even for root
+		m.decommission()
+		r.succeeds()
+		m.wantCleanup(cleanupDone)
+		m.wantWipes(1)
+	})
+
 	c.run("a hook may remove the state folder", func(_ *testing.T, m *machine) {
 		m.wipeHook(`rm -r "$CURATOR_STATE_DIR"`)
 		r := m.boot()

@@ -21,6 +21,9 @@ const caYears = 10
 // longAgo starts every certificate, so that a machine with a slow or reset clock can connect.
 var longAgo = time.Unix(0, 0)
 
+// never is RFC 5280's "no expiry".
+var never = time.Date(9999, time.December, 31, 23, 59, 59, 0, time.UTC)
+
 // CA is a certificate authority.
 type CA struct {
 	cert *x509.Certificate
@@ -84,6 +87,14 @@ func (ca *CA) Fingerprint() Fingerprint { return ca.key.Fingerprint() }
 // Expiry returns when the authority ends, and with it every certificate that it issued.
 func (ca *CA) Expiry() time.Time { return ca.cert.NotAfter }
 
+// WithoutExpiry returns the same authority under a certificate that never ends, for a verifier that cannot be told to
+// ignore dates. What either form has issued is valid under the other.
+func (ca *CA) WithoutExpiry() *CA {
+	template := *ca.cert
+	template.NotAfter = never
+	return &CA{cert: must(x509.ParseCertificate(ca.key.sign(&template))), key: ca.key}
+}
+
 // IssueClient returns a client certificate in PEM for a public key in PKIX DER form.
 func (ca *CA) IssueClient(name string, public []byte) ([]byte, error) {
 	return ca.issue(leaf(name, x509.ExtKeyUsageClientAuth), public)
@@ -121,7 +132,7 @@ func (ca *CA) issue(template *x509.Certificate, public []byte) ([]byte, error) {
 // since the cluster knows it by its key.
 func (k *Key) SelfSigned() []byte {
 	template := leaf("curator node", x509.ExtKeyUsageClientAuth)
-	template.NotAfter = time.Date(9999, time.December, 31, 23, 59, 59, 0, time.UTC) // RFC 5280's "no expiry"
+	template.NotAfter = never
 	return encodeCertificate(k.sign(template))
 }
 

@@ -20,15 +20,11 @@ type Enrolment struct {
 	Member *storagev1.Node_Member
 }
 
-// Register gives a fresh or EXPECTED record to a machine. It returns the keys of labels that lost to another value:
+// Register gives a record that is free to a machine. It returns the keys of labels that lost to another value:
 // the record's win over the ticket's, and those over the machine's.
 func (n *Node) Register(e Enrolment) (overridden []string, err error) {
-	if n.State != Expected && n.Version != 0 {
-		wayOut := "free this one with curatorctl node replace or node delete"
-		if n.HasRole(ConsensusMember) {
-			wayOut = "if that member is dead, remove its consensus-member role and delete its node"
-		}
-		return nil, fault.New(fault.Taken, "the name %s belongs to another machine (%s); choose another with --name, or %s", n.Name, StateName(n.State), wayOut)
+	if err := n.checkFree(e); err != nil {
+		return nil, err
 	}
 	offer := func(key, value string, source Source) {
 		if have, ok := n.Label(key); !ok {
@@ -55,6 +51,23 @@ func (n *Node) Register(e Enrolment) (overridden []string, err error) {
 		n.State = Standby
 	}
 	return overridden, n.checkLimits()
+}
+
+// checkFree says whether a machine may have this record. A restore leaves those of the former members without a key, and
+// their machines join again under the same names.
+func (n *Node) checkFree(e Enrolment) error {
+	formerMember := n.State == Decommissioned && n.Member != nil && n.Key == nil
+	if n.Version == 0 || n.State == Expected || formerMember && e.Member != nil {
+		return nil
+	}
+	wayOut := "free this one with curatorctl node delete"
+	switch {
+	case n.HasRole(ConsensusMember):
+		wayOut = "if that member is dead, remove its consensus-member role and delete its node"
+	case n.State == Up && e.Member == nil:
+		wayOut = "free this one with curatorctl node replace or node delete"
+	}
+	return fault.New(fault.Taken, "the name %s belongs to another machine (%s); choose another with --name, or %s", n.Name, StateName(n.State), wayOut)
 }
 
 // Approve lets a NEW node commit.

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/nodecurator/nodecurator/curator"
 	"github.com/nodecurator/nodecurator/curator/agent"
@@ -171,4 +172,18 @@ func TestTheLastSurvivorRecoversAlone(t *testing.T) {
 	awaitHealthy(t, admin, "n")
 	join(t, admin, newConfig(t, "d"))
 	allHealthy(t, admin, "b", "d")
+}
+
+func TestAfterARestoreAMemberJoinsUnderItsOldName(t *testing.T) {
+	l := newLone(t, time.Minute)
+	second := join(t, l.admin, newConfig(t, "second"))
+	id, backup := get(t, l.admin, "second").Id, takeBackup(t, l.admin)
+	must(t, second.Stop())
+	l.restore(backup)
+
+	stranger := dial(t, withKey(l.adminConfig, identity.NewKey())).Curator()
+	is(stranger.Register(limit(t), &v1.RegisterRequest{Name: "second", Ticket: ticket(t, l.admin)})).refused(t, fault.Taken, "with curatorctl node delete")
+	join(t, l.admin, newConfig(t, "second"))
+	allHealthy(t, l.admin, "m", "second")
+	equal(t, id, get(t, l.admin, "second").Id)
 }

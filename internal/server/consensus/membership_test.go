@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -72,6 +73,18 @@ func TestJoin(t *testing.T) {
 		check(t, a.Members.AddLearner(patient(t), abandoned.address()))
 	}
 	wantMembers(t, a, founder, a, b, abandoned)
+}
+
+func TestMembersJoinAfterTheirCAHasExpired(t *testing.T) {
+	t.Parallel()
+	var expired *identity.CA
+	synctest.Test(t, func(*testing.T) { expired = identity.NewCA("peers") }) // the clock starts in 2000 there
+	if expired.Expiry().After(time.Now()) {
+		t.Fatalf("the CA lasts until %v", expired.Expiry())
+	}
+	c := newCluster(t, 2, func(c *cluster) { c.ca = expired })
+	put(t, c.members[0].Etcd, "k", "v")
+	wantValue(t, c.members[1].Etcd, "k", "v")
 }
 
 func TestAnotherCAIsNoPeer(t *testing.T) {

@@ -23,18 +23,17 @@ const (
 // hookLock keeps a hook from overlapping one that a killed agent left behind. The hook inherits the locked file, so
 // the lock lasts until it and its children are gone, whatever becomes of the agent. Having that file open also marks
 // them, which a saved process id cannot do safely. Each run has a new file, so a daemon that an earlier hook started
-// on purpose is not marked.
+// on purpose is not marked. The zero value is no lock.
 type hookLock struct{ file *os.File }
 
 // lockHooks kills what is left of an earlier hook. It waits only briefly for that to end, since an approval to clean up
 // must be fresh.
 func lockHooks(ctx context.Context, dir string, log *slog.Logger) (hookLock, error) {
-	if err := atomicfile.MkdirAll(dir); err != nil {
-		return hookLock{}, err
-	}
-	file, err := os.OpenFile(filepath.Join(dir, hookLockFile), os.O_RDONLY|os.O_CREATE, 0o600)
+	file, err := openLock(dir)
 	if err != nil {
-		return hookLock{}, err
+		// A disk that has gone read-only is a common reason to decommission a machine.
+		log.Warn("running the hook without its lock, so it would outlive an agent that is killed", "error", err)
+		return hookLock{}, nil
 	}
 	for start, first := time.Now(), true; ; first = false {
 		err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
@@ -51,6 +50,13 @@ func lockHooks(ctx context.Context, dir string, log *slog.Logger) (hookLock, err
 		killHolders(file)
 		time.Sleep(50 * time.Millisecond)
 	}
+}
+
+func openLock(dir string) (*os.File, error) {
+	if err := atomicfile.MkdirAll(dir); err != nil {
+		return nil, err
+	}
+	return os.OpenFile(filepath.Join(dir, hookLockFile), os.O_RDONLY|os.O_CREATE, 0o600)
 }
 
 // killHolders kills the process group of each process that has inherited file from an agent.
@@ -83,6 +89,9 @@ func killHolders(file *os.File) {
 func (l hookLock) extraFiles() []*os.File { return append(make([]*os.File, hookLockFD-3), l.file) }
 
 func (l hookLock) release() {
+	if l.file == nil {
+		return
+	}
 	_ = os.Remove(l.file.Name())
 	_ = syscall.Flock(int(l.file.Fd()), syscall.LOCK_UN) // in case the file could not be removed
 	_ = l.file.Close()

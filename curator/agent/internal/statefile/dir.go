@@ -119,3 +119,28 @@ func (d *Dir) encode() []byte {
 	data, _ := json.MarshalIndent(d.current, "", "  ") // plain data cannot fail
 	return append(data, '\n')
 }
+
+// DropKeys saves the state without its keys. If the disk has no room for a second file, it writes over the first, which
+// needs none. A crash can then leave that damaged, but there is nothing left in it to lose.
+func (d *Dir) DropKeys() error {
+	err := d.Update(func(st *State) { *st = st.WithoutKeys() })
+	if err == nil {
+		return nil
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if overwrite(d.Path(Name), d.encode()) != nil {
+		return err
+	}
+	d.unsaved = false
+	return d.saveVersions()
+}
+
+func overwrite(path string, data []byte) error {
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(data)
+	return errors.Join(err, file.Truncate(int64(len(data))), file.Sync(), file.Close())
+}

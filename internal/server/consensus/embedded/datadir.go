@@ -138,6 +138,8 @@ func (f dataDir) writePeerTLS(ca *identity.CA, address string) (transport.TLSInf
 		// With this name, no address is checked, so that proxies and NAT work.
 		ServerName: PeerName(address),
 	}
+	// etcd checks dates, and no expiry may lock a member out.
+	ca = ca.WithoutExpiry()
 	key := identity.NewKey()
 	cert, err := ca.IssueServer(key, "*"+peerDomain)
 	if err != nil {
