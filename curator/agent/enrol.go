@@ -76,7 +76,6 @@ func (a *agent) prepareEnrolment(ticket *identity.Ticket) (*curatorv1.RegisterRe
 	if err != nil {
 		return nil, err
 	}
-	req.Hardware = a.hardware
 	return req, a.folder.Update(func(st *statefile.State) {
 		st.CA, st.Endpoints = ticket.CA[:], ticket.Endpoints
 		if st.Key == "" { // an earlier try may have enrolled its key without hearing so
@@ -88,6 +87,7 @@ func (a *agent) prepareEnrolment(ticket *identity.Ticket) (*curatorv1.RegisterRe
 func (a *agent) register(ctx context.Context, conn *client.Client, req *curatorv1.RegisterRequest) error {
 	var resp *curatorv1.RegisterResponse
 	err := a.retryUntilDone(ctx, "cannot enrol yet", func(ctx context.Context) (err error) {
+		req.Hardware = a.host().Detect() // the agent may have started before the network card
 		resp, err = a.api(conn).Register(ctx, req)
 		return err
 	})

@@ -16,7 +16,7 @@ func newRollbackID() string { return strings.ToLower(rand.Text()[:16]) }
 // remember saves what a current record says of this machine's claim to be the node, and logs a new doubt about it.
 func (s *session) remember(n *curatorv1.Node) {
 	before := s.folder.State()
-	if !hardware.Same(n.GetHardware(), s.hardware) {
+	if s.hardware.GetSystemUuid()+s.hardware.GetSystemSerial()+s.hardware.GetDeviceTreeSerial() == "" {
 		s.hardware = s.host().Detect() // a network card can appear late in a boot
 	}
 	// If this fails, the state is right in memory, and reconcile saves it again.

@@ -19,6 +19,14 @@ func (m *machine) runOn(serial string) *machine {
 	return m
 }
 
+// addCard gives the machine a network card with a permanent address.
+func (m *machine) addCard(name, address string) {
+	dir := filepath.Join(m.cfg.HostRoot, "sys/class/net", name)
+	m.ok(os.MkdirAll(dir, 0o700))
+	m.ok(os.WriteFile(dir+"/addr_assign_type", []byte("0\n"), 0o600))
+	m.ok(os.WriteFile(dir+"/address", []byte(address+"\n"), 0o600))
+}
+
 func (m *machine) force() {
 	m.t.Helper()
 	m.must(m.ops.DecommissionNode(m.t.Context(), &curatorv1.DecommissionNodeRequest{Id: m.name, Force: true}))
@@ -111,6 +119,22 @@ func TestACopyOnOtherHardware(t *testing.T) {
 		m.await("the flag to go", func(n *curatorv1.Node) bool { return n.GetOtherHardware() == nil && !n.GetKeyRotationRequested() })
 	})
 
+	c.run("is not wiped if its own card appears late", func(t *testing.T, m *machine) {
+		const bmc = "00:00:5e:00:53:ff"
+		m.runOn("").addCard("usb0", bmc)
+		m.addCard("eth0", "00:00:5e:00:53:01")
+		m.boot().stop()
+		twin := m.clone().runOn("")
+		twin.wipeHook("")
+		twin.addCard("usb0", bmc)
+		twin.start()
+		twin.awaitPass()
+		twin.addCard("eth0", "00:00:5e:00:53:02")
+		m.decommission()
+		m.await("an outcome", func(n *curatorv1.Node) bool { return n.GetState() == decommissioned || n.GetOtherHardware() != nil })
+		twin.wantWipes(0)
+	})
+
 	c.run("cannot be the first to bind a node that an older leader enrolled", func(_ *testing.T, m *machine) {
 		twin := m.withCopy("", "COPY")
 		twin.write("state/state.json", strings.Replace(twin.read("state/state.json"), "{", `{"hardware": {"system_serial": "ORIGINAL"},`, 1), 0o600)
@@ -198,13 +222,18 @@ func TestACleanupThatDidNotSucceedIsAFailure(t *testing.T) {
 			finish(m, r)
 		})
 	}
-	c.run("a hook that leaves its work in the background", func(_ *testing.T, m *machine) {
-		m.hook("decommission", "await never &")
-		r := m.boot()
-		m.decommission()
-		awaitFailure(m, "still ran in the background")
-		finish(m, r)
-	})
+	// The last two make a process group of their own.
+	for _, start := range []string{"sh -c JOB &", "timeout 100 sh -c JOB &", `bash -c "set -m; sh -c JOB &"`} {
+		c.run("a hook that leaves its work in the background: "+start, func(_ *testing.T, m *machine) {
+			m.write("job", "echo $$ >pid.new; mv pid.new pid; exec sleep 100", 0o600)
+			m.hook("decommission", "rm -f pid\n"+strings.Replace(start, "-c JOB", "job", 1)+"\nawait pid")
+			r := m.boot()
+			m.decommission()
+			awaitFailure(m, "still ran in the background")
+			finish(m, r)
+			m.until("the job is killed", m.gone)
+		})
+	}
 	c.run("but not one whose background work has ended, or that starts a daemon", func(_ *testing.T, m *machine) {
 		m.hook("decommission", "mkfifo gone; true >gone & cat gone\nsetsid sh -c 'touch detached; sleep 1' >/dev/null 2>&1 &\nawait detached")
 		r := m.boot()
@@ -250,6 +279,15 @@ func TestMistakesThatAreCaught(t *testing.T) {
 		}
 		m.name, m.cfg.Name = old.name, "" // the host name is only a default
 		m.boot()
+	})
+	c.run("a cancelled force keeps a requested rotation", func(t *testing.T, m *machine) {
+		m.boot().stop()
+		m.must(m.ops.RequestKeyRotation(t.Context(), &curatorv1.RequestKeyRotationRequest{Id: m.name}))
+		m.force()
+		m.must(m.ops.CancelDecommission(t.Context(), &curatorv1.CancelDecommissionRequest{Id: m.name}))
+		if !m.node().GetKeyRotationRequested() {
+			t.Error("the node is in service with its old key, and no rotation is requested")
+		}
 	})
 	c.run("a host root that does not exist", func(t *testing.T, m *machine) {
 		m.cfg.HostRoot = filepath.Join(m.dir, "hots")

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -83,11 +84,14 @@ func usable(text string) string {
 // permanent is the addr_assign_type of an address that the device came with.
 const permanent = "0"
 
+var usbBus = regexp.MustCompile(`/usb[0-9]+/`)
+
 func (h Host) macAddresses() (addresses []string) {
 	links, _ := os.ReadDir(h.Path("sys/class/net"))
 	for _, link := range links {
 		dir := "sys/class/net/" + link.Name()
-		if target, _ := os.Readlink(h.Path(dir)); strings.Contains(target, "devices/virtual/") {
+		// A USB adapter moves between machines, or is the link to a BMC, with one address on every board.
+		if target, _ := os.Readlink(h.Path(dir)); strings.Contains(target, "devices/virtual/") || usbBus.MatchString(target) {
 			continue
 		}
 		// A bond gives its ports one address, and keeps the ones that they came with.

@@ -38,7 +38,7 @@ func Same(a, b Report) bool {
 	case a.GetDeviceTreeSerial() != "" && b.GetDeviceTreeSerial() != "":
 		return a.GetDeviceTreeSerial() == b.GetDeviceTreeSerial()
 	}
-	// One address in common is not enough: the USB link to a BMC can have the same one on every board.
+	// One address in common is not enough: some cards have the same one in every machine.
 	return within(a.GetMacAddresses(), b.GetMacAddresses()) || within(b.GetMacAddresses(), a.GetMacAddresses())
 }
 

@@ -59,15 +59,16 @@ func TestDetect(t *testing.T) {
 	}
 }
 
-func TestAVirtualLinkIsNoHardware(t *testing.T) {
-	h := host(t, map[string]string{
-		"sys/devices/virtual/net/br0/address": "00:00:5e:00:53:09\n", "sys/devices/virtual/net/br0/addr_assign_type": "0\n", "sys/class/net/.keep": "",
-	})
-	if err := os.Symlink("../../devices/virtual/net/br0", filepath.Join(h.Path("sys/class/net"), "br0")); err != nil {
-		t.Fatal(err)
-	}
-	if got := h.Detect(); Known(got) {
-		t.Errorf("got %v", got)
+func TestOnlyABuiltInCardCounts(t *testing.T) {
+	for device, counts := range map[string]bool{"virtual": false, "pci0000:00/0000:00:14.0/usb1/1-14/1-14:2.0": false, "pci0000:00/0000:00:1f.6": true} {
+		link := "devices/" + device + "/net/eth0"
+		h := host(t, map[string]string{"sys/" + link + "/address": "00:00:5e:00:53:09\n", "sys/" + link + "/addr_assign_type": "0\n", "sys/class/net/.keep": ""})
+		if err := os.Symlink("../../"+link, filepath.Join(h.Path("sys/class/net"), "eth0")); err != nil {
+			t.Fatal(err)
+		}
+		if got := h.Detect(); Known(got) != counts {
+			t.Errorf("%s: got %v", device, got)
+		}
 	}
 }
 

@@ -67,3 +67,13 @@ func TestHardwareFromARequest(t *testing.T) {
 		refused(t, err, fault.Invalid)
 	}
 }
+
+func TestForceShutsOutClonesOfANodeThatIsForcedAlready(t *testing.T) {
+	n := inState(t, Up)
+	must(t, n.ForceDecommission("", now))
+	n.FlagClone(true, now)
+	must(t, n.ForceDecommission("", now))
+	if n.Key != nil || len(n.Holds) > 0 {
+		t.Errorf("got %v", n)
+	}
+}

@@ -38,12 +38,15 @@ func (n *Node) newDecommission(by string, now time.Time) *storagev1.Node_Decommi
 
 // ForceDecommission declares the machine gone. If it comes back it cleans up, so holds count here too.
 func (n *Node) ForceDecommission(by string, now time.Time) error {
-	if err := n.checkCanDecommission(); err != nil || n.State == Decommissioned {
+	if err := n.checkCanDecommission(); err != nil {
 		return err
 	}
 	if n.wasCloned() {
 		// Nobody knows which of the two was meant, so neither may learn of this and wipe itself.
 		n.revokeKey()
+	}
+	if n.State == Decommissioned {
+		return nil
 	}
 	if err := n.checkNoHolds(); err != nil {
 		return err
@@ -54,7 +57,7 @@ func (n *Node) ForceDecommission(by string, now time.Time) error {
 	d := n.Decommission
 	d.Begun = n.cleanupBegun()
 	if !d.Begun {
-		d.FormerRoles, d.FormerClusternet = n.Roles, n.Clusternet
+		d.Undo = &storagev1.Node_Undo{Roles: n.Roles, Clusternet: n.Clusternet, KeyRotationRequested: n.KeyRotationRequested}
 	}
 	d.Forced, d.Cleanup = true, CleanupUnconfirmed
 	n.retire()
@@ -68,8 +71,15 @@ func (n *Node) CancelDecommission() error {
 	case n.State == Up:
 	case n.State == Requested:
 		n.State, n.Decommission = Up, nil
+	case n.forcedAndWaiting() && n.Decommission.Undo == nil:
+		return fault.New(fault.WrongState, "%[1]s is DECOMMISSIONED: it is too late to cancel, since an older curatord forced it and may have approved its clean-up; "+
+			"to keep a machine that is off from cleaning up, run curatorctl node delete %[1]s and enrol it anew", n.Name)
 	case n.forcedAndWaiting():
-		n.State, n.Roles, n.Clusternet, n.Decommission = Up, n.Decommission.FormerRoles, n.Decommission.FormerClusternet, nil
+		undo := n.Decommission.Undo
+		n.State, n.Roles, n.Decommission = Up, undo.Roles, nil
+		if n.Key != nil {
+			n.Clusternet, n.KeyRotationRequested = undo.Clusternet, undo.KeyRotationRequested
+		}
 	case n.State == Decommissioning, n.State == Decommissioned:
 		return fault.New(fault.WrongState, "%s is %s: it is too late to cancel; enrol the machine anew afterwards", n.Name, StateName(n.State))
 	default:
@@ -89,8 +99,7 @@ func (n *Node) BeginDecommission() error {
 	if n.State == Requested {
 		n.State, n.Roles = Decommissioning, nil
 	}
-	d := n.Decommission
-	d.Begun, d.FormerRoles, d.FormerClusternet = true, nil, nil
+	n.Decommission.Begun, n.Decommission.Undo = true, nil
 	return nil
 }
 
@@ -108,7 +117,7 @@ func (n *Node) FinishCleanup(result storagev1.Cleanup) error {
 	switch {
 	case n.cleaning():
 		d := n.Decommission
-		d.Cleanup, d.LastError, d.FormerRoles, d.FormerClusternet = result, "", nil, nil
+		d.Cleanup, d.LastError, d.Undo = result, "", nil
 		n.Holds, n.OtherHardware, n.DisplacedStatus = nil, nil, nil
 		n.retire()
 	case n.State != Decommissioned:
@@ -123,7 +132,7 @@ func (n *Node) cleanupBegun() bool {
 	return d.GetBegun() || n.State == Decommissioning || d.GetLastError() != "" || d.GetCleanup() == CleanupDone || d.GetCleanup() == CleanupNoHook
 }
 
-// forcedAndWaiting reports whether the node was forced out, and no agent has been approved to clean up since.
+// forcedAndWaiting reports whether the node was forced out, and no agent is known to have been approved since.
 func (n *Node) forcedAndWaiting() bool { return n.cleaning() && !n.cleanupBegun() }
 
 // cleaning reports whether the cluster waits for the machine to confirm its clean-up.

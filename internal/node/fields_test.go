@@ -174,7 +174,7 @@ func TestACloneHasEveryField(t *testing.T) {
 		Status: &storagev1.Node_Status{Time: 1}, Clusternet: &storagev1.Node_Clusternet{WireguardPort: 1},
 		Instance: &storagev1.Node_Instance{Missing: true}, Decommission: &storagev1.Node_Decommission{Forced: true},
 		Member: &storagev1.Node_Member{Endpoint: "e"}, KeyRotationRequested: true, ReplacementTicket: "t", Cloned: true,
-		Hardware: &Hardware{SystemUuid: "u"}, OtherHardware: &Hardware{SystemUuid: "o"}, HardwareBoot: 1, RollbackId: "r",
+		Hardware: &Hardware{SystemUuid: "u"}, OtherHardware: &Hardware{SystemUuid: "o"}, HardwareBoot: 1, RollbackId: "r", RestoredVersion: 1,
 		DisplacedStatus: &storagev1.Node_Status{Time: 2},
 	}}
 	fields := n.ProtoReflect().Descriptor().Fields()

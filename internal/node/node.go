@@ -45,7 +45,7 @@ func (n *Node) Clone() *Node {
 		Decommission: clone(n.Decommission), Member: clone(n.Member),
 		KeyRotationRequested: n.KeyRotationRequested, ReplacementTicket: n.ReplacementTicket, Cloned: n.Cloned,
 		Hardware: clone(n.Hardware), OtherHardware: clone(n.OtherHardware), HardwareBoot: n.HardwareBoot,
-		RollbackId: n.RollbackId, DisplacedStatus: clone(n.DisplacedStatus),
+		RollbackId: n.RollbackId, RestoredVersion: n.RestoredVersion, DisplacedStatus: clone(n.DisplacedStatus),
 	}}
 	keepUnknown(c, n)
 	return c

@@ -25,6 +25,7 @@ func (n *Node) Proto() *curatorv1.Node {
 		Hardware:             hardwareProto(n.Hardware),
 		OtherHardware:        hardwareProto(n.OtherHardware),
 		RollbackId:           n.RollbackId,
+		RestoredVersion:      n.RestoredVersion,
 	}
 	for _, c := range n.Capacity {
 		out.Capacity = append(out.Capacity, &curatorv1.Capacity{Name: c.Key, Quantity: c.Value, Source: curatorv1.Source(c.Source)})

@@ -24,6 +24,7 @@ func (n *Node) Restore(now time.Time) {
 	// Later versions were handed out and are lost. None may come again, even if one backup is restored twice, and
 	// microseconds stay below the 2^53 that JSON readers keep exact.
 	n.setVersion(max(n.Version+1<<32, uint64(max(now.UnixMicro(), 0))))
+	n.RestoredVersion = n.Version
 	if n.AwaitsCleanup() {
 		n.placeSystemHold(restoredHold, "the cluster was restored, and this decommission may have been called off since")
 		// Whoever releases the hold makes the request anew, so its agent need not take it for one that it saw cancelled.

@@ -8,7 +8,7 @@ import (
 )
 
 var rollbackReasons = map[curatorv1.RollbackSign]string{
-	curatorv1.RollbackSign_ROLLBACK_SIGN_OLDER_VERSION: "the agent has seen a later version of this record, so a cancel or a hold may be lost",
+	curatorv1.RollbackSign_ROLLBACK_SIGN_OLDER_VERSION: "the agent has seen a later state of this record, so a cancel, a hold or a change of machine may be lost",
 	curatorv1.RollbackSign_ROLLBACK_SIGN_ONCE_REFUSED:  "the cluster once refused this machine, so it may have been replaced or deleted",
 }
 

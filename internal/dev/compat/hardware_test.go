@@ -53,3 +53,15 @@ func TestACopyIsNotWipedByTheReleasedServerEither(t *testing.T) {
 	s.ctl(today, "node decommission web --cancel") // which shows that nothing has begun
 	s.wantWiped()
 }
+
+// The release approves such a clean-up without a trace, and keeps no roles to bring back.
+func TestWhatTheReleaseForcedCanBeHeldButNotCancelled(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, released)
+	s.startAgent(today, "web", s.ctl(today, "ticket create --auto-approve"))
+	s.stop("web")
+	s.ctl(today, "node decommission web --force")
+	s.restartMember(today, "m1")
+	s.ctlFails(today, "node decommission web --cancel", "too late to cancel")
+	s.ctl(today, "node hold web wait")
+}

@@ -180,6 +180,7 @@ func (f *sampleFleet) decommissioning() {
 	is(f.enrolAndSave("forced").UpdateClusternet(f.ctx, &v1.UpdateClusternetRequest{Clusternet: &v1.NodeClusterNetworking{
 		WireguardPubkey: base64.StdEncoding.EncodeToString(bytes.Repeat([]byte{7}, 32)),
 	}})).ok(t)
+	is(f.RequestKeyRotation(f.ctx, &v1.RequestKeyRotationRequest{Id: "forced"})).ok(t)
 	request("forced", true)
 
 	for _, end := range []struct {

@@ -151,6 +151,7 @@ func (s sample) checkRecords(t *testing.T, admin *client.Client, restored bool) 
 		was := want.Nodes.Nodes[i]
 		if restored {
 			was.Version = max(was.Version+1, n.Version) // it must have grown
+			was.RestoredVersion = max(was.RestoredVersion+1, n.RestoredVersion)
 		}
 		if n.Name == sampleMember { // it reports itself at each start
 			was.Status, was.Hardware, was.Version = n.Status, n.Hardware, max(was.Version, n.Version)

@@ -28,8 +28,8 @@ var writeSample = flag.String("write-sample", "", "keep the sample that TestANew
 // movedFrom lasts only from a member's start at a new address until the leader's next pass, a quarter of a second.
 const movedFrom = "curator.storage.v1.Node.Member.moved_from"
 
-// suspendedHash is written only by a restore, so every sample is checked for it as its backup is restored.
-const suspendedHash = "curator.storage.v1.Ticket.suspended_secret_hash"
+// Only a restore writes these, so every sample is checked for them as its backup is restored.
+var fromRestore = []string{"curator.storage.v1.Ticket.suspended_secret_hash", "curator.storage.v1.Node.restored_version"}
 
 // This runs even when nothing is to be kept, so that a new stored field fails here until samples have it.
 func TestANewSample(t *testing.T) {
@@ -62,7 +62,7 @@ func TestANewSample(t *testing.T) {
 		backup = takeBackup(t, admin)
 		missing = unusedInStorage(t, backup)
 	}
-	missing = slices.DeleteFunc(missing, func(name string) bool { return name == movedFrom && !keep || name == suspendedHash })
+	missing = slices.DeleteFunc(missing, func(name string) bool { return name == movedFrom && !keep || slices.Contains(fromRestore, name) })
 	if len(missing) > 0 {
 		t.Fatalf("no record in the sample has %v; add one in populate", missing)
 	}

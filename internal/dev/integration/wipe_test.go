@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/base64"
-	"errors"
 	"os"
 	"sync/atomic"
 	"testing"
@@ -79,72 +78,6 @@ func (l *lone) machine(name, ticket string, wipes *atomic.Int32) agent.Config {
 		Name: name, Ticket: ticket, StateDir: l.t.TempDir(), HostRoot: testenv.HostRoot(l.t, rand.Text()),
 		Decommission: func(context.Context, *v1.Node) error { wipes.Add(1); return nil },
 	}
-}
-
-// awaitSeen returns once an agent has saved a version of its node from after the call.
-func (l *lone) awaitSeen(config agent.Config) {
-	for _, step := range []string{"first", "second"} {
-		label(l.t, l.admin, config.Name, "seen", step)
-		becomes(l.t, "the agent sees its node", true, func() bool {
-			text, _ := os.ReadFile(config.StateDir + "/node.json")
-			return bytes.Contains(text, []byte(`"seen":"`+step+`"`))
-		})
-	}
-}
-
-// confirmRollback checks that a pending decommission waits for an operator, who then lets it go on.
-func (l *lone) confirmRollback(config agent.Config, wipes *atomic.Int32) {
-	becomes(l.t, "the node is held", true, func() bool { return nodeview.HasHold(get(l.t, l.admin, config.Name), nodeview.RolledBackHold) })
-	l.awaitSeen(config)
-	equal(l.t, "DECOMMISSION_REQUESTED", state(l.t, l.admin, config.Name))
-	equal(l.t, 0, wipes.Load())
-	is(l.ReleaseNode(limit(l.t), &v1.ReleaseNodeRequest{Id: config.Name, Hold: nodeview.RolledBackHold})).ok(l.t)
-	becomes(l.t, "the clean-up", "DECOMMISSIONED", func() string { return state(l.t, l.admin, config.Name) })
-	equal(l.t, 1, wipes.Load())
-}
-
-func TestARevertedFolderDoesNotReviveACancelledDecommission(t *testing.T) {
-	for name, laterWrites := range map[string]int{"the version is lower": 0, "the version has caught up": 20} {
-		t.Run(name, func(t *testing.T) {
-			l, ctx := newLone(t, time.Second), limit(t)
-			var wipes atomic.Int32
-			config := l.machine("web", ticket(t, l.admin), &wipes)
-			stop := keepRunning(t, config)
-			awaitHealthy(t, l.admin, "web")
-			must(t, stop())
-			is(l.DecommissionNode(ctx, &v1.DecommissionNodeRequest{Id: "web"})).ok(t)
-			snapshot := t.TempDir()
-			l.restart(func(dir string) string { must(t, os.CopyFS(snapshot, os.DirFS(dir))); return dir })
-			is(l.CancelDecommission(ctx, &v1.CancelDecommissionRequest{Id: "web"})).ok(t)
-			stop = keepRunning(t, config)
-			l.awaitSeen(config)
-			must(t, stop())
-
-			l.restart(func(string) string { return snapshot })
-			for i := range laterWrites {
-				label(t, l.admin, "web", "step", string(rune('a'+i)))
-			}
-			keepRunning(t, config)
-			l.confirmRollback(config, &wipes)
-		})
-	}
-}
-
-func TestARestoreDoesNotHandAWipeToAMachineThatWasReplaced(t *testing.T) {
-	l, ctx := newLone(t, time.Second), limit(t)
-	var wipes atomic.Int32
-	old := l.machine("web", ticket(t, l.admin), &wipes)
-	stop := keepRunning(t, old)
-	awaitHealthy(t, l.admin, "web")
-	must(t, stop())
-	backup := takeBackup(t, l.admin)
-	is(l.ReplaceNode(ctx, &v1.ReplaceNodeRequest{Id: "web"})).ok(t)
-	equal(t, true, errors.Is(agent.Run(ctx, old), agent.ErrUnknownIdentity))
-
-	l.restore(backup)
-	is(l.DecommissionNode(ctx, &v1.DecommissionNodeRequest{Id: "web"})).ok(t)
-	keepRunning(t, old)
-	l.confirmRollback(old, &wipes)
 }
 
 func TestARestoreSuspendsTicketsThatMayBeSpent(t *testing.T) {

@@ -51,10 +51,10 @@ func (e *env) cancelDecommission(ctx context.Context, s *selection, dryRun bool)
 func cancelOne(ctx context.Context, m curatorv1.ManagementServiceClient, id string, dryRun bool) (string, error) {
 	resp, err := m.CancelDecommission(ctx, &curatorv1.CancelDecommissionRequest{Id: id, DryRun: dryRun})
 	if client.Reason(err) == fault.WrongState {
-		// Only an older server refuses a forced node that is not known to have begun.
+		// A forced node that is not known to have begun is refused only if an older server has had a part in it.
 		got, _ := m.GetNode(ctx, &curatorv1.GetNodeRequest{Id: id})
 		if n, d := got.GetNode(), got.GetNode().GetDecommission(); nodeview.Unconfirmed(n) && !d.GetBegun() && d.GetLastError() == "" {
-			return "", fmt.Errorf("%[1]s is DECOMMISSIONED: it is too late to cancel, because this server is too old to take back --force; "+
+			return "", fmt.Errorf("%[1]s is DECOMMISSIONED: it is too late to cancel, because the server that forced it is too old to take back --force; "+
 				"to keep the machine from cleaning up when it comes back, run curatorctl node delete %[1]s and enrol it anew", n.GetName())
 		}
 	}

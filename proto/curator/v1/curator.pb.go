@@ -28,7 +28,7 @@ type RollbackSign int32
 
 const (
 	RollbackSign_ROLLBACK_SIGN_UNSPECIFIED RollbackSign = 0
-	// The agent has seen a later version of the node.
+	// The agent has seen a later state of the node.
 	RollbackSign_ROLLBACK_SIGN_OLDER_VERSION RollbackSign = 1
 	// The cluster once refused the agent's key, and knows it again.
 	RollbackSign_ROLLBACK_SIGN_ONCE_REFUSED RollbackSign = 2

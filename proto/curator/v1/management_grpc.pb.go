@@ -94,7 +94,7 @@ type ManagementServiceClient interface {
 	DecommissionNode(ctx context.Context, in *DecommissionNodeRequest, opts ...grpc.CallOption) (*DecommissionNodeResponse, error)
 	// Takes a node back to UP from DECOMMISSION_REQUESTED, or from a forced decommission, with its roles and its
 	// clusternet. It races the agent's BeginDecommission, and exactly one of them succeeds. It changes nothing if the
-	// node is UP.
+	// node is UP. It is refused for a node that a leader of feature level 1 forced.
 	CancelDecommission(ctx context.Context, in *CancelDecommissionRequest, opts ...grpc.CallOption) (*CancelDecommissionResponse, error)
 	// Deletes a record. This never starts a clean-up: the machine's agent just stops.
 	DeleteNode(ctx context.Context, in *DeleteNodeRequest, opts ...grpc.CallOption) (*DeleteNodeResponse, error)
@@ -555,7 +555,7 @@ type ManagementServiceServer interface {
 	DecommissionNode(context.Context, *DecommissionNodeRequest) (*DecommissionNodeResponse, error)
 	// Takes a node back to UP from DECOMMISSION_REQUESTED, or from a forced decommission, with its roles and its
 	// clusternet. It races the agent's BeginDecommission, and exactly one of them succeeds. It changes nothing if the
-	// node is UP.
+	// node is UP. It is refused for a node that a leader of feature level 1 forced.
 	CancelDecommission(context.Context, *CancelDecommissionRequest) (*CancelDecommissionResponse, error)
 	// Deletes a record. This never starts a clean-up: the machine's agent just stops.
 	DeleteNode(context.Context, *DeleteNodeRequest) (*DeleteNodeResponse, error)

@@ -422,6 +422,8 @@ type Node struct {
 	// The id of the last rollback that the node's agent reported. An operator has confirmed it if the node does not have
 	// the hold "rolled-back".
 	RollbackId string `protobuf:"bytes,23,opt,name=rollback_id,json=rollbackId,proto3" json:"rollback_id,omitempty"`
+	// The version that the last restore gave the node, or 0.
+	RestoredVersion uint64 `protobuf:"varint,24,opt,name=restored_version,json=restoredVersion,proto3" json:"restored_version,omitempty"`
 	// Set by GetNode and ListNodes only. It is derived, so a change of health is no change of version.
 	Health Health `protobuf:"varint,30,opt,name=health,proto3,enum=curator.v1.Health" json:"health,omitempty"`
 	// How long ago the leader last heard from the node. Set with health, if this leader has heard from it.
@@ -601,6 +603,13 @@ func (x *Node) GetRollbackId() string {
 		return x.RollbackId
 	}
 	return ""
+}
+
+func (x *Node) GetRestoredVersion() uint64 {
+	if x != nil {
+		return x.RestoredVersion
+	}
+	return 0
 }
 
 func (x *Node) GetHealth() Health {
@@ -1643,7 +1652,7 @@ var File_curator_v1_node_proto protoreflect.FileDescriptor
 const file_curator_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"\x15curator/v1/node.proto\x12\n" +
-	"curator.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x93\b\n" +
+	"curator.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xbe\b\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x05roles\x18\x02 \x01(\v2\x15.curator.v1.NodeRolesR\x05roles\x12.\n" +
@@ -1669,7 +1678,8 @@ const file_curator_v1_node_proto_rawDesc = "" +
 	"\bhardware\x18\x15 \x01(\v2\x14.curator.v1.HardwareR\bhardware\x12;\n" +
 	"\x0eother_hardware\x18\x16 \x01(\v2\x14.curator.v1.HardwareR\rotherHardware\x12\x1f\n" +
 	"\vrollback_id\x18\x17 \x01(\tR\n" +
-	"rollbackId\x12*\n" +
+	"rollbackId\x12)\n" +
+	"\x10restored_version\x18\x18 \x01(\x04R\x0frestoredVersion\x12*\n" +
 	"\x06health\x18\x1e \x01(\x0e2\x12.curator.v1.HealthR\x06health\x12>\n" +
 	"\rheartbeat_age\x18\x1f \x01(\v2\x19.google.protobuf.DurationR\fheartbeatAge\x12%\n" +
 	"\x0ehosted_members\x18  \x03(\tR\rhostedMembers\"\xa3\x01\n" +

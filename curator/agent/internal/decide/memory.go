@@ -2,6 +2,8 @@ package decide
 
 import (
 	"errors"
+	"slices"
+	"strings"
 
 	"github.com/nodecurator/nodecurator/curator/agent/internal/hooks"
 	"github.com/nodecurator/nodecurator/curator/agent/internal/statefile"
@@ -13,6 +15,7 @@ import (
 // Remember takes a current record into the saved state. An agent calls it before it acts on that record. machine is
 // what it runs on, and newID returns a random id.
 func Remember(st *statefile.State, n *curatorv1.Node, machine *curatorv1.Hardware, newID func() string) {
+	lost := wentBack(n, *st) || lostHold(n, *st) || forgotOtherMachine(n, *st, machine)
 	switch {
 	case n.GetHardware() != nil:
 		st.Hardware = statefile.HardwareOf(n.GetHardware())
@@ -20,13 +23,17 @@ func Remember(st *statefile.State, n *curatorv1.Node, machine *curatorv1.Hardwar
 		st.Hardware = statefile.HardwareOf(machine)
 	}
 	switch {
-	case wentBack(n, *st):
+	case lost:
 		// Later changes can take the version past the saved one again, so only an operator ends the doubt.
 		st.RollbackID, st.VersionWithoutRequest = newID(), 0
 	case st.RollbackID == n.GetRollbackId() && !nodeview.HasHold(n, nodeview.RolledBackHold):
 		st.RollbackID, st.Refused = "", false
 	}
-	st.Version = n.GetVersion()
+	var holds []string
+	for _, hold := range n.GetHolds() {
+		holds = append(holds, hold.GetName())
+	}
+	st.Version, st.RequestVersion, st.Holds = n.GetVersion(), n.GetDecommission().GetRequestVersion(), strings.Join(holds, " ")
 	if n.GetDecommission() == nil {
 		st.VersionWithoutRequest = n.GetVersion()
 	}
@@ -36,6 +43,27 @@ func Remember(st *statefile.State, n *curatorv1.Node, machine *curatorv1.Hardwar
 func wentBack(n *curatorv1.Node, saved statefile.State) bool {
 	requested := n.GetDecommission().GetRequestVersion()
 	return n.GetVersion() < saved.Version || requested != 0 && requested <= saved.VersionWithoutRequest
+}
+
+// lostHold reports whether a pending request has lost a hold that nobody released.
+func lostHold(n *curatorv1.Node, saved statefile.State) bool {
+	d := n.GetDecommission()
+	if d.GetRequestVersion() != saved.RequestVersion || !d.GetReleasedHoldsComplete() || confirmed(n) {
+		return false
+	}
+	return slices.ContainsFunc(strings.Fields(saved.Holds), func(name string) bool {
+		return !nodeview.HasHold(n, name) && !slices.ContainsFunc(d.GetReleasedHolds(), func(r *curatorv1.ReleasedHold) bool { return r.GetName() == name })
+	})
+}
+
+// forgotOtherMachine reports whether a restore has made the cluster forget another machine with a claim to the node.
+func forgotOtherMachine(n *curatorv1.Node, saved statefile.State, machine *curatorv1.Hardware) bool {
+	if n.GetRestoredVersion() <= saved.Version {
+		return false
+	}
+	wasCloned := slices.Contains(strings.Fields(saved.Holds), nodeview.ClonedHold) && !nodeview.HasHold(n, nodeview.ClonedHold)
+	boundAgain := !hardware.Allows(saved.Hardware.Proto(), machine) && n.GetHardware() != nil && hardware.Allows(n.GetHardware(), machine)
+	return wasCloned || boundAgain
 }
 
 // RememberRefusal notes that the cluster does not know the agent's key. If it ever does again it has gone back in

@@ -6,8 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/nodecurator/nodecurator/internal/nodeview"
@@ -17,32 +17,49 @@ import (
 // leftoverGrace lets a filter such as tee see the end of its input after the hook has exited.
 const leftoverGrace = 250 * time.Millisecond
 
-// checkNoneLeft fails if processes of a hook's group outlive it. They are about to be killed, so their work is not done.
-func checkNoneLeft(group int) error {
-	left := liveInGroup(group)
-	for start := time.Now(); len(left) > 0 && time.Since(start) < leftoverGrace; left = liveInGroup(group) {
+// checkNoneLeft fails if processes of a hook's session outlive it. They are about to be killed, so their work is not done.
+func checkNoneLeft(session int) error {
+	left := liveIn(session)
+	for start := time.Now(); len(left) > 0 && time.Since(start) < leftoverGrace; left = liveIn(session) {
 		wait.Sleep(context.Background(), leftoverGrace/10)
 	}
 	if len(left) == 0 {
 		return nil
 	}
-	slices.Sort(left)
+	var names []string
+	for _, p := range left {
+		names = append(names, p.name)
+	}
+	slices.Sort(names)
 	return fmt.Errorf("it exited while %.100s still ran in the background, and that was killed; have it wait for each such process, and check its exit status",
-		nodeview.Printable(strings.Join(slices.Compact(left), ", ")))
+		nodeview.Printable(strings.Join(slices.Compact(names), ", ")))
 }
 
-// liveInGroup names the processes of a group. Signal 0 would not do, since it also finds those that have ended and
-// that nobody has reaped.
-func liveInGroup(group int) (names []string) {
+func killSession(session int) {
+	for _, p := range liveIn(session) {
+		_ = syscall.Kill(-p.group, syscall.SIGKILL) // it may have ended since
+	}
+}
+
+type process struct {
+	name  string
+	group int
+}
+
+// liveIn returns the processes of a session, without those that have ended and that nobody has reaped.
+func liveIn(session int) (live []process) {
 	files, _ := filepath.Glob("/proc/[0-9]*/stat") // the pattern is valid
 	for _, file := range files {
-		// The file reads "PID (NAME) STATE PARENT GROUP ...", and NAME may have any character.
+		// The file reads "PID (NAME) STATE PARENT GROUP SESSION ...", and NAME may have any character.
 		stat, _ := os.ReadFile(file)
 		text := string(stat)
 		start, end := strings.IndexByte(text, '('), strings.LastIndexByte(text, ')')
-		if fields := strings.Fields(text[end+1:]); start >= 0 && len(fields) > 2 && fields[0] != "Z" && fields[2] == strconv.Itoa(group) {
-			names = append(names, text[start+1:end])
+		var state string
+		var parent, group, itsSession int
+		_, err := fmt.Sscan(text[end+1:], &state, &parent, &group, &itsSession)
+		if err == nil && start >= 0 && state != "Z" && itsSession == session && group > 1 {
+			live = append(live, process{text[start+1 : end], group})
 		}
 	}
-	return names
+	return live
 }

@@ -1,6 +1,7 @@
 package hooks
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -32,7 +33,8 @@ func runGroup(cmd *exec.Cmd, strict bool) (string, error) {
 	}
 	defer func() { _ = r.Close() }()
 	cmd.Stdout, cmd.Stderr = w, w
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	// A session also has the process groups that a shell's job control or timeout(1) makes.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: !strict, Setsid: strict}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
 	cmd.WaitDelay = hookGrace
 	err = cmd.Start()
@@ -55,8 +57,9 @@ func runGroup(cmd *exec.Cmd, strict bool) (string, error) {
 	if err = cmd.Wait(); errors.Is(err, exec.ErrWaitDelay) {
 		err = nil // it succeeded, and left a child that has not read all of stdin
 	}
-	if err == nil && strict {
-		err = checkNoneLeft(cmd.Process.Pid)
+	if strict {
+		err = cmp.Or(err, checkNoneLeft(cmd.Process.Pid))
+		killSession(cmd.Process.Pid)
 	}
 	_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
 	_ = r.SetReadDeadline(time.Now().Add(time.Second)) // for a daemon that left the group but kept the pipe

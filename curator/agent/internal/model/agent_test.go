@@ -78,6 +78,13 @@ func (w *world) watch(m *machine) {
 	decide.Remember(&m.disk.state, m.agent.view, m.hardware, w.newID)
 	m.agent.progress.Observe(m.agent.view)
 
+	if d, r := &m.disk, w.record; d.sawAt != 0 && r.restoredAt > d.sawAt {
+		if d.saw.held.cloned && !r.held.cloned || w.distinct && d.saw.meant != m && r.meant == m {
+			w.note("an agent sees that a restore has forgotten another machine", m)
+			d.sawForgottenAt = w.now()
+		}
+	}
+	m.disk.saw, m.disk.sawAt = w.record, w.now()
 	if m.disk.sawCancel == nil {
 		m.disk.sawCancel = map[int]int{}
 	}

@@ -30,6 +30,8 @@ func (w *world) checkWipe(m *machine) {
 		w.violation("a disk is wiped while a hold should stand")
 	case w.cancelled[r.request] && m.disk.sawCancel[r.request] > w.confirmedAt:
 		w.violation("a disk is wiped for a request that its agent saw cancelled")
+	case m.disk.sawForgottenAt > w.confirmedAt:
+		w.violation("a disk is wiped although a restore has forgotten another machine that its agent knew of")
 	case m.disk.refusedAt > w.confirmedAt:
 		w.violation("a disk whose agent was once refused is wiped without an operator's confirmation")
 	}

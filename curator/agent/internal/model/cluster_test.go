@@ -27,6 +27,8 @@ type record struct {
 	request int
 	// calledOff has the requests that were cancelled on the way to this version.
 	calledOff []int
+	// restoredAt is when the last restore on the way to this version was.
+	restoredAt int
 	// approved says that an agent has been cleared to begin it.
 	approved bool
 	// held has the holds that are owed, by an operator's wish or for a doubt, until an operator releases them.
@@ -114,6 +116,7 @@ func (w *world) restore() {
 	r := pick(w, w.backups)
 	r.node = r.node.Clone()
 	r.held.restored = r.node.AwaitsCleanup()
+	r.restoredAt = w.now()
 	r.node.Restore(time.Now())
 	w.start(r)
 }

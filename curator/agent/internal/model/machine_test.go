@@ -22,6 +22,10 @@ type disk struct {
 	// refusedAt is when its agent was last refused, and sawCancel when it saw that each request was gone.
 	refusedAt int
 	sawCancel map[int]int
+	// saw is the record as it last saw it, at sawAt. sawForgottenAt is when it saw that a restore had lost another
+	// machine's claim to the node.
+	saw                   record
+	sawAt, sawForgottenAt int
 }
 
 func (d disk) copy() disk {

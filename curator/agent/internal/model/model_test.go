@@ -180,7 +180,7 @@ func TestOnlyTheMachineThatWasMeantIsWiped(t *testing.T) {
 	for _, event := range []string{
 		"a wipe starts", "done is recorded", "a request finishes after the faults", "a key is rotated", "a forced decommission is cancelled",
 		"a clone is flagged", "other hardware is flagged", "hardware is accepted", "a rollback is reported", "an agent is refused",
-		"a hook fails and deletes itself", "a machine takes over",
+		"a hook fails and deletes itself", "a machine takes over", "an agent sees that a restore has forgotten another machine",
 	} {
 		t.Logf("%7d times: %s", seen[event], event)
 		if seen[event] == 0 && *steps > stepsPerHistory {

@@ -18,6 +18,9 @@ type Versions struct {
 	// Version is the node's as last seen, and VersionWithoutRequest the last that had no decommission.
 	Version               uint64 `json:"version"`
 	VersionWithoutRequest uint64 `json:"version_without_request"`
+	// RequestVersion and Holds are the node's as last seen. Holds has their names, with spaces between them.
+	RequestVersion uint64 `json:"request_version,omitempty"`
+	Holds          string `json:"holds,omitempty"`
 }
 
 func (d *Dir) loadVersions() error {

@@ -456,6 +456,7 @@ type Node struct {
 	RollbackId   string `protobuf:"bytes,23,opt,name=rollback_id,json=rollbackId,proto3" json:"rollback_id,omitempty"`
 	// The status from before another run changed the address. It comes back if that run turns out to be a clone.
 	DisplacedStatus *Node_Status `protobuf:"bytes,24,opt,name=displaced_status,json=displacedStatus,proto3" json:"displaced_status,omitempty"`
+	RestoredVersion uint64       `protobuf:"varint,25,opt,name=restored_version,json=restoredVersion,proto3" json:"restored_version,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
@@ -656,6 +657,13 @@ func (x *Node) GetDisplacedStatus() *Node_Status {
 		return x.DisplacedStatus
 	}
 	return nil
+}
+
+func (x *Node) GetRestoredVersion() uint64 {
+	if x != nil {
+		return x.RestoredVersion
+	}
+	return 0
 }
 
 type Ticket struct {
@@ -1506,11 +1514,10 @@ type Node_Decommission struct {
 	// Feature level 1 does not set these.
 	Begun          bool   `protobuf:"varint,9,opt,name=begun,proto3" json:"begun,omitempty"`
 	RequestVersion uint64 `protobuf:"varint,10,opt,name=request_version,json=requestVersion,proto3" json:"request_version,omitempty"`
-	// What a forced decommission took away, for a cancel to bring back. Cleared when the clean-up begins.
-	FormerRoles      []Role           `protobuf:"varint,11,rep,packed,name=former_roles,json=formerRoles,proto3,enum=curator.storage.v1.Role" json:"former_roles,omitempty"`
-	FormerClusternet *Node_Clusternet `protobuf:"bytes,12,opt,name=former_clusternet,json=formerClusternet,proto3" json:"former_clusternet,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Set by a forced decommission until the clean-up begins. Without it there is no telling whether that has begun.
+	Undo          *Node_Undo `protobuf:"bytes,11,opt,name=undo,proto3" json:"undo,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Node_Decommission) Reset() {
@@ -1613,18 +1620,72 @@ func (x *Node_Decommission) GetRequestVersion() uint64 {
 	return 0
 }
 
-func (x *Node_Decommission) GetFormerRoles() []Role {
+func (x *Node_Decommission) GetUndo() *Node_Undo {
 	if x != nil {
-		return x.FormerRoles
+		return x.Undo
 	}
 	return nil
 }
 
-func (x *Node_Decommission) GetFormerClusternet() *Node_Clusternet {
+// What a cancel brings back.
+type Node_Undo struct {
+	state                protoimpl.MessageState `protogen:"open.v1"`
+	Roles                []Role                 `protobuf:"varint,1,rep,packed,name=roles,proto3,enum=curator.storage.v1.Role" json:"roles,omitempty"`
+	Clusternet           *Node_Clusternet       `protobuf:"bytes,2,opt,name=clusternet,proto3" json:"clusternet,omitempty"`
+	KeyRotationRequested bool                   `protobuf:"varint,3,opt,name=key_rotation_requested,json=keyRotationRequested,proto3" json:"key_rotation_requested,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
+}
+
+func (x *Node_Undo) Reset() {
+	*x = Node_Undo{}
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Node_Undo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Node_Undo) ProtoMessage() {}
+
+func (x *Node_Undo) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[14]
 	if x != nil {
-		return x.FormerClusternet
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Node_Undo.ProtoReflect.Descriptor instead.
+func (*Node_Undo) Descriptor() ([]byte, []int) {
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 5}
+}
+
+func (x *Node_Undo) GetRoles() []Role {
+	if x != nil {
+		return x.Roles
 	}
 	return nil
+}
+
+func (x *Node_Undo) GetClusternet() *Node_Clusternet {
+	if x != nil {
+		return x.Clusternet
+	}
+	return nil
+}
+
+func (x *Node_Undo) GetKeyRotationRequested() bool {
+	if x != nil {
+		return x.KeyRotationRequested
+	}
+	return false
 }
 
 type Node_ReleasedHold struct {
@@ -1639,7 +1700,7 @@ type Node_ReleasedHold struct {
 
 func (x *Node_ReleasedHold) Reset() {
 	*x = Node_ReleasedHold{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[14]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1651,7 +1712,7 @@ func (x *Node_ReleasedHold) String() string {
 func (*Node_ReleasedHold) ProtoMessage() {}
 
 func (x *Node_ReleasedHold) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[14]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1664,7 +1725,7 @@ func (x *Node_ReleasedHold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node_ReleasedHold.ProtoReflect.Descriptor instead.
 func (*Node_ReleasedHold) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 5}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 6}
 }
 
 func (x *Node_ReleasedHold) GetName() string {
@@ -1710,7 +1771,7 @@ type Node_Member struct {
 
 func (x *Node_Member) Reset() {
 	*x = Node_Member{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[15]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1722,7 +1783,7 @@ func (x *Node_Member) String() string {
 func (*Node_Member) ProtoMessage() {}
 
 func (x *Node_Member) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[15]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1735,7 +1796,7 @@ func (x *Node_Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node_Member.ProtoReflect.Descriptor instead.
 func (*Node_Member) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 6}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 7}
 }
 
 func (x *Node_Member) GetEndpoint() string {
@@ -1779,7 +1840,7 @@ type Cluster_Config struct {
 
 func (x *Cluster_Config) Reset() {
 	*x = Cluster_Config{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[16]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1791,7 +1852,7 @@ func (x *Cluster_Config) String() string {
 func (*Cluster_Config) ProtoMessage() {}
 
 func (x *Cluster_Config) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[16]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1854,7 +1915,7 @@ type HistoryPage_Change struct {
 
 func (x *HistoryPage_Change) Reset() {
 	*x = HistoryPage_Change{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[17]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1866,7 +1927,7 @@ func (x *HistoryPage_Change) String() string {
 func (*HistoryPage_Change) ProtoMessage() {}
 
 func (x *HistoryPage_Change) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[17]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1924,7 +1985,7 @@ type HistoryPage_Entry struct {
 
 func (x *HistoryPage_Entry) Reset() {
 	*x = HistoryPage_Entry{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[18]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1936,7 +1997,7 @@ func (x *HistoryPage_Entry) String() string {
 func (*HistoryPage_Entry) ProtoMessage() {}
 
 func (x *HistoryPage_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[18]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1996,7 +2057,7 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\x122\n" +
 	"\x06source\x18\x03 \x01(\x0e2\x1a.curator.storage.v1.SourceR\x06source\x12\x14\n" +
-	"\x05owner\x18\x04 \x01(\tR\x05owner\"\x93\x15\n" +
+	"\x05owner\x18\x04 \x01(\tR\x05owner\"\x96\x16\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -2026,7 +2087,8 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\rhardware_boot\x18\x16 \x01(\aR\fhardwareBoot\x12\x1f\n" +
 	"\vrollback_id\x18\x17 \x01(\tR\n" +
 	"rollbackId\x12J\n" +
-	"\x10displaced_status\x18\x18 \x01(\v2\x1f.curator.storage.v1.Node.StatusR\x0fdisplacedStatus\x1a\x8b\x02\n" +
+	"\x10displaced_status\x18\x18 \x01(\v2\x1f.curator.storage.v1.Node.StatusR\x0fdisplacedStatus\x12)\n" +
+	"\x10restored_version\x18\x19 \x01(\x04R\x0frestoredVersion\x1a\x8b\x02\n" +
 	"\x06Status\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x12\n" +
 	"\x04time\x18\x02 \x01(\x03R\x04time\x12\x17\n" +
@@ -2052,7 +2114,7 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"externalId\x12#\n" +
 	"\rinstance_type\x18\x03 \x01(\tR\finstanceType\x12\x18\n" +
 	"\aaddress\x18\x04 \x01(\tR\aaddress\x12\x18\n" +
-	"\amissing\x18\x05 \x01(\bR\amissing\x1a\xbd\x04\n" +
+	"\amissing\x18\x05 \x01(\bR\amissing\x1a\xe1\x03\n" +
 	"\fDecommission\x12!\n" +
 	"\frequest_time\x18\x01 \x01(\x03R\vrequestTime\x12!\n" +
 	"\frequested_by\x18\x02 \x01(\tR\vrequestedBy\x12\x16\n" +
@@ -2065,9 +2127,14 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\x0elisted_version\x18\b \x01(\x04R\rlistedVersion\x12\x14\n" +
 	"\x05begun\x18\t \x01(\bR\x05begun\x12'\n" +
 	"\x0frequest_version\x18\n" +
-	" \x01(\x04R\x0erequestVersion\x12;\n" +
-	"\fformer_roles\x18\v \x03(\x0e2\x18.curator.storage.v1.RoleR\vformerRoles\x12P\n" +
-	"\x11former_clusternet\x18\f \x01(\v2#.curator.storage.v1.Node.ClusternetR\x10formerClusternet\x1at\n" +
+	" \x01(\x04R\x0erequestVersion\x121\n" +
+	"\x04undo\x18\v \x01(\v2\x1d.curator.storage.v1.Node.UndoR\x04undo\x1a\xb1\x01\n" +
+	"\x04Undo\x12.\n" +
+	"\x05roles\x18\x01 \x03(\x0e2\x18.curator.storage.v1.RoleR\x05roles\x12C\n" +
+	"\n" +
+	"clusternet\x18\x02 \x01(\v2#.curator.storage.v1.Node.ClusternetR\n" +
+	"clusternet\x124\n" +
+	"\x16key_rotation_requested\x18\x03 \x01(\bR\x14keyRotationRequested\x1at\n" +
 	"\fReleasedHold\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x12\x1f\n" +
@@ -2194,7 +2261,7 @@ func file_curator_storage_v1_storage_proto_rawDescGZIP() []byte {
 }
 
 var file_curator_storage_v1_storage_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_curator_storage_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_curator_storage_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_curator_storage_v1_storage_proto_goTypes = []any{
 	(State)(0),                 // 0: curator.storage.v1.State
 	(Role)(0),                  // 1: curator.storage.v1.Role
@@ -2216,11 +2283,12 @@ var file_curator_storage_v1_storage_proto_goTypes = []any{
 	(*Node_Clusternet)(nil),    // 17: curator.storage.v1.Node.Clusternet
 	(*Node_Instance)(nil),      // 18: curator.storage.v1.Node.Instance
 	(*Node_Decommission)(nil),  // 19: curator.storage.v1.Node.Decommission
-	(*Node_ReleasedHold)(nil),  // 20: curator.storage.v1.Node.ReleasedHold
-	(*Node_Member)(nil),        // 21: curator.storage.v1.Node.Member
-	(*Cluster_Config)(nil),     // 22: curator.storage.v1.Cluster.Config
-	(*HistoryPage_Change)(nil), // 23: curator.storage.v1.HistoryPage.Change
-	(*HistoryPage_Entry)(nil),  // 24: curator.storage.v1.HistoryPage.Entry
+	(*Node_Undo)(nil),          // 20: curator.storage.v1.Node.Undo
+	(*Node_ReleasedHold)(nil),  // 21: curator.storage.v1.Node.ReleasedHold
+	(*Node_Member)(nil),        // 22: curator.storage.v1.Node.Member
+	(*Cluster_Config)(nil),     // 23: curator.storage.v1.Cluster.Config
+	(*HistoryPage_Change)(nil), // 24: curator.storage.v1.HistoryPage.Change
+	(*HistoryPage_Entry)(nil),  // 25: curator.storage.v1.HistoryPage.Entry
 }
 var file_curator_storage_v1_storage_proto_depIdxs = []int32{
 	2,  // 0: curator.storage.v1.Pair.source:type_name -> curator.storage.v1.Source
@@ -2233,7 +2301,7 @@ var file_curator_storage_v1_storage_proto_depIdxs = []int32{
 	17, // 7: curator.storage.v1.Node.clusternet:type_name -> curator.storage.v1.Node.Clusternet
 	18, // 8: curator.storage.v1.Node.instance:type_name -> curator.storage.v1.Node.Instance
 	19, // 9: curator.storage.v1.Node.decommission:type_name -> curator.storage.v1.Node.Decommission
-	21, // 10: curator.storage.v1.Node.member:type_name -> curator.storage.v1.Node.Member
+	22, // 10: curator.storage.v1.Node.member:type_name -> curator.storage.v1.Node.Member
 	1,  // 11: curator.storage.v1.Node.ticket_roles:type_name -> curator.storage.v1.Role
 	16, // 12: curator.storage.v1.Node.hardware:type_name -> curator.storage.v1.Node.Hardware
 	16, // 13: curator.storage.v1.Node.other_hardware:type_name -> curator.storage.v1.Node.Hardware
@@ -2243,21 +2311,22 @@ var file_curator_storage_v1_storage_proto_depIdxs = []int32{
 	5,  // 17: curator.storage.v1.User.role:type_name -> curator.storage.v1.UserRole
 	10, // 18: curator.storage.v1.Cluster.ca:type_name -> curator.storage.v1.Authority
 	10, // 19: curator.storage.v1.Cluster.peer_ca:type_name -> curator.storage.v1.Authority
-	22, // 20: curator.storage.v1.Cluster.config:type_name -> curator.storage.v1.Cluster.Config
-	24, // 21: curator.storage.v1.HistoryPage.entries:type_name -> curator.storage.v1.HistoryPage.Entry
+	23, // 20: curator.storage.v1.Cluster.config:type_name -> curator.storage.v1.Cluster.Config
+	25, // 21: curator.storage.v1.HistoryPage.entries:type_name -> curator.storage.v1.HistoryPage.Entry
 	6,  // 22: curator.storage.v1.Node.Status.detected_capacity:type_name -> curator.storage.v1.Pair
 	4,  // 23: curator.storage.v1.Node.Status.cleanup_hook:type_name -> curator.storage.v1.CleanupHook
 	3,  // 24: curator.storage.v1.Node.Decommission.cleanup:type_name -> curator.storage.v1.Cleanup
-	20, // 25: curator.storage.v1.Node.Decommission.released_holds:type_name -> curator.storage.v1.Node.ReleasedHold
-	1,  // 26: curator.storage.v1.Node.Decommission.former_roles:type_name -> curator.storage.v1.Role
-	17, // 27: curator.storage.v1.Node.Decommission.former_clusternet:type_name -> curator.storage.v1.Node.Clusternet
-	23, // 28: curator.storage.v1.HistoryPage.Entry.changes:type_name -> curator.storage.v1.HistoryPage.Change
-	3,  // 29: curator.storage.v1.HistoryPage.Entry.cleanup:type_name -> curator.storage.v1.Cleanup
-	30, // [30:30] is the sub-list for method output_type
-	30, // [30:30] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	21, // 25: curator.storage.v1.Node.Decommission.released_holds:type_name -> curator.storage.v1.Node.ReleasedHold
+	20, // 26: curator.storage.v1.Node.Decommission.undo:type_name -> curator.storage.v1.Node.Undo
+	1,  // 27: curator.storage.v1.Node.Undo.roles:type_name -> curator.storage.v1.Role
+	17, // 28: curator.storage.v1.Node.Undo.clusternet:type_name -> curator.storage.v1.Node.Clusternet
+	24, // 29: curator.storage.v1.HistoryPage.Entry.changes:type_name -> curator.storage.v1.HistoryPage.Change
+	3,  // 30: curator.storage.v1.HistoryPage.Entry.cleanup:type_name -> curator.storage.v1.Cleanup
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_curator_storage_v1_storage_proto_init() }
@@ -2271,7 +2340,7 @@ func file_curator_storage_v1_storage_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_curator_storage_v1_storage_proto_rawDesc), len(file_curator_storage_v1_storage_proto_rawDesc)),
 			NumEnums:      6,
-			NumMessages:   19,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
