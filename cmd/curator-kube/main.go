@@ -40,7 +40,7 @@ func main() {
 	cmd := &cobra.Command{
 		Use:   "curator-kube",
 		Short: "Keep Kubernetes Nodes true to curator's records",
-		Long: `curator-kube makes each Kubernetes Node follow the curator record of the same name. It sets the provider ID
+		Long: `curator-kube makes each Kubernetes Node follow the curator record of its machine. It sets the provider ID
 and the labels, drains the Node before its machine is cleaned up, and deletes it once the record is gone.`,
 		Example: `  curator-kube --config kube.yaml --once --dry-run
   curator-kube --config kube.yaml --map zone=topology.kubernetes.io/zone`,
@@ -60,9 +60,12 @@ and the labels, drains the Node before its machine is cleaned up, and deletes it
 	flags.StringVar(&policy.HoldName, "hold-name", kube.DefaultHoldName, "`NAME` of the hold; each Kubernetes cluster needs its own")
 	flags.StringVar(&policy.AdoptHolds, "adopt-holds", "", "take over the holds of the Kubernetes cluster `ID`, which this one replaces")
 	flags.BoolVar(&policy.PruneUnknown, "prune-unknown", false, "also delete Nodes without a record that were never stamped")
+	flags.BoolVar(&policy.DeleteUndrained, "delete-undrained", false, "delete a Node without a live record even if it is Ready and runs pods")
 	flags.Var(&o.controller.MaxPrune, "max-prune", "raise how many Nodes may be deleted for absence")
 	flags.DurationVar(&o.controller.PruneWindow, "prune-window", 10*time.Minute, "how long a Node that lacked a record counts towards --max-prune")
 	flags.DurationVar(&o.controller.DrainGrace, "drain-grace", time.Minute, "how long past its deadline to wait for a terminating pod on a Node that is not Ready")
+	flags.DurationVar(&policy.VolumeTimeout, "volume-timeout", kube.DefaultVolumeTimeout, "how long the volumes of a drained Node get to detach before they are reported as stuck")
+	flags.BoolVar(&policy.IgnoreStuckVolumes, "ignore-stuck-volumes", false, "after --volume-timeout, delete the Node and allow the clean-up, which can then reach the volumes")
 	flags.BoolVar(&o.leaderElect, "leader-elect", true, "act only while holding the lease")
 	flags.StringVar(&o.lease.Namespace, "lease-namespace", "kube-system", "`NAMESPACE` of the lease")
 	flags.StringVar(&o.lease.Name, "lease-name", "curator-kube", "`NAME` of the lease")

@@ -1,6 +1,6 @@
-// Package kube makes Kubernetes Node objects follow curator's records, matched by name.
+// Package kube makes Kubernetes Node objects follow curator's records.
 //
-// [Policy.Decide] says what must happen under one name, and a [Controller] does it. Every write is conditional on what
+// [Policy.Decide] says what must happen to a Node and its record, and a [Controller] does it. Every write is conditional on what
 // it was decided on, so a stale cache or a second controller costs a retry and does no harm.
 package kube
 
@@ -60,12 +60,17 @@ type Config struct {
 type Controller struct {
 	Config
 	// policy is Config.Policy with the names and ids of the clusters, which are set before any decision.
-	policy   Policy
-	records  *client.Cache
-	nodes    cache.SharedIndexInformer
-	guard    guard
-	reporter reporter
-	metrics  *metrics
+	policy  Policy
+	records *client.Cache
+	nodes   cache.SharedIndexInformer
+	// index has what both caches hold, a moment after they do.
+	index          *index
+	recordsIndexed atomic.Bool
+	nodesIndexed   func() bool
+	lastList       nodeList
+	guard          guard
+	reporter       reporter
+	metrics        *metrics
 	// queue is nil while this replica does not act.
 	queue atomic.Pointer[queue]
 }
@@ -94,10 +99,10 @@ func New(cfg Config) (*Controller, error) {
 
 // Ready returns why this replica could not act now, even as the leader.
 func (c *Controller) Ready() error {
-	if !c.records.Synced() {
+	if !c.recordsCurrent() {
 		return errNotSynced
 	}
-	if !c.nodes.HasSynced() {
+	if !c.nodesIndexed() {
 		return errors.New("the Nodes are not loaded from Kubernetes yet")
 	}
 	return nil
@@ -179,8 +184,11 @@ func (c *Controller) waitReady(ctx context.Context, timeout time.Duration) error
 	if c.policy.KubeID, err = c.readKubeID(ctx); err != nil {
 		return err
 	}
-	if !cache.WaitForCacheSync(ctx.Done(), c.nodes.HasSynced) {
+	if !cache.WaitForCacheSync(ctx.Done(), c.nodesIndexed) {
 		return fmt.Errorf("load the Nodes from Kubernetes: %w", ctx.Err())
+	}
+	if !cache.WaitForCacheSync(ctx.Done(), c.recordsCurrent) {
+		return fmt.Errorf("load the records from curator: %w", ctx.Err())
 	}
 	return nil
 }

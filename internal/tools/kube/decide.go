@@ -6,10 +6,12 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodecurator/nodecurator/internal/nodeview"
 	"github.com/nodecurator/nodecurator/labels"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -35,7 +37,7 @@ const (
 	Refuse Action = "Refuse"
 	// Sync brings a Node, or the hold on its record, into line.
 	Sync Action = "Sync"
-	// Pause is Sync for a decommission that an operator has to confirm.
+	// Pause is Sync for a decommission that an operator has to confirm, since curator itself holds it.
 	Pause Action = "Pause"
 	// Drain cordons a Node, evicts its pods and deletes it.
 	Drain Action = "Drain"
@@ -45,12 +47,46 @@ const (
 	Prune Action = "Prune"
 	// Release releases the hold of a record that has no Node.
 	Release Action = "Release"
+	// Ambiguous only keeps the hold on a record that may or may not be that of a Node.
+	Ambiguous Action = "Ambiguous"
+	// NoNode reports a record that has a Kubernetes role and no Node.
+	NoNode Action = "NoNode"
+	// Spare is Delete or Prune for a Ready Node that still runs pods, which stays.
+	Spare Action = "DeleteBlocked"
+	// Wait puts off a deletion until volumes have detached or other holds are released.
+	Wait Action = "DeleteWaiting"
+	// VolumesStuck is Wait for volumes that have had their time.
+	VolumesStuck Action = "VolumesStuck"
 )
 
 // irreversible reports whether a later pass could not make good an action that was based on stale data.
 func (a Action) irreversible() bool { return a == Drain || a == Delete || a == Prune || a == Release }
 
-// A Decision says what must happen under one name.
+// A Subject is a Node, a record, or a Node and its record, with what else is known of them.
+type Subject struct {
+	// Node or Record is nil if it is known not to exist, or if Doubt says why none can be chosen.
+	Node   *corev1.Node
+	Record *curatorv1.Node
+	// Doubt says why the match is ambiguous, and how to settle it.
+	Doubt string
+	// Sibling names another Node of the same record that comes before this one.
+	Sibling string
+	// Pods names the pods that still run on the Node and that a drain would evict. It is read only before a deletion.
+	Pods []string
+	// Drained says that a drain has just found no pod left, at the time Now.
+	Drained bool
+	Now     time.Time
+}
+
+// name returns the name under which s is queued and reported.
+func (s Subject) name() string {
+	if s.Node != nil {
+		return s.Node.Name
+	}
+	return s.Record.GetName()
+}
+
+// A Decision says what must happen to a Subject.
 type Decision struct {
 	Action Action
 	// Reason is one sentence, for the dry run, the log and the Event.
@@ -59,33 +95,83 @@ type Decision struct {
 	Node *corev1.Node
 	// Problems has a sentence for each part of the record that the Node cannot take.
 	Problems []string
+	// BlockedBy says what keeps the work from finishing now, as the metrics name it. It is empty if nothing does.
+	BlockedBy string
 }
 
-// Decide returns what must happen so that kn agrees with rec. Either is nil if it is known not to exist. It changes
-// neither.
-func (p *Policy) Decide(kn *corev1.Node, rec *curatorv1.Node) Decision {
+// Decide returns what must happen so that a Node agrees with its record. It changes neither.
+func (p *Policy) Decide(s Subject) Decision {
+	kn, rec := s.Node, s.Record
 	if err := checkRecord(rec); err != nil {
-		return Decision{Action: Refuse, Reason: fmt.Sprintf("The record is malformed, so nothing is written: %v.", err)}
+		return Decision{Action: Refuse, BlockedBy: blockedByRecord, Reason: fmt.Sprintf("The record is malformed, so nothing is written: %v.", err)}
 	}
 	switch holder := p.otherHolder(rec); {
 	case holder != "":
-		return Decision{Action: ForeignHold, Reason: fmt.Sprintf("The hold %q is that of Kubernetes cluster %s, and this is %s, so nothing is written; "+
+		return Decision{Action: ForeignHold, BlockedBy: blockedByForeign, Reason: fmt.Sprintf("The hold %q is that of Kubernetes cluster %s, and this is %s, so nothing is written; "+
 			"check the kubeconfig and --hold-name, or if this cluster replaces that one, run with --adopt-holds %[2]s.", p.HoldName, holder, p.KubeID)}
-	case kn == nil && findHold(rec, p.HoldName) != nil:
-		return Decision{Action: Release, Reason: fmt.Sprintf("No Node exists, so the hold %q is released.", p.HoldName)}
+	case s.Doubt != "":
+		return ambiguous(s.Doubt)
+	case (kn == nil || member(rec)) && findHold(rec, p.HoldName) != nil:
+		return Decision{Action: Release, Reason: fmt.Sprintf("The record has no Node, so the hold %q is released.", p.HoldName)}
+	case kn == nil && expectsNode(rec):
+		return Decision{Action: NoNode, Reason: "The record has a Kubernetes role, but no Node has its name, boot id or system UUID, so nothing would be drained before a clean-up."}
 	case kn == nil:
 		return Decision{Action: None, Reason: "No Node exists."}
+	case member(rec):
+		return Decision{Action: Ignore, Reason: "Its name or stamp is that of a member, whose record is never a Node's, so it is left alone."}
 	case gone(rec):
-		return p.decideGone(kn, rec)
-	case unapproved(rec) && rec.GetInstance() == nil:
+		return p.decideGone(s)
+	case unvouched(rec):
 		// Anyone with a ticket can choose this name. A stamp would let the rejection delete the Node.
 		return Decision{Action: Ignore, Reason: "Its record is not approved and no inventory lists it, so it is left alone."}
 	}
 	if marks := p.foreignMarks(kn); marks != "" {
-		return Decision{Action: ForeignNode, Reason: "Another curator cluster stamped it, so it is left alone; to adopt it, remove " + marks + "."}
+		return Decision{Action: ForeignNode, BlockedBy: blockedByForeign, Reason: "Another curator cluster stamped it, so it is left alone; to adopt it, remove " + marks + "."}
 	}
-	return p.decidePresent(kn, rec)
+	if why := contradiction(kn, rec); why != "" {
+		return ambiguous(why)
+	}
+	if s.Sibling != "" {
+		return Decision{Action: Ignore, Reason: fmt.Sprintf("Its record %s also has the Node %s, so it is left alone while that exists.", rec.GetName(), s.Sibling)}
+	}
+	d := p.decidePresent(kn, rec)
+	if d.Action == Drain && d.Node == nil && s.Drained {
+		return p.decideDrained(s)
+	}
+	return d
 }
+
+func ambiguous(why string) Decision {
+	return Decision{Action: Ambiguous, BlockedBy: blockedByAmbiguity, Reason: "The match is ambiguous, so nothing is drained or deleted: " + why + "."}
+}
+
+// contradiction says why kn may not be the machine of rec after all, or is empty.
+func contradiction(kn *corev1.Node, rec *curatorv1.Node) string {
+	// A name may pass to a new record. One that is older than the Node, or on its way out, may be back from a backup.
+	older := rec.GetCreateTime() != nil && rec.GetCreateTime().AsTime().Before(kn.CreationTimestamp.Time)
+	switch {
+	case otherMachine(kn, rec):
+		return fmt.Sprintf("Node %s has the system UUID %s, and record %s has %s; if they are one machine, run curatorctl node accept-hardware %[3]s",
+			kn.Name, nodeUUID(kn), rec.GetName(), recordUUID(rec))
+	case stampedByAnother(kn, rec) && (older || decommissioning(rec)):
+		return fmt.Sprintf("Node %s is stamped with the id of another record than %s; %s", kn.Name, rec.GetName(), unstampHint)
+	}
+	return ""
+}
+
+// member reports whether rec is or was a curatord's. Only a member is DECOMMISSIONED with no word on its clean-up.
+func member(rec *curatorv1.Node) bool {
+	return rec.GetRoles().GetConsensusMember() != nil ||
+		rec != nil && gone(rec) && rec.GetDecommission().GetCleanup() == curatorv1.Cleanup_CLEANUP_UNSPECIFIED
+}
+
+// expectsNode reports whether rec is in service with a Kubernetes role.
+func expectsNode(rec *curatorv1.Node) bool {
+	hasRole := rec.GetRoles().GetKubernetesWorker() != nil || rec.GetRoles().GetKubernetesController() != nil
+	return hasRole && rec.GetState() == curatorv1.NodeState_NODE_STATE_UP && !member(rec)
+}
+
+func unvouched(rec *curatorv1.Node) bool { return unapproved(rec) && rec.GetInstance() == nil }
 
 func gone(rec *curatorv1.Node) bool {
 	return rec == nil || rec.GetState() == curatorv1.NodeState_NODE_STATE_DECOMMISSIONED
@@ -103,35 +189,16 @@ func decommissioning(rec *curatorv1.Node) bool {
 	return requested(rec) || rec.GetState() == curatorv1.NodeState_NODE_STATE_DECOMMISSIONING
 }
 
-// paused reports whether rec's decommission came back with a restore, and so may have been cancelled since the backup.
-func paused(rec *curatorv1.Node) bool { return requested(rec) && findHold(rec, restoredHold) != nil }
-
-func (p *Policy) decideGone(kn *corev1.Node, rec *curatorv1.Node) Decision {
-	fact := "It has no record"
-	if rec != nil {
-		fact = "Its record is DECOMMISSIONED"
-	}
-	stamp := p.stampOf(kn)
-	switch id := kn.Annotations[recordIDAnnotation]; {
-	case stamp == stampedElsewhere:
-		return Decision{Action: Ignore, Reason: fact + ", but another curator cluster stamped it, so it is left alone."}
-	case stamp == unstamped && !p.PruneUnknown:
-		return Decision{Action: Ignore, Reason: fact + ", but it was never stamped, so it is left alone without --prune-unknown."}
-	case stamp == unstamped:
-		return Decision{Action: Prune, Reason: fact + " and --prune-unknown is set, so it is deleted."}
-	case rec != nil && id != "" && id != rec.GetId():
-		// As after a restore to a time when the name was another machine's: this Node's own record is absent.
-		return Decision{Action: Prune, Reason: "The record that stamped it is gone and its name is a DECOMMISSIONED node's, so it is deleted."}
-	case rec != nil:
-		return Decision{Action: Delete, Reason: fact + " and this cluster stamped it, so it is deleted."}
-	}
-	return Decision{Action: Prune, Reason: fact + " and this cluster stamped it, so it is deleted."}
-}
+// paused reports whether curator itself holds rec's decommission, which may be cancelled or meant for another machine.
+func paused(rec *curatorv1.Node) bool { return decommissioning(rec) && len(pausedBy(rec)) > 0 }
 
 func (p *Policy) decidePresent(kn *corev1.Node, rec *curatorv1.Node) Decision {
 	next := kn.DeepCopy()
 	metav1.SetMetaDataAnnotation(&next.ObjectMeta, clusterIDAnnotation, p.ClusterID)
 	annotate(next, recordIDAnnotation, rec.GetId())
+	if !decommissioning(rec) {
+		annotate(next, drainedAnnotation, "")
+	}
 	if next.Labels == nil {
 		next.Labels = map[string]string{}
 	}
@@ -167,8 +234,11 @@ func (p *Policy) decidePresent(kn *corev1.Node, rec *curatorv1.Node) Decision {
 	}
 	switch {
 	case paused(rec):
-		d.Action, d.Reason = Pause, fmt.Sprintf(
-			"Its decommission came back with a restore, so the drain waits until that is cancelled or the hold %q is released.", restoredHold)
+		d.Action, d.BlockedBy = Pause, blockedByHold
+		if slices.Contains(pausedBy(rec), nodeview.RestoredHold) {
+			d.BlockedBy = blockedByRestore
+		}
+		d.Reason = fmt.Sprintf("Curator doubts its decommission, so the drain waits for a cancel or the release of %s.", nameHolds(pausedBy(rec)))
 	case decommissioning(rec):
 		d.Action, d.Reason = Drain, "It is being decommissioned, so it is cordoned, drained and deleted."
 	case len(changes) > 0:

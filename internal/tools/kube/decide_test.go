@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
@@ -14,6 +15,7 @@ import (
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"pgregory.net/rapid"
 
+	"github.com/nodecurator/nodecurator/internal/nodeview"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
@@ -36,7 +38,7 @@ func TestMain(m *testing.M) {
 func defaultPolicy() Policy {
 	return Policy{
 		Cluster: "lab", ClusterID: "id-of-lab", KubeID: "0000aaaa",
-		LabelPrefix: DefaultLabelPrefix, ProviderScheme: DefaultProviderScheme, HoldName: DefaultHoldName,
+		LabelPrefix: DefaultLabelPrefix, ProviderScheme: DefaultProviderScheme, HoldName: DefaultHoldName, VolumeTimeout: time.Hour,
 	}
 }
 
@@ -45,6 +47,9 @@ func record(state curatorv1.NodeState, pairs ...string) *curatorv1.Node {
 	rec := &curatorv1.Node{
 		Id: "first", Name: "web", Version: 1, State: state, Labels: &curatorv1.NodeLabels{},
 		Holds: []*curatorv1.Hold{{Name: DefaultHoldName, Reason: "Kubernetes 0000aaaa: " + heldReason}},
+	}
+	if state == stateGone {
+		rec.Decommission = &curatorv1.Decommission{Cleanup: curatorv1.Cleanup_CLEANUP_DONE}
 	}
 	for _, pair := range pairs {
 		key, value, _ := strings.Cut(pair, "=")
@@ -64,7 +69,7 @@ func with[T any](value T, change func(T)) T {
 
 // after returns kn as the decision leaves it.
 func after(p Policy, kn *corev1.Node, rec *curatorv1.Node) *corev1.Node {
-	if next := p.Decide(kn, rec).Node; next != nil {
+	if next := p.Decide(Subject{Node: kn, Record: rec}).Node; next != nil {
 		return next
 	}
 	return kn
@@ -76,7 +81,7 @@ func TestDecide(t *testing.T) {
 	namesake.ClusterID = "another id"
 	foreign := after(namesake, bareNode("web"), record(stateUp))
 	unheld := with(record(stateUp), func(r *curatorv1.Node) { r.Holds = nil })
-	restored := with(record(stateRequested), func(r *curatorv1.Node) { r.Holds = append(r.Holds, &curatorv1.Hold{Name: restoredHold}) })
+	restored := with(record(stateRequested), func(r *curatorv1.Node) { r.Holds = append(r.Holds, &curatorv1.Hold{Name: nodeview.RestoredHold}) })
 	heldFor := func(state curatorv1.NodeState, reason string) *curatorv1.Node {
 		return with(record(state), func(r *curatorv1.Node) { r.Holds[0].Reason = reason })
 	}
@@ -102,7 +107,7 @@ func TestDecide(t *testing.T) {
 		"only the hold is missing":    {kn: stamped(), rec: unheld, want: Sync, reason: "hold"},
 		"requested":                   {kn: stamped(), rec: record(stateRequested), want: Drain, writes: true},
 		"cleaning up":                 {kn: bareNode("web"), rec: record(stateCleaning), want: Drain, writes: true},
-		"request from a backup":       {kn: stamped(), rec: restored, want: Pause, reason: restoredHold},
+		"request from a backup":       {kn: stamped(), rec: restored, want: Pause, reason: nodeview.RestoredHold},
 		"decommissioned":              {kn: stamped(), rec: record(stateGone), want: Delete},
 		"decommissioned, unstamped":   {kn: bareNode("web"), rec: record(stateGone), want: Ignore},
 		"decommissioned namesake":     {kn: stamped(), rec: with(record(stateGone), func(r *curatorv1.Node) { r.Id = "second" }), want: Prune},
@@ -133,7 +138,7 @@ func TestDecide(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			p := defaultPolicy()
 			p.PruneUnknown = test.pruneUnknown
-			d := p.Decide(test.kn, test.rec)
+			d := p.Decide(Subject{Node: test.kn, Record: test.rec})
 			if d.Action != test.want || (d.Node != nil) != test.writes || !strings.Contains(d.Reason, test.reason) || !strings.HasSuffix(d.Reason, ".") {
 				t.Errorf("got %s %q, writing %v; want %s with %q, writing %v", d.Action, d.Reason, d.Node != nil, test.want, test.reason, test.writes)
 			}
@@ -145,7 +150,7 @@ func TestCollidingAndRefusedLabelsAreSkipped(t *testing.T) {
 	p := defaultPolicy()
 	p.Renames = map[string]string{"shelf": "curator.internal/rack", "odd-": "example.com/odd"}
 	rec := record(stateUp, "cluster=x", "instance-type=x", "rack=x", "key-=x", "value=x-", "shelf=s", "odd-=o", "fine=f")
-	d := p.Decide(after(p, bareNode("web"), record(stateUp, "value=once-fine")), rec)
+	d := p.Decide(Subject{Node: after(p, bareNode("web"), record(stateUp, "value=once-fine")), Record: rec})
 	want := map[string]string{"curator.internal/cluster": "lab", "curator.internal/rack": "s", "example.com/odd": "o", "curator.internal/fine": "f"}
 	if diff := cmp.Diff(want, d.Node.Labels); diff != "" {
 		t.Error(diff)
@@ -214,7 +219,7 @@ func TestOneDecisionConverges(t *testing.T) {
 			if diff := cmp.Diff(after(p, original, rec), kn); diff != "" {
 				t.Fatalf("the past left a trace: %s", diff)
 			}
-			if again := p.Decide(kn, rec); again.Node != nil {
+			if again := p.Decide(Subject{Node: kn, Record: rec}); again.Node != nil {
 				t.Fatalf("a second decision writes: %s", again.Reason)
 			}
 			if errs := metavalidation.ValidateLabels(kn.Labels, nil); len(errs) > 0 || kn.Labels["example.com/theirs"] != "1" {
@@ -249,7 +254,7 @@ func TestBadSettingsAreRefused(t *testing.T) {
 		"--label-prefix":    func(p *Policy) { p.LabelPrefix = "example.com/" },
 		"--provider-scheme": func(p *Policy) { p.ProviderScheme = "curator://" },
 		"--adopt-holds":     func(p *Policy) { p.AdoptHolds = "true" },
-		"--hold-name":       func(p *Policy) { p.HoldName = restoredHold },
+		"--hold-name":       func(p *Policy) { p.HoldName = nodeview.RestoredHold },
 	} {
 		p := defaultPolicy()
 		if err := with(&p, change).Validate(); err == nil || !strings.Contains(err.Error(), flag) {

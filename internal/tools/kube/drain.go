@@ -8,6 +8,7 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -23,7 +24,7 @@ import (
 func (c *Controller) drain(ctx context.Context, kn *corev1.Node, rec *curatorv1.Node) error {
 	left, err := c.evictAll(ctx, kn, rec)
 	if err == nil && len(left) == 0 {
-		err = c.deleteDrained(ctx, kn, rec)
+		return c.finishDrain(ctx, kn, rec)
 	}
 	if outdated(err) || errors.Is(err, errNotSynced) {
 		return err
@@ -50,9 +51,10 @@ func (c *Controller) evictAll(ctx context.Context, kn *corev1.Node, rec *curator
 		if pod.DeletionTimestamp != nil {
 			continue
 		}
-		if _, latest, err := c.cached(kn.Name); err != nil {
-			return nil, err
-		} else if latest.GetVersion() > rec.GetVersion() && !decommissioning(latest) {
+		if !c.recordsCurrent() {
+			return nil, errNotSynced
+		}
+		if latest, _ := c.records.Get(rec.GetId()); latest.GetVersion() > rec.GetVersion() && (!decommissioning(latest) || paused(latest)) {
 			return nil, errOutdated
 		}
 		switch err := c.evict(ctx, &pod); {
@@ -100,6 +102,17 @@ func (c *Controller) podsToDrain(ctx context.Context, kn *corev1.Node) ([]corev1
 	return list.Pods(), nil
 }
 
+// runningPods names the pods of podsToDrain that have not finished.
+func (c *Controller) runningPods(ctx context.Context, kn *corev1.Node) (names []string, err error) {
+	pods, err := c.podsToDrain(ctx, kn)
+	for _, pod := range pods {
+		if pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
+			names = append(names, podName(&pod))
+		}
+	}
+	return names, err
+}
+
 // evict differs from kubectl's in two ways. It names the UID, since a StatefulSet's next pod has the same name on
 // another Node. And it does not sleep when a budget says to retry later.
 func (c *Controller) evict(ctx context.Context, pod *corev1.Pod) error {
@@ -118,16 +131,28 @@ func whyRefused(err error) string {
 	return err.Error()
 }
 
-// deleteDrained deletes kn unless its decommission was cancelled while the pods were looked at.
-func (c *Controller) deleteDrained(ctx context.Context, kn *corev1.Node, rec *curatorv1.Node) error {
-	latest, err := c.readRecord(ctx, kn.Name)
+// finishDrain deletes kn, which has no pod left, or says in the hold what that waits for. It reads the record again,
+// since a cancel or a hold may have come while the pods were looked at.
+func (c *Controller) finishDrain(ctx context.Context, kn *corev1.Node, rec *curatorv1.Node) error {
+	rec, err := c.readRecord(ctx, rec.GetId())
 	if err != nil {
 		return err
 	}
-	if latest.GetId() != rec.GetId() || !decommissioning(latest) || paused(latest) {
+	d := c.policy.Decide(Subject{Node: kn, Record: rec, Drained: true, Now: time.Now()})
+	if !decommissioning(rec) || !slices.Contains([]Action{Delete, Wait, VolumesStuck}, d.Action) {
 		return errOutdated
 	}
-	return c.delete(ctx, kn, Decision{Action: Delete, Reason: "It is drained, so it is deleted."})
+	if d.Node != nil {
+		if kn, err = c.patch(ctx, kn, d.Node); err != nil {
+			return err
+		}
+	}
+	err = c.act(ctx, kn.Name, kn, rec, d)
+	if outdated(err) {
+		return err
+	}
+	_, holdErr := c.hold(ctx, rec, err.Error())
+	return cmp.Or(holdErr, err)
 }
 
 func ready(kn *corev1.Node) bool {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/nodecurator/nodecurator/curator/agent"
 	"github.com/nodecurator/nodecurator/curator/client"
+	"github.com/nodecurator/nodecurator/internal/nodeview"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
@@ -225,10 +226,10 @@ func holdsAgainForANodeThatComesBack(w *world) {
 func pausesARestoredRequest(w *world) {
 	w.machine("web")
 	w.decommission("web")
-	must(w.manage.HoldNode(w.ctx, &curatorv1.HoldNodeRequest{Id: "web", Hold: &curatorv1.Hold{Name: restoredHold}}))
+	must(w.manage.HoldNode(w.ctx, &curatorv1.HoldNodeRequest{Id: "web", Hold: &curatorv1.Hold{Name: nodeview.RestoredHold}}))
 	w.blocked("restore")
 	w.expect("the Node is in service and held", !w.node("web").Spec.Unschedulable && w.hold("web") != nil)
-	w.release("web", restoredHold)
+	w.release("web", nodeview.RestoredHold)
 	w.check(w.once())
 	w.expect("it is deleted once confirmed", w.node("web") == nil)
 }

@@ -14,13 +14,26 @@ import (
 // a hold that was released meanwhile, and a release cannot pass from a cancelled request to the next one.
 
 const (
-	// restoredHold is what a restore puts on each pending decommission.
-	restoredHold = "restored"
-
 	heldReason    = "its Node must be drained first"
-	pausedReason  = "the drain waits for the hold " + restoredHold
 	foreignReason = "its Node cannot be drained, since another curator cluster stamped it"
 )
+
+// clusterHolds are known by name too, since an older server does not say who placed a hold.
+var clusterHolds = []string{nodeview.RestoredHold, nodeview.ClonedHold, nodeview.RolledBackHold}
+
+func placedByCluster(hold *curatorv1.Hold) bool {
+	return hold.GetPlacedByCluster() || slices.Contains(clusterHolds, hold.GetName())
+}
+
+// pausedBy names the holds by which curator itself doubts that a decommission of rec is meant.
+func pausedBy(rec *curatorv1.Node) (names []string) {
+	for _, hold := range rec.GetHolds() {
+		if placedByCluster(hold) {
+			names = append(names, hold.GetName())
+		}
+	}
+	return names
+}
 
 func findHold(rec *curatorv1.Node, name string) *curatorv1.Hold {
 	for _, hold := range rec.GetHolds() {
@@ -71,6 +84,9 @@ func (c *Controller) overridden(ctx context.Context, rec *curatorv1.Node) (bool,
 // release releases the hold on rec, which must have been read before its Node was found not to exist.
 func (c *Controller) release(ctx context.Context, rec *curatorv1.Node) (err error) {
 	if err := c.checkKubeID(ctx); err != nil {
+		return err
+	}
+	if err := c.checkNoNode(ctx, rec); err != nil {
 		return err
 	}
 	if requested(rec) {

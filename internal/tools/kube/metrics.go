@@ -38,6 +38,12 @@ func newMetrics(c *Controller) *metrics {
 		}
 		return 0
 	})
+	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "curator_kube_missing_nodes", Help: "Records in service that have a Kubernetes role and no Node."}, func() float64 {
+		if c.Ready() != nil {
+			return 0
+		}
+		return float64(c.countMissingNodes())
+	})
 	m := &metrics{
 		actions: with.NewCounterVec(prometheus.CounterOpts{
 			Name: "curator_kube_actions_total", Help: "What was done or reported, by the reason of its Event.",
@@ -53,7 +59,10 @@ func newMetrics(c *Controller) *metrics {
 		}, []string{"by"}),
 		blockedBy: map[string]string{},
 	}
-	for _, by := range []string{blockedByDrain, blockedByFinalizer, blockedByForeign, blockedByGuard, blockedByRecord, blockedByRestore} {
+	for _, by := range []string{
+		blockedByAmbiguity, blockedByDrain, blockedByFinalizer, blockedByForeign, blockedByGuard, blockedByHold, blockedByPods,
+		blockedByRecord, blockedByRestore, blockedByVolume,
+	} {
 		m.blocked.WithLabelValues(by)
 	}
 	for _, result := range []string{"done", "blocked", "outdated", "error"} {

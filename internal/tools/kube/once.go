@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -20,18 +21,31 @@ func (c *Controller) Once(ctx context.Context, timeout time.Duration) error {
 		}
 		names := c.names()
 		errs := make([]error, len(names))
-		var group errgroup.Group
-		group.SetLimit(workers)
+		pass := func(limit int, include func(name string) bool) {
+			var group errgroup.Group
+			group.SetLimit(limit)
+			for i, name := range names {
+				if include(name) {
+					group.Go(func() error {
+						errs[i] = c.stepUntilCurrent(ctx, name)
+						return nil
+					})
+				}
+			}
+			_ = group.Wait()
+		}
 		if c.DryRun != nil {
-			group.SetLimit(1) // so that the output is sorted
+			pass(1, func(string) bool { return true }) // one at a time, so that the output is sorted
+		} else {
+			// The Nodes go first, so that a record is released in the pass that deletes its Node of another name.
+			nodes, _ := c.index.names()
+			isNode := func(name string) bool {
+				_, found := slices.BinarySearch(nodes, name)
+				return found
+			}
+			pass(workers, isNode)
+			pass(workers, func(name string) bool { return !isNode(name) })
 		}
-		for i, name := range names {
-			group.Go(func() error {
-				errs[i] = c.stepUntilCurrent(ctx, name)
-				return nil
-			})
-		}
-		_ = group.Wait()
 		if err := ctx.Err(); err != nil {
 			return err
 		}

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -17,9 +18,10 @@ const (
 	DefaultLabelPrefix    = "curator.internal"
 	DefaultProviderScheme = "curator"
 	DefaultHoldName       = "kubernetes"
+	DefaultVolumeTimeout  = 5 * time.Minute
 )
 
-// A Policy is all that a decision depends on besides the Node and its record.
+// A Policy is all that a decision depends on besides its Subject.
 type Policy struct {
 	// Cluster is the curator cluster's name. ClusterID tells it from others of that name, and survives a restore.
 	// The Controller fills in both.
@@ -36,6 +38,12 @@ type Policy struct {
 	Renames map[string]string
 	// PruneUnknown also deletes Nodes without a record that no cluster has stamped.
 	PruneUnknown bool
+	// DeleteUndrained lets a Node without a live record be deleted even if it is Ready and runs pods.
+	DeleteUndrained bool
+	// VolumeTimeout is how long the volumes of a drained Node get to detach before they count as stuck.
+	VolumeTimeout time.Duration
+	// IgnoreStuckVolumes lets a drained Node be deleted, and its machine cleaned up, with stuck volumes.
+	IgnoreStuckVolumes bool
 }
 
 // ParseRenames reads KEY=K8S_KEY pairs. Policy.Validate checks the keys.
@@ -68,8 +76,11 @@ func (p *Policy) Validate() error {
 	if err := labels.ValidateKey(p.HoldName); err != nil {
 		return fmt.Errorf("--hold-name: %w", err)
 	}
-	if p.HoldName == restoredHold {
-		return fmt.Errorf("--hold-name %q: a restore places a hold of that name; choose another", p.HoldName)
+	if slices.Contains(clusterHolds, p.HoldName) {
+		return fmt.Errorf("--hold-name %q: curator itself places a hold of that name; choose another", p.HoldName)
+	}
+	if p.VolumeTimeout < 0 {
+		return fmt.Errorf("--volume-timeout %s: it must not be negative", p.VolumeTimeout)
 	}
 	if p.AdoptHolds != "" && !kubeIDSyntax.MatchString(p.AdoptHolds) {
 		return fmt.Errorf("--adopt-holds %q: give the 8 characters after \"Kubernetes\" in a hold's reason, such as 3f9c01ab", p.AdoptHolds)

@@ -126,16 +126,21 @@ func distrustsStaleCaches(w *world) {
 	info := must(w.manage.GetClusterInfo(ctx, &curatorv1.GetClusterInfoRequest{}))
 	c.policy.Cluster, c.policy.ClusterID = info.GetName(), info.GetId()
 	c.policy.KubeID = w.kubeID()
-	w.check(c.nodes.GetStore().Add(w.node("absent")))
-	w.check(c.nodes.GetStore().Add(w.node("cancelled")))
+	c.index.setRecords(nil, c.records.List())
+	c.recordsIndexed.Store(true)
+	c.index.setNode("absent", w.node("absent"))
+	c.index.setNode("cancelled", w.node("cancelled"))
 	w.cluster.AddNode("absent", nil)
 	w.cancel("cancelled")
 
 	for name, stale := range map[string]Action{"absent": Prune, "cancelled": Drain, "unseen": Release} {
-		kn, rec, err := c.cached(name)
-		w.expect(fmt.Sprintf("the caches say to %s %s", stale, name), err == nil && c.policy.Decide(kn, rec).Action == stale)
+		s := c.index.ofNode(name)
+		if s.Node == nil {
+			s = c.index.ofRecord(name)
+		}
+		w.expect(fmt.Sprintf("the caches say to %s %s", stale, name), c.policy.Decide(s).Action == stale)
 		w.check(c.reconcile(ctx, name))
-		kn = w.node(name)
+		kn := w.node(name)
 		w.expect(name+" is in service and held", kn != nil && !kn.Spec.Unschedulable && w.hold(name) != nil)
 	}
 	w.expect("no pod is evicted", !w.evicted("app"))

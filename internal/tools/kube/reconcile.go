@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,6 +33,10 @@ type blockedError struct {
 }
 
 const (
+	blockedByAmbiguity = "ambiguous"
+	blockedByHold      = "hold"
+	blockedByPods      = "undrained"
+	blockedByVolume    = "volume"
 	blockedByDrain     = "drain"
 	blockedByFinalizer = "finalizer"
 	blockedByForeign   = "foreign"
@@ -40,30 +45,59 @@ const (
 	blockedByRestore   = "restore"
 )
 
-// reconcile decides for one name and acts. Most decisions need only the caches, but one that cannot be undone is made
-// again on fresh reads: a cache that lags shows a new record or Node as absent, and a cancelled request as standing.
+// reconcile sees to the Node called name, and to the record called name unless that has a Node.
 func (c *Controller) reconcile(ctx context.Context, name string) error {
-	kn, rec, err := c.cached(name)
-	if err != nil {
-		return err
+	if !c.recordsCurrent() {
+		return errNotSynced
 	}
-	d := c.policy.Decide(kn, rec)
-	if err := c.checkGuard(ctx, kn, d); err != nil {
+	node, record := c.index.ofNode(name), c.index.ofRecord(name)
+	if record.Node != nil && record.Node.Name != name && requested(record.Record) {
+		// A single pass may have deleted that Node a moment ago, and does not wait for the cache to hear of it.
+		kn, err := c.readNode(ctx, record.Node.Name)
+		if err != nil {
+			return err
+		} else if kn == nil {
+			record = Subject{Record: record.Record}
+		}
+	}
+	switch {
+	case node.Node == nil && record.Node == nil:
+		return c.settle(ctx, name, record)
+	case node.Node == nil:
+		c.reporter.forget(name)
+		return nil
+	case record.Node == nil && c.policy.Decide(record).Action != None:
+		return cmp.Or(c.settle(ctx, name, record), c.settle(ctx, name, node))
+	}
+	return c.settle(ctx, name, node)
+}
+
+// settle decides for s and acts. Most decisions need only the caches, but one that cannot be undone is made again on
+// fresh reads: a cache that lags shows a new record or Node as absent, and a cancelled request as standing.
+func (c *Controller) settle(ctx context.Context, name string, s Subject) (err error) {
+	d := c.policy.Decide(s)
+	if err := c.checkGuard(ctx, s.Node, d); err != nil {
 		return err
 	}
 	if first := d.Action; first.irreversible() {
-		if kn, rec, err = c.read(ctx, name); err != nil {
+		if s, err = c.refresh(ctx, s); err != nil {
 			return err
 		}
-		d = c.policy.Decide(kn, rec)
+		d = c.policy.Decide(s)
 		if d.Action == Prune && first != Prune {
 			return errOutdated // the guard counts in the caches, so they must catch up first
 		}
 	}
-	if c.DryRun != nil {
-		return c.printDryRun(ctx, name, kn, d)
+	if d.Action == Delete || d.Action == Prune {
+		if s.Pods, err = c.runningPods(ctx, s.Node); err != nil {
+			return err
+		}
+		d = c.policy.Decide(s)
 	}
-	return c.act(ctx, name, kn, rec, d)
+	if c.DryRun != nil {
+		return c.printDryRun(ctx, name, s, d)
+	}
+	return c.act(ctx, name, s.Node, s.Record, d)
 }
 
 func (c *Controller) checkGuard(ctx context.Context, kn *corev1.Node, d Decision) error {
@@ -82,19 +116,25 @@ func (c *Controller) checkGuard(ctx context.Context, kn *corev1.Node, d Decision
 }
 
 // printDryRun prints d in place of acting on it.
-func (c *Controller) printDryRun(ctx context.Context, name string, kn *corev1.Node, d Decision) error {
+func (c *Controller) printDryRun(ctx context.Context, name string, s Subject, d Decision) error {
 	if d.Action == None {
 		c.reporter.forget(name)
 		return nil
 	}
 	sentences := append([]string{d.Reason}, d.Problems...)
 	if d.Action == Drain {
-		pods, err := c.podsToDrain(ctx, kn)
+		pods, err := c.podsToDrain(ctx, s.Node)
 		if err != nil {
 			return err
 		}
 		for _, pod := range pods {
 			sentences = append(sentences, fmt.Sprintf("Pod %s has to be evicted.", podName(&pod)))
+		}
+		if volumes := attachedVolumes(s.Node); volumes != "" && ready(s.Node) {
+			sentences = append(sentences, "Its deletion waits while it has "+volumes+".")
+		}
+		if holds := c.policy.holdsAhead(s.Record); len(holds) > 0 {
+			sentences = append(sentences, "Its deletion waits for the release of "+nameHolds(holds)+".")
 		}
 	}
 	if c.reporter.isNew(name, "DryRun", strings.Join(sentences, "\n")) {
@@ -103,18 +143,12 @@ func (c *Controller) printDryRun(ctx context.Context, name string, kn *corev1.No
 	return blocker(d)
 }
 
-// blocker returns what keeps d from ever completing by itself.
+// blocker returns what keeps d from completing now.
 func blocker(d Decision) error {
-	switch d.Action {
-	case Refuse:
-		return &blockedError{by: blockedByRecord, error: errors.New(d.Reason)}
-	case ForeignHold, ForeignNode:
-		return &blockedError{by: blockedByForeign, error: errors.New(d.Reason)}
-	case Pause:
-		return &blockedError{by: blockedByRestore, error: errors.New(d.Reason)}
-	default:
+	if d.BlockedBy == "" {
 		return nil
 	}
+	return &blockedError{by: d.BlockedBy, error: errors.New(d.Reason)}
 }
 
 func (c *Controller) act(ctx context.Context, name string, kn *corev1.Node, rec *curatorv1.Node, d Decision) error {
@@ -128,10 +162,24 @@ func (c *Controller) act(ctx context.Context, name string, kn *corev1.Node, rec 
 			return err
 		}
 		fallthrough
-	case Ignore, Refuse, ForeignHold:
+	case Ignore, Refuse, ForeignHold, NoNode:
 		if c.reporter.isNew(name, string(d.Action), d.Reason) {
 			c.reporter.report(ctx, name, nil, corev1.EventTypeWarning, string(d.Action), d.Reason)
 		}
+	case Ambiguous:
+		if rec != nil {
+			if _, err := c.hold(ctx, rec, d.Reason); err != nil {
+				return err
+			}
+		}
+		// A Node and a record of one name can each have their own doubt.
+		if c.reporter.isNew(name, string(d.Action)+rec.GetId(), d.Reason) {
+			c.reporter.report(ctx, name, kn, corev1.EventTypeWarning, string(d.Action), d.Reason)
+		}
+	case Spare, VolumesStuck:
+		c.reporter.changed(ctx, kn, corev1.EventTypeWarning, string(d.Action), d.Reason)
+	case Wait:
+		c.reporter.changed(ctx, kn, corev1.EventTypeNormal, string(d.Action), d.Reason)
 	case Sync, Pause, Drain:
 		return c.follow(ctx, kn, rec, d)
 	case Delete, Prune:
@@ -149,7 +197,7 @@ func (c *Controller) act(ctx context.Context, name string, kn *corev1.Node, rec 
 func (c *Controller) follow(ctx context.Context, kn *corev1.Node, rec *curatorv1.Node, d Decision) error {
 	reason := heldReason
 	if _, current := splitReason(findHold(rec, c.policy.HoldName)); d.Action == Pause {
-		reason = pausedReason
+		reason = "the drain waits for " + nameHolds(pausedBy(rec))
 	} else if d.Action == Drain && current != "" && current != goneReason && current != foreignReason {
 		reason = current // the drain's progress, which the drain keeps
 	}

@@ -4,6 +4,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
 // What the controller must remember of a Node lives on the Node, written in the same patch as the change that it
@@ -17,7 +19,18 @@ const (
 	cordonAnnotation = "curator.internal/cordoned"
 	// problemsAnnotation holds the problems that have been reported, one a line.
 	problemsAnnotation = "curator.internal/problems"
+	// drainedAnnotation says since when a drained Node has waited for its volumes to detach.
+	drainedAnnotation = "curator.internal/drained-at"
 )
+
+const unstampHint = "if the Node is this record's machine, remove its annotation " + recordIDAnnotation
+
+// stampedID returns the id of the record that kn is stamped with, or "".
+func stampedID(kn *corev1.Node) string { return kn.Annotations[recordIDAnnotation] }
+
+func stampedByAnother(kn *corev1.Node, rec *curatorv1.Node) bool {
+	return stampedID(kn) != "" && stampedID(kn) != rec.GetId()
+}
 
 // annotate sets an annotation, or removes it if value is empty.
 func annotate(kn *corev1.Node, key, value string) {

@@ -1,0 +1,109 @@
+package kube
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+)
+
+// decideGone is for a Node that has no record, or a DECOMMISSIONED one. Nothing has drained it.
+func (p *Policy) decideGone(s Subject) Decision {
+	kn, rec := s.Node, s.Record
+	fact := "It has no record"
+	if rec != nil {
+		fact = "Its record is DECOMMISSIONED"
+	}
+	action := Prune
+	switch stamp := p.stampOf(kn); {
+	case stamp == stampedElsewhere:
+		return Decision{Action: Ignore, Reason: fact + ", but another curator cluster stamped it, so it is left alone."}
+	case stamp == unstamped && !p.PruneUnknown:
+		return Decision{Action: Ignore, Reason: fact + ", but it was never stamped, so it is left alone without --prune-unknown."}
+	case stamp == unstamped:
+		fact += " and --prune-unknown is set"
+	case rec == nil:
+		fact += " and this cluster stamped it"
+	case stampedByAnother(kn, rec) || otherMachine(kn, rec):
+		// As after a restore to a time when the name was another machine's: this Node's own record is absent.
+		fact = "It has no record of its own and its name is a DECOMMISSIONED node's"
+	default:
+		action = Delete
+		fact += " and this cluster stamped it"
+	}
+	if holds := p.holdsAhead(rec); len(holds) > 0 {
+		// A forced decommission can be held, and then cancelled.
+		return Decision{Action: Wait, BlockedBy: blockedByHold, Reason: fmt.Sprintf("%s, but it is not deleted before the release of %s.", fact, nameHolds(holds))}
+	}
+	if ready(kn) && len(s.Pods) > 0 && !p.DeleteUndrained {
+		return Decision{Action: Spare, BlockedBy: blockedByPods, Reason: fmt.Sprintf(
+			"%s, but it is Ready and runs %s (%s), so it is not deleted; enrol its machine again, drain it with kubectl, or run with --delete-undrained.",
+			fact, count(len(s.Pods), "pod"), listSome(s.Pods, 4))}
+	}
+	return Decision{Action: action, Reason: fact + ", so it is deleted."}
+}
+
+// decideDrained is for a Node whose drain has no pod left.
+func (p *Policy) decideDrained(s Subject) Decision {
+	d := Decision{Action: Delete, Reason: "It is drained, so it is deleted."}
+	// Only a kubelet can unmount, so there is nothing to wait for on a Node that is not Ready.
+	if volumes := attachedVolumes(s.Node); ready(s.Node) && volumes != "" {
+		since, err := time.Parse(time.RFC3339, s.Node.Annotations[drainedAnnotation])
+		if err != nil {
+			since, d.Node = s.Now, s.Node.DeepCopy()
+			annotate(d.Node, drainedAnnotation, since.UTC().Format(time.RFC3339))
+		}
+		// The annotation may be left from a request that was cancelled while no controller ran.
+		waited := min(s.Now.Sub(since), s.Now.Sub(s.Record.GetDecommission().GetRequestTime().AsTime()))
+		switch {
+		case p.VolumeTimeout > 0 && waited < p.VolumeTimeout:
+			return Decision{Action: Wait, BlockedBy: blockedByDrain, Node: d.Node, Reason: "It is drained, but has " + volumes + "."}
+		case !p.IgnoreStuckVolumes:
+			return Decision{Action: VolumesStuck, BlockedBy: blockedByVolume, Node: d.Node, Reason: fmt.Sprintf(
+				"It is drained, but after %s has %s; the clean-up could erase what is attached, so detach it, or delete the Node to go on.", p.VolumeTimeout, volumes)}
+		}
+		d.Reason = fmt.Sprintf("It is drained and --ignore-stuck-volumes is set, so it is deleted with %s.", volumes)
+	}
+	if holds := p.holdsAhead(s.Record); len(holds) > 0 {
+		// A kubelet registers only as it starts, so a cancel could not bring a deleted Node back.
+		return Decision{Action: Wait, BlockedBy: blockedByHold, Node: d.Node, Reason: "It is drained, but is not deleted before the release of " + nameHolds(holds) + "."}
+	}
+	return Decision{Action: d.Action, Reason: d.Reason}
+}
+
+// attachedVolumes describes the volumes that are attached to kn, or is empty.
+func attachedVolumes(kn *corev1.Node) string {
+	var names []string
+	for _, volume := range kn.Status.VolumesAttached {
+		names = append(names, string(volume.Name))
+	}
+	if len(names) == 0 {
+		return ""
+	}
+	slices.Sort(names)
+	return fmt.Sprintf("%s still attached: %s", count(len(names), "volume"), listSome(names, 4))
+}
+
+// holdsAhead names the holds that must go before the Node of rec is deleted. Controllers like this one go in the order
+// of their holds' names, so that no two wait for each other.
+func (p *Policy) holdsAhead(rec *curatorv1.Node) (names []string) {
+	for _, hold := range rec.GetHolds() {
+		signer, _ := splitReason(hold)
+		peer := strings.HasPrefix(hold.GetOwner(), ownerPrefix) || hold.GetOwner() == "" && signer != ""
+		if name := hold.GetName(); name != p.HoldName && (!peer || placedByCluster(hold) || name < p.HoldName) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func nameHolds(names []string) string {
+	if len(names) == 1 {
+		return "the hold " + names[0]
+	}
+	return "the holds " + strings.Join(names, ", ")
+}
