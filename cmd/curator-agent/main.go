@@ -65,9 +65,9 @@ It cleans up only for an explicit decommission, and then exits 0, now and at eve
 			return daemon.Usagef("%w", err)
 		}
 		cfg.Logger = logger()
-		return agent.Run(cmd.Context(), cfg)
+		return daemon.LastingUnlessExternal(agent.Run(cmd.Context(), cfg))
 	}
-	daemon.Main(cmd)
+	daemon.Service(cmd)
 }
 
 func isFile(path string) bool {

@@ -44,7 +44,7 @@ func main() {
 and the labels, drains the Node before its machine is cleaned up, and deletes it once the record is gone.`,
 		Example: `  curator-kube --config kube.yaml --once --dry-run
   curator-kube --config kube.yaml --map zone=topology.kubernetes.io/zone`,
-		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
+		RunE: func(cmd *cobra.Command, _ []string) error { return daemon.LastingUnlessExternal(o.run(cmd)) },
 	}
 	flags, policy := cmd.Flags(), &o.controller.Policy
 	flags.SortFlags = false
@@ -72,7 +72,7 @@ and the labels, drains the Node before its machine is cleaned up, and deletes it
 	flags.DurationVar(&o.lease.Duration, "lease-duration", 15*time.Second, "how long replicas wait for a silent leader")
 	flags.StringVar(&o.metricsListen, "metrics-listen", "", "serve /metrics, /healthz and /readyz at `HOST:PORT`")
 	o.logger = daemon.LogFlags(flags)
-	daemon.Main(cmd)
+	daemon.Service(cmd)
 }
 
 func (o *options) check() (err error) {

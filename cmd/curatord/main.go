@@ -21,7 +21,7 @@ import (
 	"github.com/nodecurator/nodecurator/labels"
 )
 
-func main() { daemon.Main(newCommand()) }
+func main() { daemon.Service(newCommand()) }
 
 // flags holds what must be parsed further before it makes a [curator.Config].
 type flags struct {
@@ -30,6 +30,8 @@ type flags struct {
 	quota  string
 	demo   int
 	logger func() *slog.Logger
+
+	requireClusterName bool
 }
 
 func newCommand() *cobra.Command {
@@ -45,7 +47,7 @@ Every flag can also be an environment variable: --data-dir is CURATOR_DATA_DIR.`
 		Example: `  curatord --demo 5                            # try it, with five agents
   curatord --listen 192.0.2.1:7835             # found a cluster that other machines can reach
   curatord --listen 192.0.2.2:7835 --ticket T  # join it`,
-		RunE: func(cmd *cobra.Command, _ []string) error { return f.serve(cmd) },
+		RunE: func(cmd *cobra.Command, _ []string) error { return markLasting(f.serve(cmd)) },
 	}
 	cfg, set := &f.config, cmd.Flags()
 	cmd.PersistentFlags().StringVar(&cfg.DataDir, "data-dir", datadir.Default(), "the member's `folder`; whoever can read it is an admin")
@@ -60,6 +62,7 @@ Every flag can also be an environment variable: --data-dir is CURATOR_DATA_DIR.`
 	set.StringSliceVar(&f.labels, "label", nil, "a label for the member's node at its first start, as `KEY=VALUE`; repeatable")
 	set.StringVar(&cfg.HostRoot, "host-root", "", "the `folder` that has the machine's sys and proc, as in a container (default /)")
 	set.StringVar(&cfg.ClusterName, "cluster-name", "", "the `name` of a new cluster (default \"default\")")
+	set.BoolVar(&f.requireClusterName, "require-cluster-name", false, "found a cluster only if --cluster-name is given")
 	set.StringSliceVar(&cfg.ClusterNetworks, "cluster-network", nil, "a `CIDR` in which a new cluster's clusternet prefixes may lie; repeatable (default 10.192.0.0/11)")
 	set.DurationVar(&cfg.HeartbeatInterval, "heartbeat-interval", 0, "how often a new cluster's nodes send heartbeats (default 5s)")
 	set.DurationVar(&cfg.HeartbeatTimeout, "heartbeat-timeout", 0, "when a new cluster's silent node has timed out (default 15s)")
@@ -123,7 +126,10 @@ func (f *flags) serve(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	server, err := curator.Start(cmd.Context(), cfg)
+	if err := f.checkFirstStart(); err != nil {
+		return err
+	}
+	server, err := start(cmd.Context(), cfg)
 	if err != nil {
 		return err
 	}

@@ -49,9 +49,9 @@ func run(ctx context.Context, root *cobra.Command) (exitCode int) {
 	root.PrintErrln("Error:", err)
 	if _, ok := errors.AsType[usageError](err); ok {
 		root.PrintErrf("See '%s --help'.\n", cmd.CommandPath())
-		return 2
+		return cmp.Or(lastingStatus(cmd, err), 2)
 	}
-	return 1
+	return cmp.Or(lastingStatus(cmd, err), 1)
 }
 
 // checkUsageFirst puts every check of usage into Args, which cobra calls after it has parsed the flags and before

@@ -14,10 +14,11 @@ import (
 
 	"github.com/nodecurator/nodecurator/internal/daemon"
 	"github.com/nodecurator/nodecurator/internal/dev/testenv"
+	"github.com/nodecurator/nodecurator/internal/fault"
 )
 
 func TestMain(m *testing.M) {
-	testscript.Main(m, map[string]func(){"sampled": func() { daemon.Main(sample()) }})
+	testscript.Main(m, map[string]func(){"sampled": func() { daemon.Service(sample()) }})
 }
 
 func TestScripts(t *testing.T) {
@@ -71,6 +72,14 @@ func sample() *cobra.Command {
 			return errors.New("it broke")
 		case "misuse":
 			return fmt.Errorf("starting: %w", daemon.Usagef("--count must be over %d", *count))
+		case "give-up":
+			return fmt.Errorf("running: %w", daemon.LastingUnlessExternal(errors.New("it is damaged")))
+		case "fill-disk":
+			return daemon.LastingUnlessExternal(fmt.Errorf("saving: %w", &os.PathError{Op: "write", Path: "state", Err: syscall.ENOSPC}))
+		case "be-refused":
+			return fmt.Errorf("joining: %w", fault.New(fault.BadTicket, "the ticket has expired"))
+		case "be-put-off":
+			return daemon.LastingUnlessExternal(fault.New(fault.Limit, "the database is full"))
 		case "cancel":
 			return context.Canceled
 		case "log":

@@ -1,11 +1,12 @@
 package main
 
 import (
+	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -44,34 +45,58 @@ func checkUnits(t *testing.T, unpacked string) {
 		for _, match := range regexp.MustCompile(`CURATOR_(\w+)`).FindAllStringSubmatch(settings, -1) {
 			contains(t, help, " --"+strings.ToLower(strings.ReplaceAll(match[1], "_", "-"))+" ")
 		}
-
-		seconds := func(key string) int {
-			n, err := strconv.Atoi(setting(t, unit, key))
-			must(t, err)
-			return n
-		}
-		if seconds("StartLimitBurst")*seconds("RestartSec") >= seconds("StartLimitIntervalSec") {
-			t.Errorf("%s.service restarts too slowly ever to reach its limit", p.Name)
-		}
 	}
 }
 
-func TestTheServiceFoundsAClusterOnlyWhenToldTo(t *testing.T) {
-	unit := read(t, root, "docs/deploy/curatord.service")
-	guard := strings.ReplaceAll(setting(t, unit, "ExecStartPre"), "$$", "$")
-	shipped := regexp.MustCompile(`(?m)^CURATOR_.*$`).FindAllString(read(t, root, "docs/deploy/curatord.env"), -1)
-	member := t.TempDir()
-	must(t, os.WriteFile(filepath.Join(member, "member.json"), nil, 0o600))
-	for variable, starts := range map[string]bool{
-		"CURATOR_LISTEN=192.0.2.1:7835": false,
-		"CURATOR_CLUSTER_NAME=fleet":    true,
-		"CURATOR_TICKET=word":           true,
-		"CURATOR_DATA_DIR=" + member:    true,
+// serviceCommand returns a program with the environment that its unit and its shipped settings give it, and then more.
+func serviceCommand(t *testing.T, name string, more ...string) (cmd *exec.Cmd, unit string) {
+	unit = read(t, root, "docs/deploy", name+".service")
+	cmd = exec.CommandContext(t.Context(), testenv.Binary(t, name))
+	for _, match := range regexp.MustCompile(`(?m)^Environment=(.*)$`).FindAllStringSubmatch(unit, -1) {
+		cmd.Env = append(cmd.Env, strings.Fields(match[1])...)
+	}
+	cmd.Env = append(cmd.Env, regexp.MustCompile(`(?m)^CURATOR_.*$`).FindAllString(read(t, root, "docs/deploy", name+".env"), -1)...)
+	cmd.Dir = t.TempDir()
+	cmd.Env = append(cmd.Env, "CURATOR_DATA_DIR=data", "CURATOR_STATE_DIR=data", "CURATOR_HOOKS_DIR=hooks", "CURATOR_CONFIG=data/kube.yaml",
+		"CURATOR_LISTEN="+testenv.FreeAddr(t), "CURATOR_PEER_LISTEN="+testenv.FreeAddr(t))
+	cmd.Env = append(cmd.Env, more...)
+	must(t, os.Mkdir(filepath.Join(cmd.Dir, "data"), 0o700))
+	return cmd, unit
+}
+
+func TestOnlyLastingErrorsStopAUnit(t *testing.T) {
+	taken, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	defer taken.Close()
+	for _, c := range []struct {
+		program, settings, damaged string
+		stops                      bool
+		says                       string
+	}{
+		{"curatord", "", "", true, "set CURATOR_TICKET"},
+		{"curatord", "CURATOR_TICKET=word", "", true, "not a ticket"},
+		{"curatord", "CURATOR_CLUSTER_NAME=fleet CURATOR_LISTEN=7835", "", true, "not HOST:PORT"},
+		{"curatord", "CURATOR_ETCD_QUOTA=lots", "", true, "--etcd-quota"},
+		{"curatord", "CURATOR_CLUSTER_NAME=fleet CURATOR_LISTEN=" + taken.Addr().String(), "", false, "is taken"},
+		{"curator-agent", "", "", true, "needs a ticket"},
+		{"curator-agent", "", "state.json", true, "state.json"},
+		{"curator-agent", "CURATOR_TICKET_FILE=late", "", false, "no such file"},
+		{"curator-kube", "", "kube.yaml", true, "not valid YAML"},
+		{"curator-kube", "", "", false, "kube.yaml"},
 	} {
-		cmd := exec.CommandContext(t.Context(), "sh", "-c", guard)
-		cmd.Env = append(append([]string{"CURATOR_DATA_DIR=" + t.TempDir()}, shipped...), variable)
-		if out, err := cmd.CombinedOutput(); (err == nil) != starts || !starts && !strings.Contains(string(out), "set CURATOR_TICKET") {
-			t.Errorf("with %s: %v: %s", variable, err, out)
+		cmd, unit := serviceCommand(t, c.program, strings.Fields(c.settings)...)
+		if c.damaged != "" {
+			must(t, os.WriteFile(filepath.Join(cmd.Dir, "data", c.damaged), []byte("{"), 0o600))
+		}
+		if setting(t, unit, "StartLimitIntervalSec") != "0" || setting(t, unit, "Restart") != "on-failure" {
+			t.Errorf("%s.service does not restart for ever", c.program)
+		}
+		want := "exit status 1"
+		if c.stops {
+			want = "exit status " + setting(t, unit, "RestartPreventExitStatus")
+		}
+		if out, err := cmd.CombinedOutput(); fmt.Sprint(err) != want || !strings.Contains(string(out), c.says) {
+			t.Errorf("%s with %q: %v: %s\nwant %s and %q", c.program, c.settings, err, out, want, c.says)
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"syscall"
 
+	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/hardware"
 	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/internal/version"
@@ -43,6 +44,21 @@ type Listeners struct {
 	host                    hardware.Host
 }
 
+// AddressDownError says that an address which has worked for the data folder is not one of this machine now.
+type AddressDownError struct{ error }
+
+// missingAddressError says that the machine lacks an address, which it may yet get.
+type missingAddressError struct{ error }
+
+// ifRemembered turns a missing address into an [AddressDownError] if it is on the saved one's host. Any other may be a
+// typing error, and is not worth waiting for.
+func ifRemembered(err error, address, saved string) error {
+	if _, missing := errors.AsType[missingAddressError](err); missing && saved != "" && hostOf(address) == hostOf(saved) {
+		return AddressDownError{err}
+	}
+	return err
+}
+
 // listen takes the member's ports before anything is written, so that a taken one leaves nothing half done.
 func listen(cfg *Config, saved Addresses) (_ *Listeners, err error) {
 	if err := cfg.Host.Check(); err != nil {
@@ -63,19 +79,19 @@ func listen(cfg *Config, saved Addresses) (_ *Listeners, err error) {
 
 	var bound string
 	if l.API, bound, err = bind("--listen", cmp.Or(r.Listen, defaultListen)); err != nil {
-		return nil, err
+		return nil, ifRemembered(err, r.Listen, saved.Listen)
 	}
 	if r.Listen != "" {
 		r.Listen = bound
 	}
 	if l.Endpoint, err = reachedAt("--advertise", r.Advertise, bound, ""); err != nil {
-		return nil, err
+		return nil, ifRemembered(err, r.Listen, saved.Listen)
 	}
 	if !cfg.external() {
 		// etcd opens this one itself.
 		probe, peerBound, err := bind("--peer-listen", cmp.Or(r.PeerListen, net.JoinHostPort(hostOf(bound), defaultPeerPort)))
 		if err != nil {
-			return nil, err
+			return nil, ifRemembered(err, r.PeerListen, saved.PeerListen)
 		}
 		_ = probe.Close() // nothing was accepted
 		l.peerListen = peerBound
@@ -112,14 +128,20 @@ func keepPort(given, saved string) string {
 func bind(flag, address string) (net.Listener, string, error) {
 	host, _, err := net.SplitHostPort(address)
 	if err != nil {
-		return nil, "", fmt.Errorf("%s %q is not HOST:PORT; write it like 192.0.2.7:7835 or [2001:db8::7]:7835", flag, address)
+		return nil, "", fault.New(fault.Invalid, "%s %q is not HOST:PORT; write it like 192.0.2.7:7835 or [2001:db8::7]:7835", flag, address)
 	}
 	listener, err := net.Listen("tcp", address)
+	_, unresolved := errors.AsType[*net.DNSError](err)
+	_, malformed := errors.AsType[*net.AddrError](err)
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
 		return nil, "", fmt.Errorf("%s is taken, perhaps by another curatord; stop that, or choose another port with %s", address, flag)
 	case errors.Is(err, syscall.EADDRNOTAVAIL):
-		return nil, "", fmt.Errorf("%s is not an address of this machine; choose one that is with %s", address, flag)
+		return nil, "", missingAddressError{fmt.Errorf("%s is not an address of this machine; choose one that is with %s", address, flag)}
+	case unresolved:
+		return nil, "", missingAddressError{fmt.Errorf("%s: %w", flag, err)}
+	case malformed:
+		return nil, "", fault.New(fault.Invalid, "%s: %v", flag, err)
 	case err != nil:
 		return nil, "", fmt.Errorf("%s: %w", flag, err)
 	}
@@ -132,7 +154,7 @@ func reachedAt(flag, advertised, bound, host string) (string, error) {
 	if advertised != "" {
 		host, port, err := net.SplitHostPort(advertised)
 		if number, _ := strconv.ParseUint(port, 10, 16); err != nil || isWildcard(host) || number == 0 {
-			return "", fmt.Errorf("%s %q is not a HOST:PORT that others can dial; write it like 192.0.2.7:7835", flag, advertised)
+			return "", fault.New(fault.Invalid, "%s %q is not a HOST:PORT that others can dial; write it like 192.0.2.7:7835", flag, advertised)
 		}
 		return advertised, nil
 	}
@@ -142,7 +164,7 @@ func reachedAt(flag, advertised, bound, host string) (string, error) {
 	}
 	host = cmp.Or(host, ownAddress())
 	if host == "" {
-		return "", fmt.Errorf("this machine has no address that others can reach; give one with %s", flag)
+		return "", missingAddressError{fmt.Errorf("this machine has no address that others can reach; give one with %s", flag)}
 	}
 	return net.JoinHostPort(host, port), nil
 }
