@@ -18,6 +18,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/nodecurator/nodecurator/curator/client"
+	"github.com/nodecurator/nodecurator/internal/bounded"
 	"github.com/nodecurator/nodecurator/internal/daemon"
 	"github.com/nodecurator/nodecurator/internal/monitor"
 	"github.com/nodecurator/nodecurator/internal/tools/kube"
@@ -151,6 +152,9 @@ func (o *options) serve(ctx context.Context, controller *kube.Controller, regist
 func (o *options) dialKubernetes() (kubernetes.Interface, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = o.kubeconfig
+	if err := bounded.CheckYAMLFiles(rules.GetLoadingPrecedence()...); err != nil {
+		return nil, fmt.Errorf("read the kubeconfig: %w", err)
+	}
 	cfg, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: o.kubeContext}).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, errors.New("found no Kubernetes cluster to use; name a kubeconfig with --kubeconfig")

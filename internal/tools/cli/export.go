@@ -39,7 +39,7 @@ Ansible runs an inventory script with --list, so this one is enough:
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		render := export.Ansible
 		if *host != "" {
-			render = func(nodes []*curatorv1.Node) (export.Document, error) { return export.AnsibleHost(nodes, *host) }
+			render = func(nodes export.Nodes) (export.Document, error) { return export.AnsibleHost(nodes, *host) }
 		}
 		return (&exporter{env: e, selector: *selector, render: render}).once(cmd.Context())
 	}
@@ -68,7 +68,7 @@ DECOMMISSIONED are left out.`,
 		case *watch && *out == "":
 			return usagef("--watch needs --out FILE")
 		}
-		x := &exporter{env: e, selector: *selector, out: *out, render: func(nodes []*curatorv1.Node) (export.Document, error) {
+		x := &exporter{env: e, selector: *selector, out: *out, render: func(nodes export.Nodes) (export.Document, error) {
 			return export.Prometheus(nodes, *port)
 		}}
 		if *watch {
@@ -84,17 +84,21 @@ type exporter struct {
 	selector string
 	// out is empty for stdout.
 	out    string
-	render func([]*curatorv1.Node) (export.Document, error)
+	render func(export.Nodes) (export.Document, error)
 	// reported holds the collisions of the last document, sorted.
 	reported []string
 }
 
 func (x *exporter) once(ctx context.Context) error {
-	nodes, err := x.listNodes(ctx, &curatorv1.ListNodesRequest{Selector: x.selector})
+	m, err := x.management(ctx)
 	if err != nil {
 		return err
 	}
-	doc, err := x.render(nodes)
+	nodes, err := spoolItems(ctx, x.env, m.ListNodes, &curatorv1.ListNodesRequest{Selector: x.selector}, (*curatorv1.ListNodesResponse).GetNodes)
+	if err != nil {
+		return err
+	}
+	doc, err := x.render(nodes.each)
 	if err != nil {
 		return err
 	}
@@ -132,12 +136,10 @@ func (x *exporter) publish(doc export.Document) error {
 	}
 	x.reported = doc.Collisions
 	if x.out == "" {
-		_, err := x.stdout.Write(doc.JSON)
-		return err
+		return doc.Write(x.stdout)
 	}
 	err := replaceFile(x.out, func(f *os.File) error {
-		_, err := f.Write(doc.JSON)
-		return errors.Join(err, f.Chmod(publicMode(x.out)))
+		return errors.Join(doc.Write(f), f.Chmod(publicMode(x.out)))
 	})
 	if err != nil {
 		return fmt.Errorf("cannot write %s: %w", x.out, err)

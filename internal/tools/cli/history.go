@@ -35,26 +35,37 @@ NODE may have been deleted; a name covers every node that has had it.`,
 		if since > 0 {
 			req.Since = timestamppb.New(time.Now().Add(-time.Duration(since)))
 		}
-		entries, err := e.history(cmd.Context(), req)
-		if err != nil {
-			return err
-		}
-		if isData(*format) {
-			return writeList(e.stdout, *format, entries, viewEntry)
-		}
-		if len(entries) == 0 {
-			e.notef("No change matches.")
-			return nil
-		}
-		t := newTable(e.stdout, "TIME", "ACTOR", "NODE", "CHANGE")
-		for _, entry := range entries {
-			for _, c := range entry.GetChanges() {
-				t.row(timestamp(entry.GetTime()), entry.GetActor(), entry.GetNodeName(), changeInWords(c))
-			}
-		}
-		return t.flush()
+		return e.printHistory(cmd.Context(), req, *format)
 	}
 	return cmd
+}
+
+func (e *env) printHistory(ctx context.Context, req *curatorv1.ListHistoryRequest, format string) error {
+	m, err := e.management(ctx)
+	if err != nil {
+		return err
+	}
+	entries, err := spoolItems(ctx, e, m.ListHistory, req, (*curatorv1.ListHistoryResponse).GetEntries)
+	if err != nil {
+		return err
+	}
+	switch {
+	case isData(format):
+		return writeLongList(e.stdout, format, entries.each, viewEntry)
+	case entries.count == 0:
+		e.notef("No change matches.")
+		return nil
+	}
+	return writeLongTable(e.stdout, func(row func(cells ...string)) error {
+		row("TIME", "ACTOR", "NODE", "CHANGE")
+		return entries.each(func(entry *curatorv1.HistoryEntry) error {
+			at := timestamp(entry.GetTime())
+			for _, c := range entry.GetChanges() {
+				row(at, entry.GetActor(), entry.GetNodeName(), changeInWords(c))
+			}
+			return e.stdout.err
+		})
+	})
 }
 
 func (e *env) history(ctx context.Context, req *curatorv1.ListHistoryRequest) ([]*curatorv1.HistoryEntry, error) {

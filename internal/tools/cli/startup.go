@@ -2,12 +2,15 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/nodecurator/nodecurator/internal/bounded"
 	"github.com/nodecurator/nodecurator/internal/tools/readiness"
 )
 
@@ -58,22 +61,42 @@ missing list means all. --timeout overrides the plan's time limit.
 				return usagef("--%s is empty; give a value, or leave the flag out", name)
 			}
 		}
-		plan, err := e.readStartupPlan(*file)
+		reading, cancel := e.takeOverClock(cmd.Context())
+		defer cancel()
+		plan, err := bounded.Call(reading, func() (*readiness.Plan, error) { return e.readStartupPlan(*file) })
 		if err != nil {
-			return err
+			return whileReading(reading, "the plan", err)
 		}
 		if plan.Empty() {
 			e.notef("Warning: the plan sets nothing, so only quorum and reach are checked.")
 		}
 		opts := readiness.Options{DryRun: *dryRun, Progress: newStartupProgress(e.console).show}
 		if plan.NeedsKubernetes() {
-			if opts.Kubernetes, err = readiness.LoadKubernetes(*kubeconfig, *kubeContext); err != nil {
-				return err
+			opts.Kubernetes, err = bounded.Call(reading, func() (*readiness.Kubernetes, error) { return readiness.LoadKubernetes(*kubeconfig, *kubeContext) })
+			if err != nil {
+				return whileReading(reading, "the kubeconfig", err)
 			}
 		}
 		return e.startup(cmd.Context(), plan, opts, *format)
 	}
 	return []*cobra.Command{cmd}
+}
+
+// takeOverClock keeps --timeout from ending the command, because the report is put together after the time is up. It
+// returns the context for reading files. That lasts at least a second, so that even the shortest limit gives a report.
+func (e *env) takeOverClock(ctx context.Context) (context.Context, context.CancelFunc) {
+	if e.limit == nil {
+		return context.WithCancel(ctx)
+	}
+	e.limit.Stop()
+	return context.WithTimeoutCause(ctx, max(e.timeout, time.Second), timedOut(e.timeout))
+}
+
+func whileReading(ctx context.Context, what string, err error) error {
+	if errors.Is(err, context.Cause(ctx)) {
+		return fmt.Errorf("%w while reading %s; check what writes it", err, what)
+	}
+	return err
 }
 
 func (e *env) readStartupPlan(path string) (*readiness.Plan, error) {
@@ -101,8 +124,9 @@ func (e *env) startup(ctx context.Context, plan *readiness.Plan, opts readiness.
 	if e.timeoutGiven {
 		plan.Timeout = e.timeout
 	}
+	limit := plan.Timeout
 	if e.limit != nil {
-		e.limit.Stop() // The gates keep the time themselves, because the report is put together after it is up.
+		plan.Timeout = max(time.Until(e.deadline), time.Millisecond) // reading the plan has counted too
 	}
 	report, err := readiness.Run(ctx, plan, opts)
 	if err != nil {
@@ -121,7 +145,7 @@ func (e *env) startup(ctx context.Context, plan *readiness.Plan, opts readiness.
 	}
 	why := "failed"
 	if report.TimedOut {
-		why = timedOut(plan.Timeout).Error()
+		why = timedOut(limit).Error()
 	} else if ctx.Err() != nil {
 		why = context.Cause(ctx).Error()
 	}

@@ -10,6 +10,8 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/nodecurator/nodecurator/internal/bounded"
 	"k8s.io/klog/v2"
 )
 
@@ -26,6 +28,9 @@ type Kubernetes struct {
 func LoadKubernetes(kubeconfig, kubeContext string) (*Kubernetes, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath, rules.MigrationRules = kubeconfig, nil
+	if err := bounded.CheckYAMLFiles(rules.GetLoadingPrecedence()...); err != nil {
+		return nil, fmt.Errorf("kubeconfig: %w", err)
+	}
 	overrides := &clientcmd.ConfigOverrides{CurrentContext: kubeContext}
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/nodecurator/nodecurator/internal/bounded"
 	"golang.org/x/text/encoding/unicode"
 )
 
@@ -111,11 +113,14 @@ func TestReadPlanRefuses(t *testing.T) {
 		{"labels: {a: {rack: }}", "empty"},
 		{"labels: {a: [x=y]}", "such as {tier: core}"},
 		{"labels: {a: {" + many.String() + "}}", "a node can have 128"},
-		{"labels: &l {<<: *l}", "nested more than"},
+		{"labels: &l {<<: *l}", "aliases written out"},
 		{"flux: {required: [core]}", "write NAMESPACE/NAME"},
 		{"flux: {required: [a/]}", "a Kustomization's name"},
 		{"workloads: {namespaces: [../x]}", "a namespace has"},
-		{strings.Repeat("#", maxPlanBytes+1), "at most 4 MiB"},
+		{"labels: " + strings.Repeat("{<<: ", 10) + strings.Repeat("}", 10), "nested more than"},
+		{strings.Repeat("#", bounded.MaxYAMLBytes+1), "limit of 8 MiB; leave a list out"},
+		{"reach: {required: [" + strings.Repeat("a,", bounded.MaxYAMLValues) + "]}", "limit of 500000 values; leave a list out"},
+		{"reach: &a {" + many.String() + "}\nlabels: [" + strings.Repeat("*a,", 10_000) + "]", "aliases written out, it has more than the limit of 2000000"},
 	} {
 		if _, err := ReadPlan(strings.NewReader(test.text), t.TempDir()); err == nil || !strings.Contains(err.Error(), test.want) {
 			t.Errorf("%.60q: got %v, want an error with %q", test.text, err, test.want)

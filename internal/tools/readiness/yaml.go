@@ -1,7 +1,6 @@
 package readiness
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -11,15 +10,14 @@ import (
 	"unicode"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/nodecurator/nodecurator/internal/bounded"
 )
 
 // A plan is read from YAML's tree and not into a struct, because a struct cannot tell "flux:" from no such section,
 // and so that each error has its line.
 
-const (
-	maxPlanBytes  = 4 << 20
-	maxMergeDepth = 8
-)
+const maxMergeDepth = 8
 
 // A reader takes in one value. Its path names that value in errors.
 type reader func(n *yaml.Node, path string) error
@@ -41,28 +39,30 @@ func resolve(n *yaml.Node) *yaml.Node {
 
 // readDocument returns the only document that is not empty, or else a null.
 func readDocument(r io.Reader) (*yaml.Node, error) {
-	data, err := io.ReadAll(io.LimitReader(r, maxPlanBytes+1))
-	if err != nil {
+	data, err := bounded.ReadAll(r, bounded.MaxYAMLBytes, bounded.ErrYAMLTooLarge)
+	if err != nil && !errors.Is(err, bounded.ErrYAMLTooLarge) {
 		return nil, err
 	}
-	if len(data) > maxPlanBytes {
-		return nil, fmt.Errorf("a plan is at most %d MiB; is this the right file?", maxPlanBytes>>20)
+	var documents []*yaml.Node
+	if err == nil {
+		documents, err = bounded.ParseYAML(data)
+	}
+	if _, passed := errors.AsType[bounded.LimitError](err); passed {
+		return nil, fmt.Errorf("%w; leave a list out to require all, and set labels in bulk with curatorctl inventory apply", err)
+	} else if err != nil {
+		return nil, fmt.Errorf("%w; a plan is YAML in UTF-8, indented with spaces: look for tabs, no-break spaces and pasted ``` lines", err)
 	}
 	root := &yaml.Node{}
-	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
-		var document yaml.Node
-		switch err := decoder.Decode(&document); {
-		case errors.Is(err, io.EOF):
-			return root, nil
-		case err != nil:
-			return nil, fmt.Errorf("%w; a plan is YAML in UTF-8, indented with spaces: look for tabs, no-break spaces and pasted ``` lines", err)
+	for _, document := range documents {
+		switch {
 		case isNull(document.Content[0]):
 		case !isNull(root):
-			return nil, errorAt(&document, "a second document starts here; remove the --- to make one plan")
+			return nil, errorAt(document, "a second document starts here; remove the --- to make one plan")
 		default:
 			root = document.Content[0]
 		}
 	}
+	return root, nil
 }
 
 type entry struct {

@@ -1,10 +1,13 @@
 package export
 
 import (
+	"cmp"
 	"encoding/json"
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/nodecurator/nodecurator/internal/nodeview"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
@@ -34,11 +37,9 @@ func (t inertText) MarshalJSON() ([]byte, error) {
 	return json.Marshal(string(t))
 }
 
-// ansibleMember is a member of the inventory's top level: a group, or "_meta".
-type ansibleMember struct {
-	Hosts    []string            `json:"hosts,omitempty"`
-	Children []string            `json:"children,omitzero"`
-	HostVars map[string]hostVars `json:"hostvars,omitzero"`
+type ansibleGroup struct {
+	Hosts    []string `json:"hosts,omitempty"`
+	Children []string `json:"children,omitzero"`
 }
 
 func varsOf(n *curatorv1.Node) hostVars {
@@ -50,33 +51,55 @@ func varsOf(n *curatorv1.Node) hostVars {
 }
 
 // Ansible returns a dynamic inventory, as a script prints it for --list.
-func Ansible(nodes []*curatorv1.Node) (Document, error) {
-	vars := map[string]hostVars{}
-	wanted, hosts := names{}, map[claim][]string{}
-	for _, n := range exported(nodes) {
-		v := varsOf(n)
-		vars[n.GetName()] = v
+func Ansible(nodes Nodes) (Document, error) {
+	wanted, hosts := newNames(), map[string][]string{}
+	err := nodes.exported(func(n *curatorv1.Node) error {
 		join := func(group string, c claim) {
-			wanted.add(group, c)
-			hosts[c] = append(hosts[c], n.GetName())
+			holds, displaced := wanted.add(group, c)
+			if displaced {
+				hosts[group] = nil
+			}
+			if holds {
+				hosts[group] = append(hosts[group], n.GetName())
+			}
 		}
-		join("state_"+strings.ToLower(v.State), claim{what: "the state " + v.State})
-		for _, role := range v.Roles {
+		state := nodeview.StateName(n.GetState())
+		join("state_"+strings.ToLower(state), claim{what: "the state " + state})
+		for _, role := range nodeview.RoleNames(n) {
 			join("role_"+identifier(role), claim{what: "the role " + role})
 		}
-		for key, value := range v.Labels {
+		for _, l := range n.GetLabels().GetPairs() {
+			key, value := l.GetKey(), l.GetValue()
 			join(groupFor(key, value), claim{what: "the label " + key + "=" + value, rank: conversionRank(strings.TrimPrefix(key, "group.") + value)})
 		}
-	}
-	winners, collisions := wanted.settle()
-	inventory := map[string]ansibleMember{
-		"_meta": {HostVars: vars},
-		"all":   {Children: append(slices.Sorted(maps.Keys(winners)), "ungrouped")},
-	}
-	for group, c := range winners {
-		inventory[group] = ansibleMember{Hosts: hosts[c]}
-	}
-	return encode(inventory, collisions)
+		return nil
+	})
+	groups := slices.Sorted(maps.Keys(hosts))
+	return jsonDocument(wanted.collisions(), func(e *jsontext.Encoder) error {
+		err := e.WriteToken(jsontext.BeginObject)
+		for _, name := range slices.Sorted(slices.Values(slices.Concat(groups, []string{"_meta", "all"}))) {
+			switch {
+			case err != nil:
+				return err
+			case name == "_meta":
+				err = writeMeta(e, nodes)
+			case name == "all":
+				err = writeMember(e, name, ansibleGroup{Children: slices.Concat(groups, []string{"ungrouped"})})
+			default:
+				err = writeMember(e, name, ansibleGroup{Hosts: hosts[name]})
+			}
+		}
+		return cmp.Or(err, e.WriteToken(jsontext.EndObject))
+	}), err
+}
+
+func writeMeta(e *jsontext.Encoder, nodes Nodes) error {
+	return cmp.Or(
+		writeValue(e, "_meta"), e.WriteToken(jsontext.BeginObject),
+		writeValue(e, "hostvars"), e.WriteToken(jsontext.BeginObject),
+		nodes.exported(func(n *curatorv1.Node) error { return writeMember(e, n.GetName(), varsOf(n)) }),
+		e.WriteToken(jsontext.EndObject), e.WriteToken(jsontext.EndObject),
+	)
 }
 
 // groupFor returns the group of the nodes with a label. One that was imported from a group gets that name back,
@@ -93,11 +116,13 @@ func groupFor(key, value string) string {
 }
 
 // AnsibleHost returns the variables of one host, as a script prints them for --host: none if there is no such host.
-func AnsibleHost(nodes []*curatorv1.Node, name string) (Document, error) {
-	for _, n := range exported(nodes) {
+func AnsibleHost(nodes Nodes, name string) (Document, error) {
+	write := func(e *jsontext.Encoder) error { return writeValue(e, struct{}{}) }
+	err := nodes.exported(func(n *curatorv1.Node) error {
 		if n.GetName() == name {
-			return encode(varsOf(n), nil)
+			write = func(e *jsontext.Encoder) error { return writeValue(e, varsOf(n)) }
 		}
-	}
-	return encode(struct{}{}, nil)
+		return nil
+	})
+	return jsonDocument(nil, write), err
 }

@@ -60,13 +60,22 @@ func run(t *testing.T, files map[string]string, program string, args ...string) 
 	return out
 }
 
+func text(t *testing.T, doc export.Document) string {
+	t.Helper()
+	var out strings.Builder
+	if err := doc.Write(&out); err != nil {
+		t.Fatal(err)
+	}
+	return out.String()
+}
+
 func ansibleFiles(t *testing.T, nodes []*curatorv1.Node) (map[string]string, []string) {
 	t.Helper()
-	doc, err := export.Ansible(nodes)
+	doc, err := export.Ansible(export.Listed(nodes))
 	if err != nil {
 		t.Fatal(err)
 	}
-	return map[string]string{"export": string(doc.JSON), "curator": "#!/bin/sh\nexec cat export\n"}, doc.Collisions
+	return map[string]string{"export": text(t, doc), "curator": "#!/bin/sh\nexec cat export\n"}, doc.Collisions
 }
 
 func TestAnsibleReadsTheGroups(t *testing.T) {
@@ -119,12 +128,12 @@ func TestAnsibleReadsAnEmptyFleet(t *testing.T) {
 }
 
 func TestPrometheusDiscoversTheTargets(t *testing.T) {
-	doc, err := export.Prometheus(fleet(), 9100)
+	doc, err := export.Prometheus(export.Listed(fleet()), 9100)
 	if err != nil {
 		t.Fatal(err)
 	}
 	files := map[string]string{
-		"nodes.json":     string(doc.JSON),
+		"nodes.json":     text(t, doc),
 		"prometheus.yml": "scrape_configs: [{job_name: nodes, file_sd_configs: [{files: [nodes.json]}]}]\n",
 	}
 	run(t, files, "promtool", "check", "config", "prometheus.yml")
@@ -160,5 +169,29 @@ func TestPrometheusDiscoversTheTargets(t *testing.T) {
 	}
 	if len(doc.Collisions) != 1 || !strings.HasPrefix(doc.Collisions[0], "the label key os_name and the label key os.name would both become label_os_name") {
 		t.Errorf("the collisions are %q", doc.Collisions)
+	}
+}
+
+// Scripts compare exports, so the layout and the order of keys must stay those of encoding/json.
+func TestTheLayoutIsThatOfAWholeDocument(t *testing.T) {
+	nodes := fleet()
+	nodes[1].Instance.ExternalId = "<a&b>\u2028ü"
+	nodes[2].Labels.Pairs = []*curatorv1.NodeLabels_Pair{{Key: "group.Upper", Value: "true"}}
+	for _, nodes := range [][]*curatorv1.Node{nodes, nil} {
+		ansible, err := export.Ansible(export.Listed(nodes))
+		if err != nil {
+			t.Fatal(err)
+		}
+		var members map[string]json.RawMessage
+		if err := json.Unmarshal([]byte(text(t, ansible)), &members); err != nil {
+			t.Fatal(err)
+		}
+		want, _ := json.MarshalIndent(members, "", "  ")
+		if diff := cmp.Diff(string(want)+"\n", text(t, ansible)); diff != "" {
+			t.Errorf("(-want +got):\n%s", diff)
+		}
+	}
+	if doc, err := export.Prometheus(export.Listed(nil), 9100); err != nil || text(t, doc) != "[]\n" {
+		t.Errorf("with no nodes: %v, %q", err, text(t, doc))
 	}
 }

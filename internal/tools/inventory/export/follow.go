@@ -3,14 +3,14 @@ package export
 import (
 	"bytes"
 	"context"
-	"slices"
+	"crypto/sha256"
+	"fmt"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nodecurator/nodecurator/curator/client"
 	"github.com/nodecurator/nodecurator/internal/wait"
-	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
 // pause is the least time between two renderings, so that a burst of changes costs one.
@@ -19,7 +19,7 @@ const pause = time.Second
 // Follower keeps an export current.
 type Follower struct {
 	Selector string
-	Render   func([]*curatorv1.Node) (Document, error)
+	Render   func(Nodes) (Document, error)
 	// Publish gets the first document, and then each one that differs from the last.
 	Publish func(Document) error
 	// OnDisconnect, if set, is told of an outage.
@@ -43,21 +43,26 @@ func (f Follower) Run(ctx context.Context, c *client.Client) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return cache.Run(ctx) })
 	group.Go(func() error {
-		var last Document
+		var last []byte
 		for {
 			if err := cache.WaitSynced(ctx); err != nil {
 				return err
 			}
-			doc, err := f.Render(cache.List())
+			doc, err := f.Render(Listed(cache.List()))
 			if err != nil {
 				return err
 			}
-			if !bytes.Equal(doc.JSON, last.JSON) || !slices.Equal(doc.Collisions, last.Collisions) {
+			digest := sha256.New()
+			fmt.Fprintln(digest, doc.Collisions)
+			if err := doc.Write(digest); err != nil {
+				return err
+			}
+			if !bytes.Equal(digest.Sum(nil), last) {
 				if err := f.Publish(doc); err != nil {
 					return err
 				}
 			}
-			last = doc
+			last = digest.Sum(nil)
 			wait.Sleep(ctx, pause)
 			select {
 			case <-changed:

@@ -119,6 +119,9 @@ func parseAnsible(top object) (*ansibleInventory, error) {
 		if !link(inventory.groups, hosts, name) || !link(inventory.parents, group.get("children"), name) {
 			return nil, fmt.Errorf("group %s: its hosts and children must be lists of names, as ansible-inventory --list prints them", quote(name))
 		}
+		if len(inventory.groups) > maxMachines {
+			return nil, errTooMany
+		}
 		inventory.groupVars[name] = group.get("vars").object()
 	}
 	return inventory, nil

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/nodecurator/nodecurator/labels"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
@@ -24,6 +25,10 @@ type builder struct {
 	namedSeen []bool
 	// mentions maps each name that skipped text could stand for to its place.
 	mentions map[string]string
+	// values counts labels, capacity entries and the words of skipped text.
+	values int
+	// unlisted counts the warnings and conversions beyond maxNotes.
+	unlisted int
 }
 
 type firstEntry struct{ where, text string }
@@ -41,8 +46,12 @@ func newBuilder(opts Options) *builder {
 
 // add takes in one entry. An error means that reading should stop.
 func (b *builder) add(e entry) error {
-	if len(b.listing.Machines)+len(b.listing.Nameless)+b.listing.Unmatched >= MaxMachines {
+	if len(b.listing.Machines)+len(b.listing.Nameless)+b.listing.Unmatched >= maxMachines {
 		return errTooMany
+	}
+	// Groups and their variables give each host of an Ansible inventory values that the text has only once.
+	if b.values += len(e.labels) + len(e.capacity); b.values > maxValues {
+		return errTooManyValues
 	}
 	for i, f := range e.named {
 		b.namedSeen[i] = b.namedSeen[i] || !f.empty()
@@ -71,6 +80,11 @@ func (b *builder) finish() (*Listing, error) {
 			b.warn("", "", "no machine has a value in the field %s, so none gets the label %s", quote(l.Field), l.Key)
 		}
 	}
+	if b.unlisted > 0 {
+		b.listing.Warnings = append(b.listing.Warnings, Warning{
+			Message: fmt.Sprintf("%d more warnings and conversions are not shown, past the limit of %d of each", b.unlisted, maxNotes),
+		})
+	}
 	listing := b.listing // a copy, so that the builder's maps can be freed
 	if mentions := b.mentions; len(mentions) > 0 {
 		listing.Mentions = func(name string) string { return mentions[name] }
@@ -79,6 +93,10 @@ func (b *builder) finish() (*Listing, error) {
 }
 
 func (b *builder) warn(where, name, format string, args ...any) {
+	if len(b.listing.Warnings) == maxNotes {
+		b.unlisted++
+		return
+	}
 	b.listing.Warnings = append(b.listing.Warnings, Warning{Where: where, Name: name, Message: fmt.Sprintf(format, args...)})
 }
 
@@ -87,6 +105,7 @@ func (b *builder) mention(where, text string) {
 	words := strings.FieldsFunc(text, func(r rune) bool {
 		return !unicode.In(r, unicode.L, unicode.N, unicode.M) && !strings.ContainsRune("-_.", r)
 	})
+	b.values += len(words)
 	for _, word := range append(words, text) {
 		if name, err := nodeName(word); err == nil {
 			b.mentions[name] = where
@@ -100,6 +119,10 @@ func (b *builder) converted(what, from, to string) {
 	}
 	key := Conversion{Field: what, From: from, To: to}
 	i, ok := b.conversions[key]
+	if !ok && len(b.conversions) == maxNotes {
+		b.unlisted++
+		return
+	}
 	if !ok {
 		i = len(b.listing.Conversions)
 		b.conversions[key] = i
@@ -145,6 +168,10 @@ func (b *builder) machine(e entry) error {
 	b.firstNamed[name] = firstEntry{e.where, e.name.text}
 	b.converted("name", e.name.text, name)
 
+	if max(len(e.labels), len(e.capacity)) > maxPairs {
+		return fmt.Errorf("%s has more than the limit of %d labels or %d capacity entries; remove some, or leave it out with --match",
+			name, labels.MaxPerNode, maxCapacities)
+	}
 	m := &curatorv1.ImportMachinesRequest_Machine{Name: name}
 	b.instance(m, e)
 	if m.Capacity, err = b.capacity(name, e); err != nil {

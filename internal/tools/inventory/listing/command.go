@@ -1,7 +1,6 @@
 package listing
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/nodecurator/nodecurator/internal/bounded"
 )
 
 // Command is a program that prints a listing.
@@ -24,24 +25,39 @@ type Command struct {
 
 // ReadCommand reads what c prints, provided that it succeeds.
 func ReadCommand(ctx context.Context, c Command, opts Options) (*Listing, error) {
-	out, err := c.output(ctx)
+	l, err := c.read(ctx, func(out io.Reader) (*Listing, error) { return Read(ctx, out, opts) })
 	if _, failed := errors.AsType[*exec.ExitError](err); failed && c.Stderr == nil {
 		return nil, fmt.Errorf("%w; add --show-stderr to see its messages, which may quote secrets", err)
 	}
-	if err != nil {
-		return nil, err
+	return l, err
+}
+
+// read parses the output while c runs. That output ends only if c succeeds, and otherwise breaks off with an error.
+func (c Command) read(ctx context.Context, parse func(io.Reader) (*Listing, error)) (*Listing, error) {
+	running, stop := context.WithCancel(ctx)
+	defer stop()
+	out, in := io.Pipe()
+	ended := make(chan error, 1)
+	go func() {
+		err := c.run(running, in)
+		in.CloseWithError(err)
+		ended <- err
+	}()
+	l, err := parse(out)
+	// What a program prints when it fails is no listing, and its failure says more. One that prints on and on is stopped.
+	_, drained := io.CopyN(io.Discard, out, maxRowSize)
+	stop()
+	_ = out.Close()
+	if failure := <-ended; failure != nil && drained != nil {
+		return nil, failure
 	}
-	l, err := Read(ctx, bytes.NewReader(out), opts)
 	if err != nil {
 		return nil, fmt.Errorf("the output of %s: %w", c.Args[0], err)
 	}
 	return l, nil
 }
 
-func (c Command) output(ctx context.Context) ([]byte, error) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	out := &boundedBuffer{overflow: cancel}
+func (c Command) run(ctx context.Context, out io.Writer) error {
 	cmd := exec.CommandContext(ctx, c.Args[0], c.Args[1:]...)
 	cmd.Stdout, cmd.Stderr = out, c.Stderr
 	// A child that outlives the program and keeps its output open is a failure: more may have been coming.
@@ -53,32 +69,28 @@ func (c Command) output(ctx context.Context) ([]byte, error) {
 		err = context.Cause(ctx)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s failed: %w", c.Args[0], err)
+		return fmt.Errorf("%s failed: %w", c.Args[0], err)
 	}
-	return out.data, nil
-}
-
-// boundedBuffer holds up to MaxBytes, and calls overflow if more comes.
-type boundedBuffer struct {
-	data     []byte
-	overflow func(error)
-}
-
-func (b *boundedBuffer) Write(p []byte) (int, error) {
-	if len(b.data)+len(p) > MaxBytes {
-		b.overflow(errTooLarge)
-		return 0, errTooLarge
-	}
-	b.data = append(b.data, p...)
-	return len(p), nil
+	return nil
 }
 
 // errAnsibleSource is how a reader says that only Ansible can make sense of the text.
 var errAnsibleSource = errors.New("this is an Ansible inventory in INI or YAML")
 
-// ansibleSource reads an INI or YAML inventory. Ansible gets the file itself where it can, so that it finds the
-// group_vars and host_vars beside it.
-func ansibleSource(ctx context.Context, text []byte, written syntax, from origin, opts Options) (*Listing, error) {
+// ansibleSource is errAnsibleSource with the inventory.
+type ansibleSource struct {
+	error
+	text    []byte
+	written syntax
+	from    origin
+}
+
+// read gives Ansible the file itself where it can, so that it finds the group_vars and host_vars beside it.
+func (s *ansibleSource) read(ctx context.Context, opts Options) (*Listing, error) {
+	text, written, from := s.text, s.written, s.from
+	if len(text) > maxAnsibleSize {
+		return nil, errAnsibleTooLarge
+	}
 	name := "hosts"
 	if from.path != "" {
 		name = filepath.Base(from.path)
@@ -114,14 +126,18 @@ func throughAnsible(ctx context.Context, opts Options, path string, extra ...str
 	if err != nil {
 		return nil, err
 	}
-	out, err := Command{Args: append([]string{program, "-i", path, "--list"}, extra...)}.output(ctx)
-	if err != nil {
+	opts.Format = Ansible
+	l, err := Command{Args: append([]string{program, "-i", path, "--list"}, extra...)}.read(ctx, func(out io.Reader) (*Listing, error) {
+		return bounded.Call(ctx, func() (*Listing, error) {
+			b := newBuilder(opts)
+			if err := readJSON(b, out); err != nil {
+				return nil, err
+			}
+			return b.finish()
+		})
+	})
+	if _, failed := errors.AsType[*exec.ExitError](err); failed {
 		return nil, fmt.Errorf("%w; run '%s -i FILE --list' to see its messages, which may quote secrets", err, program)
 	}
-	opts.Format = Ansible
-	b := newBuilder(opts)
-	if err := readJSON(b, out); err != nil {
-		return nil, fmt.Errorf("the output of %s: %w", program, err)
-	}
-	return b.finish()
+	return l, err
 }

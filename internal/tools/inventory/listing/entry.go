@@ -23,10 +23,13 @@ type pair struct {
 	unit string
 }
 
-// splitPairs splits the list in the named field, such as "a=1|b=2" or "a=1,b=2".
+// splitPairs splits the list in the named field, such as "a=1|b=2" or "a=1,b=2". It stops once it is past maxPairs.
 func splitPairs(name, list string) []pair {
 	var pairs []pair
 	for piece := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == '|' || r == ',' || r == '\n' }) {
+		if len(pairs) > maxPairs {
+			break
+		}
 		if key, text, ok := strings.Cut(piece, "="); trim(piece) != "" {
 			pairs = append(pairs, pair{key: trim(key), field: field{name: name, text: trim(text)}, bare: !ok})
 		}

@@ -58,9 +58,11 @@ var (
 	iniLine   = regexp.MustCompile(`(?m)^[ \t]*(\[[\w.-]+(:\w+)?\][ \t\r]*([#;].*)?$|[^\s,;]+ +ansible_\w+=)`)
 )
 
-// syntaxOf decides how to parse text. Each parser checks the guess, so a wrong one ends in an error.
-func syntaxOf(text []byte, path string, format Format) syntax {
-	head := text[:min(len(text), 64<<10)]
+// headSize is how much of a text shows its syntax.
+const headSize = 64 << 10
+
+// syntaxOf decides how to parse a text from its head. Each parser checks the guess, so a wrong one ends in an error.
+func syntaxOf(head []byte, path string, format Format) syntax {
 	extension := strings.ToLower(filepath.Ext(path))
 	switch format {
 	case CSV, TSV:

@@ -1,6 +1,8 @@
 package listing
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -35,10 +37,16 @@ func (c *candidate) displaces(earlier *candidate) bool {
 	return earlier.vague && !c.vague && c.width == earlier.width
 }
 
-func findCandidates(text []byte, separator rune, opts Options) (found []*candidate) {
+func findCandidates(text []byte, separator rune, opts Options) (found []*candidate, _ error) {
 	r, widest := newRows(text, separator), 0
 	for range headerSearch {
 		cells, err := r.next()
+		if errors.Is(err, errRowTooLong) || errors.Is(err, errRowTooWide) {
+			return found, err
+		}
+		if r.reader.InputOffset() > maxRowSize {
+			break
+		}
 		if err != nil {
 			continue // a title may be anything
 		}
@@ -54,7 +62,7 @@ func findCandidates(text []byte, separator rune, opts Options) (found []*candida
 		}
 		widest = max(widest, c.filled)
 	}
-	return found
+	return found, nil
 }
 
 func vagueName(cell string) bool { return fold(cell) == "host" || fold(cell) == "node" }
@@ -67,10 +75,15 @@ func isIP(text string) bool {
 // findTable finds the separator and the header together. The table it returns stands before its first row.
 func findTable(text []byte, opts Options) (*table, error) {
 	var candidates []*candidate
+	var oversized error
 	for _, separator := range anySeparator {
 		if opts.Format != TSV || separator == '\t' {
-			candidates = append(candidates, findCandidates(text, separator, opts)...)
+			found, err := findCandidates(text, separator, opts)
+			candidates, oversized = append(candidates, found...), cmp.Or(oversized, err)
 		}
+	}
+	if len(candidates) == 0 && oversized != nil {
+		return nil, oversized
 	}
 	if len(candidates) == 0 {
 		wanted := "name, hostname, host or node"

@@ -1,63 +1,28 @@
 package listing
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"iter"
 	"slices"
 	"strconv"
-
-	"github.com/go-json-experiment/json/jsontext"
 )
 
 var errNullPage = errors.New("is null, as jq prints for an error reply, so the listing is incomplete; fetch it again")
 
-func readJSON(b *builder, text []byte) error {
-	documents, err := splitJSON(text)
+func readJSON(b *builder, r io.Reader) error {
+	documents, err := scanJSON(r, b.opts)
 	if err != nil {
 		return err
+	}
+	if len(documents) == 0 {
+		return errEmpty
 	}
 	if i := slices.IndexFunc(documents, value.isNull); i >= 0 && len(documents) > 1 {
 		return fmt.Errorf("page %d %w", i+1, errNullPage)
 	}
 	return readDocuments(b, documents, JSON)
-}
-
-// splitJSON checks text and returns its values. There are several if a command printed page after page.
-func splitJSON(text []byte) ([]value, error) {
-	var documents []value
-	d := jsontext.NewDecoder(bytes.NewBuffer(text))
-	for {
-		document, err := d.ReadValue()
-		if errors.Is(err, io.ErrUnexpectedEOF) {
-			return nil, errors.New("the JSON is cut short; fetch the listing again")
-		}
-		if errors.Is(err, io.EOF) {
-			return documents, nil
-		}
-		if err != nil {
-			return nil, describeJSONError(text, err)
-		}
-		end := int(d.InputOffset())
-		documents = append(documents, text[end-len(document):end:end])
-		if len(documents) > MaxMachines {
-			return nil, errTooMany
-		}
-	}
-}
-
-func describeJSONError(text []byte, err error) error {
-	var before []byte
-	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
-		before = text[:min(int(syntax.ByteOffset), len(text))]
-	}
-	where := fmt.Sprintf("line %d, column %d", 1+bytes.Count(before, []byte("\n")), len(before)-bytes.LastIndexByte(before, '\n'))
-	if errors.Is(err, jsontext.ErrDuplicateName) {
-		return fmt.Errorf("%s: a key stands twice in one object; remove one", where)
-	}
-	return fmt.Errorf("%s: not valid JSON; look there for a comment, a stray comma or a missing quote", where)
 }
 
 // readDocuments reads JSON of any known shape. own is the format to report for Curator's.

@@ -6,33 +6,18 @@
 package listing
 
 import (
-	"bytes"
-	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"regexp"
 	"strings"
-	"unicode/utf8"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/nodecurator/nodecurator/labels"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
-// The limits of one listing.
-const (
-	MaxBytes    = 256 << 20
-	MaxMachines = 1_000_000
-)
-
 var (
-	errTooLarge = fmt.Errorf("the listing is larger than the limit of %d MiB; split it into several sources", MaxBytes>>20)
-	errEmpty    = errors.New("the listing is empty; check what produces it")
-	errTooMany  = fmt.Errorf("the listing has more than the limit of %d machines; split it into several sources", MaxMachines)
+	errEmpty   = errors.New("the listing is empty; check what produces it")
+	errNotText = errors.New(`this is not UTF-8 text; from a spreadsheet, save the sheet as "CSV UTF-8"`)
 )
 
 // Options say how to read a listing. The zero value detects the format and takes every machine.
@@ -127,123 +112,4 @@ type Warning struct {
 	Where   string `json:"where,omitempty"`
 	Name    string `json:"name,omitempty"`
 	Message string `json:"message"`
-}
-
-// ReadFile reads the listing at path. A folder is taken for an Ansible inventory.
-func ReadFile(ctx context.Context, path string, opts Options) (*Listing, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = f.Close() }()
-	info, err := f.Stat()
-	if err != nil {
-		return nil, err
-	}
-	var l *Listing
-	switch {
-	case info.IsDir() && opts.Format != Ansible:
-		err = errors.New("this is a folder; name a file, or add --format ansible if it is an Ansible inventory")
-	case info.IsDir():
-		l, err = throughAnsible(ctx, opts, path)
-	case info.Size() > MaxBytes:
-		err = errTooLarge
-	default:
-		l, err = read(ctx, f, origin{path: path, reopenable: info.Mode().IsRegular()}, opts)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return l, nil
-}
-
-// Read reads a listing from r.
-func Read(ctx context.Context, r io.Reader, opts Options) (*Listing, error) {
-	return read(ctx, r, origin{}, opts)
-}
-
-// origin is the file that a listing came from, if any.
-type origin struct {
-	path string
-	// reopenable says that another program would find the same text at path.
-	reopenable bool
-}
-
-func read(ctx context.Context, r io.Reader, from origin, opts Options) (*Listing, error) {
-	raw, err := readBounded(ctx, r)
-	if err != nil {
-		return nil, err
-	}
-	text, err := decode(raw)
-	if err != nil {
-		return nil, err
-	}
-	from.reopenable = from.reopenable && bytes.Equal(raw, text)
-	b := newBuilder(opts)
-	written := syntaxOf(text, from.path, opts.Format)
-	switch written {
-	case tableSyntax:
-		err = readTable(b, text)
-	case jsonSyntax:
-		err = readJSON(b, text)
-	case yamlSyntax:
-		err = readYAML(b, text)
-	case iniSyntax:
-		// Ansible would take each row of a table for a host's name, passwords and all.
-		if t, noTable := findTable(text, opts); noTable != nil || t.width == 1 {
-			err = errAnsibleSource
-		} else if opts.Format == Ansible {
-			err = errors.New("this is a table, not an Ansible inventory; leave out --format")
-		} else {
-			err = readTable(b, text)
-		}
-	}
-	if errors.Is(err, errAnsibleSource) {
-		return ansibleSource(ctx, text, written, from, opts)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return b.finish()
-}
-
-// readBounded returns when ctx ends even if r, such as a terminal or a pipe, stays silent.
-func readBounded(ctx context.Context, r io.Reader) ([]byte, error) {
-	var raw []byte
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		raw, err = io.ReadAll(io.LimitReader(r, MaxBytes+1))
-		done <- err
-	}()
-	select {
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	case err := <-done:
-		if len(raw) > MaxBytes {
-			return nil, errTooLarge
-		}
-		return raw, err
-	}
-}
-
-func decode(raw []byte) ([]byte, error) {
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
-	switch {
-	case err != nil:
-		return nil, err
-	case bytes.IndexByte(text, 0) >= 0:
-		return nil, errors.New(`this is not UTF-8 text; from a spreadsheet, save the sheet as "CSV UTF-8"`)
-	case len(bytes.TrimSpace(text)) == 0:
-		return nil, errEmpty
-	}
-	number := 0
-	for line := range bytes.Lines(text) {
-		number++
-		if !utf8.Valid(line) {
-			return nil, fmt.Errorf(`line %d is not valid UTF-8; save the file as UTF-8 ("CSV UTF-8" in a spreadsheet), `+
-				"or convert it, as with iconv -f WINDOWS-1252 -t UTF-8", number)
-		}
-	}
-	return text, nil
 }

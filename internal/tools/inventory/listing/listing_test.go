@@ -311,39 +311,6 @@ func TestKeysWithoutAValueAreNotListed(t *testing.T) {
 	}
 }
 
-func TestLongYAMLIsReadInPieces(t *testing.T) {
-	var text strings.Builder
-	const n = 5000
-	for i := range n {
-		fmt.Fprintf(&text, "- name: node-%d\n  roles:\n  - worker\n", i)
-	}
-	l, err := readText(t, text.String(), Options{})
-	if err != nil || len(l.Machines) != n {
-		t.Fatalf("got the error %v, or not %d machines", err, n)
-	}
-	_, err = readText(t, text.String()+"- name: a\n  name: b\n", Options{})
-	wantError(t, err, fmt.Sprintf("line %d:", 3*n+2))
-}
-
-func TestLimits(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "huge.csv")
-	if err := os.WriteFile(path, nil, 0o600); err != nil {
-		t.Fatal(err)
-	}
-	if err := os.Truncate(path, MaxBytes+1); err != nil {
-		t.Fatal(err)
-	}
-	_, err := ReadFile(t.Context(), path, Options{})
-	wantError(t, err, "limit of 256 MiB")
-
-	b := newBuilder(Options{})
-	b.listing.Unmatched = MaxMachines - 1
-	if err := b.add(entry{name: field{text: "last"}}); err != nil {
-		t.Fatal(err)
-	}
-	wantError(t, b.add(entry{name: field{text: "one-more"}}), "limit of 1000000 machines")
-}
-
 func BenchmarkRead(b *testing.B) {
 	for _, format := range []struct{ name, head, each string }{
 		{"csv", "name,id,ip,cpu,memory,labels\n", "node-%d,id-%[1]d,10.0.0.1,32,128Gi,env=prod|rack=r%d\n"},

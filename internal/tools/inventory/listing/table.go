@@ -31,11 +31,17 @@ func readTable(b *builder, text []byte) error {
 	if !bytes.Contains(text, []byte("\n")) {
 		text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
 	}
+	if bytes.Count(text, []byte("\n")) > maxLines {
+		return errTooManyLines
+	}
 	t, err := findTable(text, b.opts)
 	if err != nil {
 		return err
 	}
 	t.skipTitle(b)
+	if err := t.checkSize(); err != nil {
+		return err
+	}
 	if err := t.columns.checkRepeats(); err != nil {
 		return fmt.Errorf("row %d: the column %w", t.number, err)
 	}
@@ -63,6 +69,23 @@ func readTable(b *builder, text []byte) error {
 			return err
 		}
 	}
+}
+
+// checkSize goes by the text below the header, since converting it up to a limit would take seconds and gigabytes.
+func (t *table) checkSize() error {
+	rest, filled := t.text[t.reader.InputOffset():], 0
+	for line := range bytes.Lines(rest) {
+		if len(bytes.TrimLeft(line, anySeparator+" \"\r\n")) > 0 {
+			filled++
+		}
+	}
+	switch {
+	case filled > maxMachines:
+		return errTooMany
+	case bytes.Count(rest, []byte("=")) > maxValues:
+		return errTooManyValues
+	}
+	return nil
 }
 
 func (t *table) addRow(b *builder, cells []string) error {

@@ -79,6 +79,9 @@ func (v value) object() object {
 func (v value) text() string {
 	switch v.kind() {
 	case '"':
+		if bytes.IndexByte(v, '\\') < 0 {
+			return string(v[1 : len(v)-1])
+		}
 		text, _ := jsontext.AppendUnquote(nil, v) // v is valid
 		return string(text)
 	case '{', '[', 'n':
@@ -105,6 +108,9 @@ func (v value) pairs(name string) []pair {
 		}
 	case v.isList():
 		for item := range v.items() {
+			if len(pairs) > maxPairs {
+				break
+			}
 			if f := item.field(name); f.flaw != "" {
 				pairs = append(pairs, pair{key: name, field: f})
 			} else {

@@ -3,8 +3,31 @@ package listing
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
+)
+
+// fieldSet names the keys that are read, at any depth. Those that map to true are read with all that they hold.
+type fieldSet map[string]bool
+
+func newFieldSet(keys string, whole ...string) fieldSet {
+	set := fieldSet{}
+	for _, key := range append(strings.Fields(keys), whole...) {
+		set[key] = slices.Contains(whole, key)
+	}
+	return set
+}
+
+var (
+	// vendorFields has all that the readers below ask of a machine. The rest is dropped before they see it.
+	vendorFields = map[Format]fieldSet{
+		EC2:    newFieldSet("Instances InstanceId InstanceType PrivateIpAddress PublicIpAddress Ipv6Address State Name CpuOptions CoreCount ThreadsPerCore", "Tags"),
+		Hcloud: newFieldSet("id name status public_net ipv4 ip private_net server_type cores memory", "labels"),
+		NetBox: newFieldSet("id name primary_ip primary_ip4 primary_ip6 address device_type model slug tags value"),
+	}
+	vendorOfList = map[string]Format{"Reservations": EC2, "servers": Hcloud, "results": NetBox}
+	machineLists = []string{"machines", "nodes", "servers", "results"}
 )
 
 // readEC2 reads the output of aws ec2 describe-instances. The fields are those of DescribeInstancesOutput in

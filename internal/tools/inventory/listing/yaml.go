@@ -5,89 +5,59 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"iter"
-	"regexp"
-	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
 	"go.yaml.in/yaml/v3"
-)
 
-const (
-	yamlPieceBytes = 64 << 10
-	maxYAMLDepth   = 100
+	"github.com/nodecurator/nodecurator/internal/bounded"
 )
 
 // readYAML rewrites YAML as JSON, so that one reader serves both. Every scalar becomes the text that was typed:
 // 007, 1.10 and no stay as they are.
 func readYAML(b *builder, text []byte) error {
-	var documents []value
-	nullLine := 0 // of a null that is spelled out; an empty document is only a stray "---"
-	budget := 1<<20 + 20*len(text)
-	for linesBefore, piece := range yamlPieces(text) {
-		d := yaml.NewDecoder(bytes.NewReader(piece))
-		for {
-			var root yaml.Node
-			if err := d.Decode(&root); errors.Is(err, io.EOF) {
-				break
-			} else if err != nil {
-				return describeYAMLError(err, linesBefore)
-			}
-			if len(documents) == 0 && isAnsibleYAML(root.Content[0]) {
-				return errAnsibleSource
-			}
-			if top := root.Content[0]; top.Tag == "!!null" && top.Value != "" {
-				nullLine = linesBefore + top.Line
-			}
-			w := yamlWriter{budget: budget, linesBefore: linesBefore}
-			if err := w.write(root.Content[0], 0); err != nil {
-				return err
-			}
-			budget = w.budget - len(w.out)
-			documents = append(documents, w.out)
+	if bounded.YAMLValues(text) > maxValues {
+		return errTooManyValues
+	}
+	items := bytes.Count(text, []byte("\n- "))
+	if bytes.HasPrefix(text, []byte("- ")) {
+		items++
+	}
+	if items > maxMachines || bytes.Count(text, []byte("\n---")) > maxMachines {
+		return errTooMany
+	}
+	pieces := yamlPieces(text)
+	for i, p := range pieces {
+		switch {
+		case len(p.text) <= bounded.MaxYAMLBytes && bounded.YAMLValues(p.text) <= bounded.MaxYAMLValues:
+		case i == 0 && startsAsAnsibleYAML(p.text):
+			return errAnsibleSource
+		default:
+			return fmt.Errorf("line %d: %w", p.line, errPieceTooLarge)
 		}
 	}
-	if !slices.ContainsFunc(documents, func(v value) bool { return !v.isNull() }) {
-		return errEmpty
+	w := &yamlWriter{pieces: pieces}
+	if err := w.writeAll(); err != nil {
+		return err
 	}
-	if nullLine > 0 {
-		return fmt.Errorf("the page at line %d %w", nullLine, errNullPage)
+	documents, err := scanJSON(bytes.NewReader(w.out), b.opts)
+	if placed, ok := errors.AsType[placedError](err); ok {
+		return placed.cause // the place is not one in the YAML
+	} else if err != nil {
+		return err
 	}
 	return readDocuments(b, documents, YAML)
 }
 
-var yamlAnchor = regexp.MustCompile(`(^|[\s\[{,])&\S`)
-
-// yamlPieces cuts a top-level list between its items, since the parser's tree takes some fifty times the memory
-// of its text. It yields each piece with the number of lines before it.
-func yamlPieces(text []byte) iter.Seq2[int, []byte] {
-	return func(yield func(int, []byte) bool) {
-		lines := 0
-		start := bytes.TrimPrefix(bytes.TrimSpace(text), []byte("---"))
-		anchored := bytes.Contains(text, []byte("&")) && yamlAnchor.Match(text)
-		divisible := bytes.HasPrefix(firstStatement(start), []byte("- ")) && !anchored
-		for divisible && len(text) > yamlPieceBytes {
-			i := bytes.Index(text[yamlPieceBytes:], []byte("\n- "))
-			if i < 0 {
-				break
-			}
-			piece := text[:yamlPieceBytes+i+1]
-			if !yield(lines, piece) {
-				return
-			}
-			lines += bytes.Count(piece, []byte("\n"))
-			text = text[len(piece):]
+// startsAsAnsibleYAML goes by the first lines of a text that is too large to parse.
+func startsAsAnsibleYAML(text []byte) bool {
+	for size := 1 << 10; size <= 256<<10; size *= 2 {
+		head := text[:min(size, len(text))]
+		documents, _ := bounded.ParseYAML(head[:bytes.LastIndexByte(head, '\n')+1]) // the cut may be inside quotes
+		if len(documents) > 0 && isAnsibleYAML(documents[0].Content[0]) {
+			return true
 		}
-		yield(lines, text)
 	}
-}
-
-func describeYAMLError(err error, linesBefore int) error {
-	var line int
-	if _, err := fmt.Sscanf(err.Error(), "yaml: line %d:", &line); err != nil {
-		return errors.New("not valid YAML; check the indentation, and put quotes around a value that starts with * or & or contains ': '")
-	}
-	return fmt.Errorf("near line %d: not valid YAML, or cut short; check the quotes, and indent with spaces", linesBefore+line)
+	return false
 }
 
 // isAnsibleYAML recognises a plugin's configuration, and a map of groups.
@@ -110,19 +80,94 @@ func isAnsibleYAML(root *yaml.Node) bool {
 }
 
 type yamlWriter struct {
+	pieces []yamlPiece
+	// out has the documents, each on a line.
 	out []byte
-	// budget bounds len(out) plus the merging done, both of which aliases can make grow exponentially.
-	budget      int
-	linesBefore int
+}
+
+func (w *yamlWriter) writeAll() error {
+	var expansion bounded.Expansion
+	nullLine := 0 // of a null that is spelled out; an empty document is only a stray "---"
+	for d, nodes := yaml.NewDecoder(yamlStream(w.pieces)), 0; ; {
+		var document yaml.Node
+		if err := d.Decode(&document); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return w.describe(err)
+		}
+		root := document.Content[0]
+		nodes += expansion.Of(root)
+		var err error
+		switch {
+		case nodes > 2*maxValues:
+			err = w.errorAt(root, errAliases)
+		case len(w.out) == 0 && isAnsibleYAML(root):
+			err = errAnsibleSource
+		case expansion.Anchored > 2*bounded.MaxYAMLValues:
+			err = w.errorAt(root, errAnchors)
+		case root.Tag != "!!null":
+			err = w.writeDocument(root)
+		case root.Value != "":
+			nullLine = lineInText(w.pieces, root.Line)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if len(w.out) == 0 {
+		return errEmpty
+	}
+	if nullLine > 0 {
+		return fmt.Errorf("the page at line %d %w", nullLine, errNullPage)
+	}
+	return nil
+}
+
+// writeDocument joins a document that is only the next piece of a list to the one before.
+func (w *yamlWriter) writeDocument(root *yaml.Node) error {
+	start := len(w.out)
+	if err := w.write(root, 0); err != nil {
+		return err
+	}
+	w.out = append(w.out, '\n')
+	if root.Tag != pieceTag {
+		return nil
+	}
+	closing := "]\n"
+	if root.Kind == yaml.MappingNode {
+		closing = "]}\n"
+	}
+	before, ok := bytes.CutSuffix(w.out[:start], []byte(closing))
+	if !ok {
+		return w.errorAt(root, errPieceTooLarge)
+	}
+	_, items, _ := bytes.Cut(w.out[start:], []byte("["))
+	w.out = append(append(before, ','), items...)
+	return nil
+}
+
+func (w *yamlWriter) describe(err error) error {
+	var line int
+	if _, err := fmt.Sscanf(err.Error(), "yaml: line %d:", &line); err != nil {
+		return errors.New("not valid YAML; check the indentation, and put quotes around a value that starts with * or & or contains ': '")
+	}
+	return fmt.Errorf("near line %d: not valid YAML, or cut short; check the quotes, and indent with spaces", lineInText(w.pieces, line))
+}
+
+func (w *yamlWriter) errorAt(n *yaml.Node, err error) error {
+	return fmt.Errorf("line %d: %w", lineInText(w.pieces, n.Line), err)
 }
 
 func (w *yamlWriter) errorf(n *yaml.Node, message string) error {
-	return fmt.Errorf("line %d: %s", w.linesBefore+n.Line, message)
+	return w.errorAt(n, errors.New(message))
 }
 
 func (w *yamlWriter) check(n *yaml.Node, depth int) error {
-	if depth > maxYAMLDepth || len(w.out) > min(w.budget, 2*MaxBytes) {
-		return w.errorf(n, "the YAML is nested too deeply, or its aliases make it too large; write it out plainly")
+	switch {
+	case depth > maxDepth:
+		return w.errorAt(n, errTooDeep)
+	case len(w.out) > maxTextSize:
+		return errTooMuchKept
 	}
 	return nil
 }
@@ -159,7 +204,6 @@ func (w *yamlWriter) write(n *yaml.Node, depth int) error {
 
 // members writes those members of a mapping that are not written yet, and then those that it merges with "<<".
 func (w *yamlWriter) members(n *yaml.Node, written map[string]bool, depth int) error {
-	w.budget -= 1 + len(n.Content)
 	if err := w.check(n, depth); err != nil {
 		return err
 	}
@@ -174,6 +218,8 @@ func (w *yamlWriter) members(n *yaml.Node, written map[string]bool, depth int) e
 	for i := 0; i < len(n.Content); i += 2 {
 		key, member := n.Content[i], n.Content[i+1]
 		switch {
+		case key.Tag == "!!merge" && depth == 0 && len(w.pieces) > 1:
+			return w.errorf(key, "a long document cannot have << at its top; write those keys out")
 		case key.Tag == "!!merge" && member.Kind == yaml.SequenceNode:
 			merged = append(merged, member.Content...)
 		case key.Tag == "!!merge":
