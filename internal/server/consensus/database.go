@@ -1,11 +1,8 @@
 package consensus
 
 import (
-	"cmp"
 	"context"
 	"errors"
-
-	"go.etcd.io/etcd/server/v3/storage"
 )
 
 // Database is what upkeep needs of an etcd.
@@ -14,23 +11,28 @@ type Database interface {
 	Alarms(context.Context) ([]string, error)
 	// Compacts reports whether compacting is this process's job just now.
 	Compacts() bool
-	// Replicas returns the database files that this process may defragment.
+	// Replicas returns the database files that this process may defragment. It leaves out those whose
+	// size etcd does not tell.
 	Replicas(context.Context) []Replica
 	// OthersHaveRoom reports whether the members that Replicas leaves out are below their quotas.
 	OthersHaveRoom(context.Context) bool
 }
 
-// Space describes one member's database file.
+// Space describes one member's database file. Quota is zero if it is unknown, and negative if there is none.
 type Space struct{ Size, InUse, Quota int64 }
 
-// Full leaves a margin, so that an alarm is not disarmed only to return with the next write.
-func (s Space) Full() bool { return s.Size >= s.limit() }
+// Full reports whether the file is known to have reached its quota. It leaves a margin, so that an alarm is not
+// disarmed only to return with the next write.
+func (s Space) Full() bool { return s.Quota > 0 && s.Size >= s.limit() }
 
-func (s Space) limit() int64 {
-	if s.Quota < 0 { // etcd's way to say none
-		return 1 << 62
+func (s Space) limit() int64 { return s.Quota / 20 * 19 }
+
+// reclaimable reports whether defragmenting would clearly make room under the quota.
+func (s Space) reclaimable() bool {
+	if s.Quota == 0 {
+		return s.Size-s.InUse > max(s.Size/10, 1<<20)
 	}
-	return cmp.Or(s.Quota, storage.DefaultQuotaBytes) / 20 * 19
+	return s.InUse < s.limit()/10*9
 }
 
 // Replica is one member's database file.

@@ -5,12 +5,12 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.etcd.io/etcd/server/v3/storage"
 
 	"github.com/nodecurator/nodecurator/internal/server/consensus/etcdlog"
 	"github.com/nodecurator/nodecurator/internal/wait"
@@ -78,10 +78,30 @@ func (e *Etcd) maintainOn(ctx context.Context, s schedule) {
 	}
 	u := newUpkeep(e, s)
 	for wait.Sleep(ctx, wait.Jitter(s.tick)) {
-		if err := u.step(ctx); err != nil {
+		if err := u.step(ctx); denied(err) {
+			u.warn("etcd does not let this user maintain it; give the user the role root, or leave out --etcd-maintain and compact and defragment etcd yourself")
+			u.backOff(ctx)
+		} else if err != nil {
 			e.Log.Debug("etcd upkeep is put off", "error", err)
 		}
 	}
+}
+
+// denied goes by the text, since etcd 3.4 gives a refused defragmentation no code.
+func denied(err error) bool {
+	return err != nil && (strings.Contains(err.Error(), "etcdserver: permission denied") || strings.Contains(err.Error(), "auth: permission denied"))
+}
+
+// backOff follows a failure that is likely to come again.
+func (u *upkeep) backOff(ctx context.Context) { wait.Sleep(ctx, 20*u.tick) }
+
+// replicas says why there are none.
+func (u *upkeep) replicas(ctx context.Context) ([]Replica, error) {
+	if replicas := u.Backend.Replicas(ctx); len(replicas) > 0 {
+		return replicas, nil
+	}
+	_, err := u.DatabaseBytes(ctx)
+	return nil, cmp.Or(err, ErrNotNow)
 }
 
 func (u *upkeep) step(ctx context.Context) error {
@@ -137,8 +157,12 @@ func (u *upkeep) compact(ctx context.Context, revision int64) error {
 
 // trim defragments one replica that has long been mostly empty.
 func (u *upkeep) trim(ctx context.Context) error {
+	replicas, err := u.replicas(ctx)
+	if err != nil {
+		return err
+	}
 	var due *Replica
-	for _, r := range u.Backend.Replicas(ctx) {
+	for _, r := range replicas {
 		since, known := u.wasteSince[r.ID]
 		switch free := r.Size - r.InUse; {
 		case free < u.wasteBytes || free < r.Size/2:
@@ -155,56 +179,6 @@ func (u *upkeep) trim(ctx context.Context) error {
 	return u.defragment(ctx, *due, false)
 }
 
-// makeRoom takes one step out of a full quota.
-func (u *upkeep) makeRoom(ctx context.Context, revision int64) error {
-	u.warn("etcd's database has reached its quota; writes are refused until old revisions have been cleared")
-	if err := u.compact(ctx, revision); err != nil {
-		return err
-	}
-	replicas := u.Backend.Replicas(ctx)
-	for _, r := range replicas {
-		// inUse falls only with later commits, so it cannot show that a first try is in vain.
-		if r.Full() && (u.squeezed[r.ID] != revision || r.InUse < r.limit()/10*9) {
-			if err := u.defragment(ctx, r, true); err != nil {
-				return err
-			}
-			u.squeezed[r.ID] = revision
-			return nil
-		}
-	}
-	if i := slices.IndexFunc(replicas, Replica.Full); i >= 0 {
-		const message = "live data fills etcd's quota, so writes stay refused; restart with a larger quota"
-		if u.repeats.Allow(message) {
-			u.Log.Error(message, "bytes", replicas[i].Size, "quota", cmp.Or(replicas[i].Quota, storage.DefaultQuotaBytes))
-		}
-		return nil
-	}
-	if len(replicas) == 0 || !u.Backend.OthersHaveRoom(ctx) {
-		return ErrNotNow
-	}
-	return u.disarm(ctx)
-}
-
-// disarm clears every member's alarm: one that has died or been removed cannot clear its own.
-func (u *upkeep) disarm(ctx context.Context) error {
-	ctx, cancel := u.Backend.Attempt(ctx)
-	defer cancel()
-	list, err := u.Client.AlarmList(ctx)
-	if err != nil {
-		return err
-	}
-	for _, alarm := range list.Alarms {
-		if alarm.GetAlarm() != pb.AlarmType_NOSPACE {
-			continue
-		}
-		if _, err := u.Client.AlarmDisarm(ctx, (*clientv3.AlarmMember)(alarm)); err != nil {
-			return err
-		}
-		u.Log.Info("etcd's database has room again; writes resume")
-	}
-	return nil
-}
-
 func (u *upkeep) defragment(ctx context.Context, r Replica, urgent bool) error {
 	start := time.Now()
 	err := r.Defragment(ctx, urgent)
@@ -212,9 +186,9 @@ func (u *upkeep) defragment(ctx context.Context, r Replica, urgent bool) error {
 	case err == nil:
 		delete(u.wasteSince, r.ID)
 		u.Log.Debug("defragmented etcd's database", "bytes_before", r.Size, "took", time.Since(start))
-	case !errors.Is(err, ErrNotNow) && ctx.Err() == nil:
+	case !errors.Is(err, ErrNotNow) && !denied(err) && ctx.Err() == nil:
 		u.warn("cannot defragment etcd's database", "error", err)
-		wait.Sleep(ctx, 20*u.tick) // a disk that is full would otherwise be filled again and again
+		u.backOff(ctx) // a disk that is full would otherwise be filled again and again
 	}
 	return err
 }

@@ -4,12 +4,10 @@ package consensustest
 import (
 	"context"
 	"net/url"
-	"os"
 	"path/filepath"
 	"testing"
 	"time"
 
-	"go.etcd.io/etcd/client/pkg/v3/transport"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.uber.org/zap"
 
@@ -61,20 +59,9 @@ func ready(t testing.TB, e *consensus.Etcd, err error) *consensus.Etcd {
 // ends. It has etcd's default limits, unless adjust changes them.
 func ExternalServer(t testing.TB, adjust ...func(*embed.Config)) external.Config {
 	t.Helper()
-	dir := t.TempDir()
-	write := func(name string, content []byte) string {
-		path := filepath.Join(dir, name)
-		check(t, os.WriteFile(path, content, 0o600))
-		return path
-	}
-	ca, serverKey, clientKey := identity.NewCA("test etcd"), identity.NewKey(), identity.NewKey()
-	serverCert, err := ca.IssueServer(serverKey, "127.0.0.1")
-	check(t, err)
-	clientCert, err := ca.IssueClient("curator", clientKey.Public())
-	check(t, err)
-
+	files := newTLSFiles(t)
 	cfg := embed.NewConfig()
-	cfg.Dir = filepath.Join(dir, "data")
+	cfg.Dir = filepath.Join(files.dir, "data")
 	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
 	cfg.ListenPeerUrls = []url.URL{{Scheme: "http", Host: "127.0.0.1:0"}}
 	cfg.ListenClientUrls = []url.URL{{Scheme: "https", Host: "127.0.0.1:0"}}
@@ -82,12 +69,7 @@ func ExternalServer(t testing.TB, adjust ...func(*embed.Config)) external.Config
 	cfg.InitialCluster = cfg.InitialClusterFromName(cfg.Name)
 	cfg.EnableGRPCGateway = false
 	cfg.TickMs, cfg.ElectionMs = 10, 100 // only for a quick start: it has no peer to lose
-	cfg.ClientTLSInfo = transport.TLSInfo{
-		CertFile:       write("server.pem", serverCert),
-		KeyFile:        write("server-key.pem", serverKey.PEM()),
-		TrustedCAFile:  write("ca.pem", ca.CertificatePEM()),
-		ClientCertAuth: true,
-	}
+	cfg.ClientTLSInfo = files.server
 	for _, f := range adjust {
 		f(cfg)
 	}
@@ -99,12 +81,7 @@ func ExternalServer(t testing.TB, adjust ...func(*embed.Config)) external.Config
 	case <-time.After(patience):
 		t.Fatal("etcd did not start")
 	}
-	return external.Config{
-		Endpoints: []string{"https://" + server.Clients[0].Addr().String()},
-		CACert:    cfg.ClientTLSInfo.TrustedCAFile,
-		Cert:      write("client.pem", clientCert),
-		Key:       write("client-key.pem", clientKey.PEM()),
-	}
+	return files.client(t, "curator", "https://"+server.Clients[0].Addr().String())
 }
 
 func check(t testing.TB, err error) {

@@ -1,9 +1,11 @@
 package embedded
 
 import (
+	"cmp"
 	"context"
 
 	"go.etcd.io/etcd/client/pkg/v3/types"
+	"go.etcd.io/etcd/server/v3/storage"
 
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
 )
@@ -29,7 +31,7 @@ func (m *Member) Replicas(context.Context) []consensus.Replica {
 
 func (m *Member) space() consensus.Space {
 	db := m.server.Backend()
-	return consensus.Space{Size: db.Size(), InUse: db.SizeInUse(), Quota: m.server.Cfg.QuotaBackendBytes}
+	return consensus.Space{Size: db.Size(), InUse: db.SizeInUse(), Quota: cmp.Or(m.server.Cfg.QuotaBackendBytes, storage.DefaultQuotaBytes)}
 }
 
 // OthersHaveRoom leaves out members that do not answer. One that comes back full raises the alarm again.

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
 )
@@ -19,11 +20,16 @@ func (e *cluster) status(ctx context.Context) (*pb.StatusResponse, error) {
 
 func (e *cluster) DatabaseBytes(ctx context.Context) (int64, error) {
 	reply, err := e.status(ctx)
-	return reply.GetDbSize(), err
+	return reply.GetDbSize(), rpctypes.Error(err)
 }
 
+// Alarms reads them from the status, which costs etcd no write. An etcd that answers but refuses that, as 3.6.8 does
+// for all users but root, is asked for its list instead. If it refuses both, there are none to show.
 func (e *cluster) Alarms(ctx context.Context) ([]string, error) {
 	reply, err := e.status(ctx)
+	if err != nil && !unreachable(err) {
+		return e.listAlarms(ctx)
+	}
 	var names []string
 	for _, name := range pb.AlarmType_name {
 		if strings.Contains(strings.Join(reply.GetErrors(), " "), name) {
@@ -31,6 +37,24 @@ func (e *cluster) Alarms(ctx context.Context) ([]string, error) {
 		}
 	}
 	return names, err
+}
+
+func (e *cluster) listAlarms(ctx context.Context) (names []string, _ error) {
+	ctx, cancel := e.Attempt(ctx)
+	defer cancel()
+	reply, err := pb.NewMaintenanceClient(e.client.ActiveConnection()).Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_GET})
+	if unreachable(err) || ctx.Err() != nil {
+		return nil, err
+	}
+	if err != nil {
+		e.alarmsHidden.Do(func() {
+			e.log.Warn("etcd shows this user neither its status nor its alarms, so cluster status lists no alarms; monitor etcd itself", "error", err)
+		})
+	}
+	for _, alarm := range reply.GetAlarms() {
+		names = append(names, alarm.GetAlarm().String())
+	}
+	return names, nil
 }
 
 // Compacts is true for every process: compacting twice does no harm, and a full etcd has no leader of ours.
@@ -48,15 +72,19 @@ func (e *cluster) Replicas(ctx context.Context) []consensus.Replica {
 	answers = slices.CompactFunc(answers, func(a, b answer) bool { return a.id() == b.id() })
 	var replicas []consensus.Replica
 	for _, a := range answers {
+		quota := a.GetDbSizeQuota()
+		if quota == 0 {
+			quota = a.from.quota.get(ctx)
+		}
 		replicas = append(replicas, consensus.Replica{
 			ID:    a.id(),
-			Space: consensus.Space{Size: a.GetDbSize(), InUse: a.GetDbSizeInUse(), Quota: a.GetDbSizeQuota()},
+			Space: consensus.Space{Size: a.GetDbSize(), InUse: a.GetDbSizeInUse(), Quota: quota},
 			Defragment: func(ctx context.Context, urgent bool) error {
 				if busy || !urgent && e.prepareToDefragment(ctx, a, answers) != nil {
 					return consensus.ErrNotNow
 				}
 				_, err := pb.NewMaintenanceClient(a.from.probe).Defragment(ctx, &pb.DefragmentRequest{})
-				return err
+				return rpctypes.Error(err)
 			},
 		})
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/codes"
@@ -46,6 +47,7 @@ type endpoint struct {
 	url, address string
 	// probe is a connection apart from the client's, which may be avoiding this endpoint.
 	probe *grpc.ClientConn
+	quota *quotaReader
 
 	mu   sync.Mutex
 	conn net.Conn // the client's latest
@@ -66,7 +68,7 @@ func openEndpoints(urls []string, tlsConfig *tls.Config) (endpoints, error) {
 			list.close()
 			return nil, err
 		}
-		list = append(list, &endpoint{url: url, address: address, probe: probe})
+		list = append(list, &endpoint{url: url, address: address, probe: probe, quota: newQuotaReader(url, tlsConfig)})
 	}
 	return list, nil
 }
@@ -114,9 +116,10 @@ func unreachable(err error) bool {
 	return status.Code(err) == codes.Unavailable || status.Code(err) == codes.DeadlineExceeded
 }
 
-// ask returns every endpoint's answer, in order of member id.
+// ask returns every endpoint's answer, in order of member id. One without a leader is [unreachable]; etcd checks that
+// before it checks permissions.
 func (list endpoints) ask(ctx context.Context) []answer {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	ctx, cancel := context.WithTimeout(clientv3.WithRequireLeader(ctx), askTimeout)
 	defer cancel()
 	answers := make([]answer, len(list))
 	var asking sync.WaitGroup
@@ -137,7 +140,7 @@ func (e *cluster) checkEndpoints(ctx context.Context) {
 	failures := map[*endpoint]int{}
 	for wait.Sleep(ctx, probeInterval) {
 		for _, a := range e.endpoints.ask(ctx) {
-			if unreachable(a.err) || a.err == nil && a.GetLeader() == 0 {
+			if unreachable(a.err) {
 				failures[a.from]++
 			} else {
 				failures[a.from] = 0

@@ -12,6 +12,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
@@ -85,6 +86,8 @@ type cluster struct {
 	client    *clientv3.Client
 	endpoints endpoints
 	log       *slog.Logger
+	// alarmsHidden warns that etcd does not show its alarms.
+	alarmsHidden sync.Once
 }
 
 func (*cluster) Attempt(ctx context.Context) (context.Context, context.CancelFunc) {
