@@ -110,7 +110,7 @@ func (d *dataDir) openEtcd(cfg *Config, at *Listeners, peers []string) (*consens
 func (d *dataDir) embeddedConfig(cfg *Config, at *Listeners) (embedded.Config, error) {
 	ca, err := d.state.PeerCA.parse()
 	return embedded.Config{
-		Dir: d.path(etcdFolder), PeerListen: at.peerListen, PeerAddress: at.PeerAddress, PeerCA: ca,
+		Dir: d.path(etcdFolder), Name: d.state.Name, PeerListen: at.peerListen, PeerAddress: at.PeerAddress, PeerCA: ca,
 		QuotaBytes: cfg.QuotaBytes, Log: cfg.Log,
 	}, err
 }

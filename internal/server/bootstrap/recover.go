@@ -66,7 +66,7 @@ func readMember(dir string, other phase) (*dataDir, error) {
 }
 
 // rescue writes the member's records to rescueFile. Reading them without a quorum changes an etcd for good, so it
-// reads a copy.
+// reads a copy. That needs only the database to be whole.
 func (d *dataDir) rescue(ctx context.Context, cfg *Config) (err error) {
 	if !embedded.HasData(d.path(etcdFolder)) {
 		return fmt.Errorf("%s has lost etcd's data; recover another member, or restore a backup", d.dir)
@@ -88,6 +88,9 @@ func (d *dataDir) rescue(ctx context.Context, cfg *Config) (err error) {
 		return err
 	}
 	etcd, err := embedded.Start(config)
+	if damage, ok := errors.AsType[*embedded.DamageError](err); ok {
+		damage.Dir = d.path(etcdFolder)
+	}
 	if err != nil {
 		return err
 	}
@@ -122,5 +125,6 @@ func (d *dataDir) checkQuorumLost(ctx context.Context, snapshot *store.Snapshot)
 	if _, err := c.WhoAmI(limited); err != nil && limited.Err() != nil {
 		return ctx.Err()
 	}
-	return errors.New("the other members still have a quorum, so recovering would split the cluster in two; just start this member")
+	return errors.New("the other members still have a quorum, so recovering would split the cluster in two; " +
+		"just start this member, or if its data is damaged, remove it and join again with an empty folder")
 }

@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
-	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -121,33 +120,6 @@ func TestMistakesAreErrors(t *testing.T) {
 			}
 			if embedded.HasData(m.cfg.Dir) {
 				t.Error("a failed start counts as data")
-			}
-		})
-	}
-}
-
-func TestDamageIsAnError(t *testing.T) {
-	t.Parallel()
-	garble := func(path string) error { return os.WriteFile(path, []byte(strings.Repeat("garbage", 9999)), 0o600) }
-	for _, tt := range []struct {
-		name, path string
-		damage     func(string) error
-		want       string
-	}{
-		{"no log", "member/wal", os.RemoveAll, "is missing"},
-		{"no database", "member/snap/db", os.Remove, "is damaged"},
-		{"garbled database", "member/snap/db", garble, "is damaged"},
-		{"garbled log", "member/wal/0000000000000000-0000000000000000.wal", garble, "starting etcd"},
-	} {
-		t.Run(tt.name, func(t *testing.T) {
-			m := newCluster(t, 1).members[0]
-			check(t, m.Close())
-			check(t, tt.damage(filepath.Join(m.cfg.Dir, tt.path)))
-			for range 2 { // the first must not have cleared the way for a new, empty cluster
-				// After a panic etcd keeps its files open, so this needs a process of its own.
-				out, err := victimCommand(t, m.cfg).CombinedOutput()
-				wantError(t, err, "exit status 1")
-				wantError(t, errors.New(string(out)), tt.want)
 			}
 		})
 	}

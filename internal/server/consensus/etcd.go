@@ -59,13 +59,13 @@ type Etcd struct {
 }
 
 // Done is closed when an embedded etcd has stopped by itself. Close must still be called.
-func (e *Etcd) Done() <-chan struct{} { return e.Life.removed }
+func (e *Etcd) Done() <-chan struct{} { return e.Life.failed }
 
 // Err says why Done is closed, and is nil until then.
 func (e *Etcd) Err() error {
 	select {
 	case <-e.Done():
-		return ErrRemoved
+		return e.Life.reason
 	default:
 		return nil
 	}

@@ -7,10 +7,12 @@ import (
 
 // Lifetime is how long an [Etcd] may be used, and owns its goroutines.
 type Lifetime struct {
-	// ctx ends on Close or removal, and its cause says which.
-	ctx     context.Context
-	end     context.CancelCauseFunc
-	removed chan struct{}
+	// ctx ends on Close or Fail, and its cause says which.
+	ctx    context.Context
+	end    context.CancelCauseFunc
+	failed chan struct{}
+	// reason is set before failed is closed.
+	reason error
 
 	mu      sync.Mutex // orders Go against close
 	running sync.WaitGroup
@@ -18,7 +20,7 @@ type Lifetime struct {
 
 // NewLifetime returns a lifetime that has just begun.
 func NewLifetime() *Lifetime {
-	l := &Lifetime{removed: make(chan struct{})}
+	l := &Lifetime{failed: make(chan struct{})}
 	l.ctx, l.end = context.WithCancelCause(context.Background())
 	return l
 }
@@ -37,10 +39,11 @@ func (l *Lifetime) Go(f func()) bool {
 	return true
 }
 
-// EndRemoved ends the lifetime of a member that has been taken out of the cluster. Call it at most once.
-func (l *Lifetime) EndRemoved() {
-	close(l.removed)
-	l.end(ErrRemoved)
+// Fail ends the lifetime of a member that has stopped by itself. Call it at most once.
+func (l *Lifetime) Fail(reason error) {
+	l.reason = reason
+	close(l.failed)
+	l.end(reason)
 }
 
 func (l *Lifetime) close() {

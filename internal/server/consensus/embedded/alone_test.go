@@ -10,28 +10,21 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/nodecurator/nodecurator/internal/dev/testenv"
-	"github.com/nodecurator/nodecurator/internal/identity"
 )
 
 // A copy of a running member's folder is what kill -9 would leave: the last write is in raft's log, but neither
 // marked as committed there nor in the database.
 func TestALoneMemberReadsItsLastWriteAfterACrash(t *testing.T) {
-	cfg := Config{Dir: t.TempDir(), PeerListen: "127.0.0.1:0", PeerAddress: "127.0.0.1:1", PeerCA: identity.NewCA("peers")}
-	must := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
+	cfg := loneConfig(t.TempDir())
 	e, err := Start(cfg)
-	must(err)
-	defer func() { must(e.Close()) }()
+	must(t, err)
+	defer func() { must(t, e.Close()) }()
 	for writes := int64(1); writes <= 5; writes++ {
 		cfg.Dir = t.TempDir()
 		crashImage(t, e.Backend.(*Member), cfg.Dir)
-		must(e.Close())
+		must(t, e.Close())
 		e, err = Start(cfg)
-		must(err)
+		must(t, err)
 
 		var got *clientv3.GetResponse
 		testenv.Eventually(t, "a read", func() (err error) {
@@ -62,7 +55,7 @@ func crashImage(t *testing.T, m *Member, dir string) {
 
 // The window above lasts for one fsync, which a test seldom hits. This one holds it open.
 func TestALoneMemberAnswersNothingUntilItHasAppliedItsLog(t *testing.T) {
-	e, err := Start(Config{Dir: t.TempDir(), PeerListen: "127.0.0.1:0", PeerAddress: "127.0.0.1:1", PeerCA: identity.NewCA("peers")})
+	e, err := Start(loneConfig(t.TempDir()))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -2,22 +2,15 @@ package embedded
 
 import (
 	"crypto/tls"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"time"
 
-	bolt "go.etcd.io/bbolt"
-	bolterrors "go.etcd.io/bbolt/errors"
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	"go.etcd.io/etcd/client/pkg/v3/types"
-	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 	"go.etcd.io/etcd/server/v3/storage/datadir"
-	"go.etcd.io/etcd/server/v3/storage/schema"
-	"go.etcd.io/etcd/server/v3/storage/wal"
 
 	"github.com/nodecurator/nodecurator/internal/atomicfile"
 	"github.com/nodecurator/nodecurator/internal/identity"
@@ -40,18 +33,42 @@ func (f dataDir) data() string { return datadir.ToMemberDir(string(f)) }
 // unfinished exists during a first start, for as long as nobody relies on the data. Nothing else permits deleting it.
 func (f dataDir) unfinished() string { return filepath.Join(string(f), "first-start") }
 
-// prepare readies the folder for a start, and reports whether that is the first.
-func (f dataDir) prepare(forceNew bool) (first bool, err error) {
-	if HasData(string(f)) {
-		return false, f.check(forceNew)
+func (f dataDir) database() string { return datadir.ToBackendFileName(string(f)) }
+
+// receivedDatabase is where etcd keeps the leader's snapshot at an index, until that takes the database's place.
+func (f dataDir) receivedDatabase(index uint64) string {
+	return filepath.Join(datadir.ToSnapDir(string(f)), fmt.Sprintf("%016x.snap.db", index))
+}
+
+func (f dataDir) log() string { return datadir.ToWALDir(string(f)) }
+
+func (f dataDir) ledger() string { return filepath.Join(string(f), "acknowledged.json") }
+
+// prepare readies the folder for a start. It returns what the folder holds, which is nil at the first start.
+func (cfg Config) prepare() (*stored, *ledger, error) {
+	dir := dataDir(cfg.Dir)
+	if !HasData(cfg.Dir) {
+		if cfg.ForceNew {
+			return nil, nil, fmt.Errorf("%s holds no etcd data to go on with", dir)
+		}
+		if err := dir.reset(); err != nil {
+			return nil, nil, fmt.Errorf("preparing etcd's folder: %w", err)
+		}
+		return nil, openLedger(dir.ledger(), cfg.Log), nil
 	}
-	if forceNew {
-		return false, fmt.Errorf("%s holds no etcd data to go on with", f)
+	acks := openLedger(dir.ledger(), cfg.Log)
+	found, err := cfg.checkRestart(acks)
+	if err != nil {
+		return nil, nil, err
 	}
-	if err := f.reset(); err != nil {
-		return false, fmt.Errorf("preparing etcd's folder: %w", err)
+	if cfg.ForceNew { // which cuts the log, and leaves no other member
+		if err := os.RemoveAll(dir.ledger()); err != nil {
+			return nil, nil, err
+		}
+		acks = openLedger(dir.ledger(), cfg.Log)
 	}
-	return true, nil
+	acks.begin(found.id, found.log.end)
+	return found, acks, nil
 }
 
 func (f dataDir) reset() error {
@@ -64,7 +81,7 @@ func (f dataDir) reset() error {
 	if err := atomicfile.SyncDir(string(f)); err != nil {
 		return err
 	}
-	return os.RemoveAll(f.data())
+	return errors.Join(os.RemoveAll(f.data()), os.RemoveAll(f.ledger()))
 }
 
 // keep ends the first start.
@@ -76,51 +93,6 @@ func (f dataDir) keep(id types.ID) error {
 		return err
 	}
 	return atomicfile.SyncDir(string(f))
-}
-
-// check finds what etcd would meet by hanging, by a panic that cannot be caught, or by founding a new cluster.
-func (f dataDir) check(forceNew bool) error {
-	const wayOut = "restore a backup, or remove this member and join again with an empty folder"
-	path := datadir.ToBackendFileName(string(f))
-	db, err := bolt.Open(path, 0o600, &bolt.Options{
-		Timeout: 100 * time.Millisecond,
-		// Opening for writing proves the permission; these keep it from creating or changing anything.
-		NoFreelistSync: true,
-		OpenFile: func(name string, flag int, mode os.FileMode) (*os.File, error) {
-			return os.OpenFile(name, flag&^os.O_CREATE, mode) //nolint:gosec // the operator's own folder
-		},
-	})
-	switch {
-	case errors.Is(err, bolterrors.ErrTimeout):
-		return fmt.Errorf("%s is in use by another process", f)
-	case errors.As(err, new(*fs.PathError)) && !errors.Is(err, fs.ErrNotExist):
-		return fmt.Errorf("opening etcd's database: %w", err)
-	case err != nil:
-		return fmt.Errorf("etcd's database %s is damaged (%w); %s", path, err, wayOut)
-	}
-	defer db.Close() //nolint:errcheck // nothing was written
-	if logDir := datadir.ToWALDir(string(f)); !wal.Exist(logDir) {
-		return fmt.Errorf("etcd's log in %s is missing; %s", logDir, wayOut)
-	}
-	if forceNew {
-		return db.View(f.checkVoter)
-	}
-	return nil
-}
-
-// checkVoter refuses to go on alone with a member that has no vote: raft panics when the last voter is removed.
-func (f dataDir) checkVoter(tx *bolt.Tx) error {
-	id, err := os.ReadFile(f.memberID())
-	if err != nil {
-		return err
-	}
-	var self membership.Member
-	if members := tx.Bucket(schema.Members.Name()); members != nil {
-		if record := members.Get(id); record != nil && json.Unmarshal(record, &self) == nil && !self.IsLearner {
-			return nil
-		}
-	}
-	return fmt.Errorf("the member in %s had not finished joining, or was removed; recover on another member, or restore a backup", f)
 }
 
 // memberID holds etcd's id for this member, which etcd itself keeps only inside its log.

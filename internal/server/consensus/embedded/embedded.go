@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -34,6 +35,8 @@ const (
 type Config struct {
 	// Dir holds etcd's data and the peer TLS files.
 	Dir string
+	// Name is what errors call the member.
+	Name string
 	// PeerListen is the HOST:PORT to listen on, and PeerAddress the one that other members dial.
 	PeerListen, PeerAddress string
 	// PeerCA issues this member's certificate at each start. Whoever has one of its certificates is a peer.
@@ -41,7 +44,7 @@ type Config struct {
 	// Peers is, on a joiner's first start, the peer address of every member, this one included. Empty founds a
 	// cluster. It is ignored once Dir has data.
 	Peers []string
-	// ForceNew removes every other member, without asking them.
+	// ForceNew removes every other member, without asking them. It makes do with a damaged log, which it replaces.
 	ForceNew bool
 	// QuotaBytes limits the database file. Zero means etcd's default, 2 GiB.
 	QuotaBytes int64
@@ -51,11 +54,13 @@ type Config struct {
 // Member is a running embedded etcd. It is built on etcdserver rather than on package embed, which cannot stop
 // without waiting for a dead successor, and has no place for the questions that members ask one another.
 type Member struct {
-	server *etcdserver.EtcdServer
-	client *clientv3.Client
-	life   *consensus.Lifetime
-	kv     *guardedKV
-	peers  *peerServer
+	server  *etcdserver.EtcdServer
+	client  *clientv3.Client
+	life    *consensus.Lifetime
+	kv      *guardedKV
+	peers   *peerServer
+	acks    *ledger
+	closing sync.Once
 	// applied is closed once the member has applied an entry that it proposed after its start.
 	applied <-chan struct{}
 
@@ -66,14 +71,15 @@ type Member struct {
 }
 
 // Start starts a member. It waits for no other member's vote; see [consensus.Etcd.WaitVoter]. If a first start fails
-// or is killed, the next one starts afresh.
+// or is killed, the next one starts afresh. A member that has lost data gets a [DamageError], here or later
+// from [consensus.Etcd.Err].
 func Start(cfg Config) (*consensus.Etcd, error) {
-	log := cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
+	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
 	if err := cfg.validate(); err != nil {
 		return nil, err
 	}
 	dir := dataDir(cfg.Dir)
-	first, err := dir.prepare(cfg.ForceNew)
+	found, acks, err := cfg.prepare()
 	if err != nil {
 		return nil, err
 	}
@@ -86,36 +92,43 @@ func Start(cfg Config) (*consensus.Etcd, error) {
 	if err != nil {
 		return nil, fmt.Errorf("listening for other members on %s: %w", cfg.PeerListen, err)
 	}
+	first := found == nil
 	founding, joining := first && len(cfg.Peers) == 0, first && len(cfg.Peers) > 0
 	if joining {
 		err = peers.checkJoin(cfg.PeerAddress, cfg.Peers)
+	} else if !first && !cfg.ForceNew && !peers.compareLedgers(acks, found) {
+		err = cfg.forgotten(acks.shortfall())
 	}
 	var server *etcdserver.EtcdServer
 	if err == nil {
-		server, err = newServer(cfg, tlsInfo, log)
+		server, err = newServer(cfg, tlsInfo, acks)
 	}
 	if err != nil {
 		peers.close()
 		peers.wait()
 		return nil, err
 	}
+	if first {
+		acks.begin(server.MemberID(), 0)
+	}
 	if joining {
 		// From its first answer on, the leader relies on what a joiner's log holds.
 		err = dir.keep(server.MemberID())
 	}
-	m := &Member{server: server, peers: peers, life: consensus.NewLifetime(), reconfiguring: semaphore.NewWeighted(1)}
+	m := &Member{server: server, peers: peers, acks: acks, life: consensus.NewLifetime(), reconfiguring: semaphore.NewWeighted(1)}
 	m.campaignIfSoleVoter(context.Background())
 	server.Start()
 	m.applied = server.ReadyNotify()
 	m.client, m.kv = inProcessClient(server, m.awaitOwnLog)
 	e := &consensus.Etcd{
 		Client: m.client, Prefix: consensus.DefaultPrefix, MaxTxnOps: maxTxnOps, MaxTxnBytes: maxTxnBytes,
-		Members: m, MaintainDatabase: true, Backend: m, Life: m.life, Log: log,
+		Members: m, MaintainDatabase: true, Backend: m, Life: m.life, Log: cfg.Log,
 	}
 	if err == nil {
 		peers.serve(m)
 	}
-	m.life.Go(m.awaitRemoval)
+	m.life.Go(func() { m.awaitEnd(cfg) })
+	m.life.Go(func() { m.keepLedger(m.life.Context()) })
 	m.life.Go(func() { m.campaignAfterReplay(m.life.Context()) })
 	if founding {
 		// Until its log names it as a member, a founder that restarted would wait for a leader for ever.
@@ -146,17 +159,21 @@ func (cfg Config) validate() error {
 	return nil
 }
 
-// awaitRemoval ends the lifetime when etcd stops by itself, which it does for no other reason than its removal.
-func (m *Member) awaitRemoval() {
+// awaitEnd stops a member that turns out to have lost data. It also ends the lifetime when etcd stops by itself, which
+// it does for no other reason than its removal.
+func (m *Member) awaitEnd(cfg Config) {
+	reason := consensus.ErrRemoved
 	// A member that has applied its own removal would otherwise need a peer to tell it again.
 	if !m.server.IsIDRemoved(uint64(m.server.MemberID())) {
 		select {
 		case <-m.server.StoppingNotify():
+		case <-m.acks.lost:
+			reason = cfg.forgotten(m.acks.shortfall())
 		case <-m.life.Context().Done():
 			return
 		}
 	}
-	m.life.EndRemoved()
+	m.life.Fail(reason)
 	m.Close()
 	_ = m.client.Watcher.Close() // or watches would just go quiet
 }
@@ -181,9 +198,13 @@ func (m *Member) Drain(ctx context.Context) error {
 
 // Close may be called again. Connections close first, because etcd would wait for writes to a silent peer.
 func (m *Member) Close() {
-	m.peers.close()
-	m.server.HardStop()
-	m.peers.wait()
+	m.closing.Do(func() {
+		m.peers.close()
+		m.server.HardStop()
+		m.peers.wait()
+		m.closeLedger()
+		m.peers.client.CloseIdleConnections()
+	})
 }
 
 func (m *Member) isLeader() bool { return m.server.Leader() == m.server.MemberID() }

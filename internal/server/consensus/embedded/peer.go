@@ -7,10 +7,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -18,6 +20,7 @@ import (
 
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/etcdhttp"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/rafthttp"
 
 	"github.com/nodecurator/nodecurator/internal/identity"
@@ -85,8 +88,21 @@ func listenForPeers(address string, tlsInfo transport.TLSInfo) (*peerServer, err
 	return p, nil
 }
 
+// compareLedgers comes before a restart, and returns whether the other members know of nothing that this one has lost.
+// It answers them meanwhile, so of two members that start at once, at least one hears the other.
+func (p *peerServer) compareLedgers(acks *ledger, found *stored) bool {
+	mux := http.NewServeMux()
+	mux.Handle("POST "+marksPath, acks)
+	p.handler.Store(mux)
+	others := slices.DeleteFunc(slices.Clone(found.db.members), func(m *membership.Member) bool { return m.ID == found.id })
+	p.exchange(context.Background(), acks, others, exchangeTimeout)
+	acks.save()
+	return !isClosed(acks.lost)
+}
+
 func (p *peerServer) serve(m *Member) {
 	mux := http.NewServeMux()
+	mux.Handle("POST "+marksPath, m.acks)
 	mux.Handle("/", etcdhttp.NewPeerHandler(m.server.Logger(), m.server))
 	mux.HandleFunc("GET "+conditionPath, m.serveCondition)
 	p.handler.Store(mux)
@@ -96,7 +112,11 @@ func (p *peerServer) serve(m *Member) {
 func (p *peerServer) getJSON(ctx context.Context, target string, reply any) error {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)
+	return p.callJSON(ctx, http.MethodGet, target, nil, reply)
+}
+
+func (p *peerServer) callJSON(ctx context.Context, method, target string, body io.Reader, reply any) error {
+	req, err := http.NewRequestWithContext(ctx, method, target, body)
 	if err != nil {
 		return err
 	}
@@ -131,7 +151,7 @@ func (p *peerServer) checkJoin(self string, peers []string) error {
 
 func (p *peerServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// Outside raft's own traffic, etcd never closes the connections that it has opened.
-	if !strings.HasPrefix(r.URL.Path, rafthttp.RaftPrefix) {
+	if !strings.HasPrefix(r.URL.Path, rafthttp.RaftPrefix) && r.URL.Path != marksPath {
 		w.Header().Set("Connection", "close")
 	}
 	if handler := p.handler.Load(); handler != nil {

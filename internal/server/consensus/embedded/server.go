@@ -3,7 +3,6 @@ package embedded
 import (
 	"crypto/rand"
 	"fmt"
-	"log/slog"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -19,18 +18,18 @@ import (
 )
 
 // newServer turns the panics with which etcd meets damaged files into errors.
-func newServer(cfg Config, tlsInfo transport.TLSInfo, log *slog.Logger) (server *etcdserver.EtcdServer, err error) {
-	fatal := new(etcdlog.FatalHook)
+func newServer(cfg Config, tlsInfo transport.TLSInfo, acks *ledger) (server *etcdserver.EtcdServer, err error) {
+	fatal := &etcdlog.FatalHook{Explain: func(message string) error { return cfg.explainPanic(message, acks) }}
 	defer func() {
 		fatal.Started.Store(true)
 		if reason := recover(); reason != nil {
-			err = fmt.Errorf("%v", reason)
+			err = fatal.Explain(fmt.Sprint(reason))
 		}
 		if err != nil {
 			err = fmt.Errorf("starting etcd in %s: %w", cfg.Dir, err)
 		}
 	}()
-	lg := zap.New(etcdlog.NewCore(log), zap.WithFatalHook(fatal), zap.WithPanicHook(fatal))
+	lg := zap.New(etcdlog.NewCore(cfg.Log), zap.WithFatalHook(fatal), zap.WithPanicHook(fatal))
 	return etcdserver.NewServer(cfg.serverConfig(tlsInfo, lg))
 }
 

@@ -119,13 +119,26 @@ func attrsOf(fields []zapcore.Field) []slog.Attr {
 
 // FatalHook acts when etcd has logged that it cannot go on. During the start it panics, for the starter to catch.
 // Later there is nobody to catch it, and a member whose disk has failed must not run on.
-type FatalHook struct{ Started atomic.Bool }
+type FatalHook struct {
+	Started atomic.Bool
+	// Explain words one of etcd's panics for the operator.
+	Explain func(message string) error
+}
 
 // OnWrite is zap's hook.
 func (h *FatalHook) OnWrite(entry *zapcore.CheckedEntry, fields []zapcore.Field) {
-	if h.Started.Load() && entry.Level == zapcore.FatalLevel {
-		fmt.Fprintln(os.Stderr, "Error: etcd:", entry.Message, attrsOf(fields))
-		os.Exit(1)
+	message := entry.Message
+	if len(fields) > 0 {
+		message = fmt.Sprint(message, " ", attrsOf(fields))
 	}
-	panic(fmt.Sprint(entry.Message, " ", attrsOf(fields)))
+	switch {
+	// Raft has a goroutine of its own, which hears from the leader even before the start is over.
+	case !h.Started.Load() && !strings.HasPrefix(message, "tocommit("):
+		panic(message)
+	case entry.Level == zapcore.FatalLevel:
+		fmt.Fprintln(os.Stderr, "Error: etcd:", message)
+	default:
+		fmt.Fprintln(os.Stderr, "Error:", h.Explain(message))
+	}
+	os.Exit(1)
 }
