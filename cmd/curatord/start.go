@@ -15,6 +15,7 @@ import (
 	"github.com/nodecurator/nodecurator/internal/daemon"
 	"github.com/nodecurator/nodecurator/internal/identity"
 	"github.com/nodecurator/nodecurator/internal/server/bootstrap"
+	"github.com/nodecurator/nodecurator/internal/server/consensus/embedded"
 	"github.com/nodecurator/nodecurator/internal/wait"
 )
 
@@ -54,7 +55,8 @@ func (f *flags) checkFirstStart() error {
 
 // markLasting marks the member's errors that a restart would not cure.
 func markLasting(err error) error {
-	if errors.Is(err, curator.ErrRemoved) || errors.Is(err, client.ErrWrongCluster) {
+	_, damaged := errors.AsType[*embedded.DamageError](err)
+	if damaged || errors.Is(err, curator.ErrRemoved) || errors.Is(err, client.ErrWrongCluster) {
 		return daemon.Lasting(err)
 	}
 	return err

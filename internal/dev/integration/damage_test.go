@@ -18,9 +18,9 @@ import (
 // refusal starts a member that must not run, and returns what it said.
 func refusal(t *testing.T, dir, cause string) string {
 	t.Helper()
-	p := spawn(t, "--data-dir", dir)
+	p := spawn(t, "--data-dir", dir, "--lasting-exit-status", "78")
 	p.says(t, cause)
-	equal(t, 1, p.end(0))
+	equal(t, 78, p.end(0))
 	said := string(is(os.ReadFile(p.log)).ok(t))
 	if strings.Contains(said, "goroutine ") {
 		t.Fatal("it panicked")
