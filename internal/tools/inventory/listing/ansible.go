@@ -26,6 +26,8 @@ type ansibleInventory struct {
 	groupVars map[string]object
 	// groups has every host, with the groups that name it. parents is the same for groups.
 	groups, parents map[string][]string
+	// ancestries remembers results of ancestry by the groups that name a host, which most hosts share.
+	ancestries map[string][]string
 }
 
 func readAnsible(b *builder, documents []value) error {
@@ -102,6 +104,7 @@ func readAnsible(b *builder, documents []value) error {
 func parseAnsible(top object) (*ansibleInventory, error) {
 	inventory := &ansibleInventory{
 		hostVars: map[string]value{}, groupVars: map[string]object{}, groups: map[string][]string{}, parents: map[string][]string{},
+		ancestries: map[string][]string{},
 	}
 	hostVars := top.at("_meta.hostvars").object()
 	for i, host := range hostVars.keys {
@@ -124,6 +127,12 @@ func parseAnsible(top object) (*ansibleInventory, error) {
 		}
 		inventory.groupVars[name] = group.get("vars").object()
 	}
+	inherited := 0
+	for host := range inventory.groups {
+		if inherited += len(inventory.ancestry(host)) - 1; inherited > maxValues {
+			return nil, errTooManyValues
+		}
+	}
 	return inventory, nil
 }
 
@@ -141,7 +150,11 @@ func link(containers map[string][]string, members value, group string) bool {
 
 // ancestry returns the groups of a host, nearest first. It stops once there are too many to be labels.
 func (inv *ansibleInventory) ancestry(host string) []string {
-	var groups []string
+	key := strings.Join(inv.groups[host], "\x00")
+	groups, known := inv.ancestries[key]
+	if known {
+		return groups
+	}
 	add := func(more []string) {
 		for _, group := range more {
 			if len(groups) > 2*labels.MaxPerNode {
@@ -156,7 +169,11 @@ func (inv *ansibleInventory) ancestry(host string) []string {
 	for i := 0; i < len(groups); i++ {
 		add(inv.parents[groups[i]])
 	}
-	return append(groups, "all")
+	groups = append(groups, "all")
+	if len(inv.ancestries) < maxColumns {
+		inv.ancestries[key] = groups
+	}
+	return groups
 }
 
 // unwrap returns the text that Ansible has marked as not being a template, or else v.

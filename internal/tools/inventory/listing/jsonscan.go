@@ -56,6 +56,7 @@ func scanJSON(r io.Reader, opts Options) ([]value, error) {
 func (s *jsonScanner) copy(key string, wanted fieldSet) error {
 	kind, depth := s.decoder.PeekKind(), s.decoder.StackDepth()
 	s.values++
+	s.out = withRoom(s.out)
 	switch {
 	case s.values > maxValues:
 		return errTooManyValues

@@ -17,6 +17,9 @@ const (
 	maxAnsibleSize = 32 << 20
 	// maxValues limits the values of JSON and YAML, and the labels and capacity entries of any format.
 	maxValues = 10_000_000
+	// maxExpanded limits YAML's keys and values with each alias written out, and maxAnchored those under anchors.
+	maxExpanded = 2 * maxValues
+	maxAnchored = 1_000_000
 	// maxLines is well above the rows of a spreadsheet, which may all be saved although they are blank.
 	maxLines = 2_000_000
 	// maxRowSize limits a table's row, and all the rows above its header.
@@ -54,7 +57,16 @@ var (
 	errPieceTooLarge   = fmt.Errorf("the YAML from here on cannot be read in pieces within the limit of %d MiB and %d values; %s",
 		bounded.MaxYAMLBytes>>20, bounded.MaxYAMLValues, divideIt)
 	errAliases = fmt.Errorf("the YAML is nested too deeply, or its aliases make it too large, past the limit of %d keys and values; split it into several sources",
-		2*maxValues)
+		maxExpanded)
 	errAnchors = fmt.Errorf("the YAML has more than the limit of %d keys and values under anchors; remove the anchors that no alias uses, or use JSON",
-		2*bounded.MaxYAMLValues)
+		maxAnchored)
 )
+
+// withRoom doubles a buffer that is nearly full, up to just over maxTextSize. On the way there, append's smaller steps
+// would leave four times as much garbage.
+func withRoom(out []byte) []byte {
+	if cap(out)-len(out) > len(out)/16 || cap(out) > maxTextSize {
+		return out
+	}
+	return append(make([]byte, 0, min(2*cap(out)+1, maxTextSize+2*maxJSONValueSize)), out...)
+}

@@ -44,6 +44,8 @@ func TestLimits(t *testing.T) {
 		"YAML scalar":       {"- name: " + times("a", bounded.MaxYAMLBytes), "limit of 8 MiB and 500000 values"},
 		"YAML depth":        {times("- ", maxDepth+2) + "a", "limit of 100 levels"},
 		"YAML long alias":   {"- &a " + times("a", 1<<20) + "\n" + times("- *a\n", 2000), "aliases make it too large"},
+		"YAML anchors":      {numbered("- &a%d {"+times("a,", 500)+"}\n", maxAnchored/1000) + "- *a0\n", "limit of 1000000 keys and values under anchors"},
+		"Ansible groups":    {`{"g":{"hosts":[` + numbered(`"h%d",`, 50_000) + `"h"]}` + numbered(`,"p%d":{"children":["g"]}`, 200) + "}", "limit of 10000000 values"},
 		"Ansible INI":       {"[web]\n" + times("#"+times("a", 1<<10)+"\n", maxAnsibleSize>>10), "limit of 32 MiB for Ansible's INI and YAML; run"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -36,6 +36,12 @@ func readYAML(b *builder, text []byte) error {
 		}
 	}
 	w := &yamlWriter{pieces: pieces}
+	if bytes.Contains(text, []byte("&")) && bytes.Contains(text, []byte("*")) {
+		// Measuring all the aliases is much quicker than writing them out up to the limit.
+		if err := w.eachDocument(func(*yaml.Node) error { return nil }); err != nil {
+			return err
+		}
+	}
 	if err := w.writeAll(); err != nil {
 		return err
 	}
@@ -85,34 +91,44 @@ type yamlWriter struct {
 	out []byte
 }
 
-func (w *yamlWriter) writeAll() error {
+// eachDocument parses the pieces, and calls f with the root of each document that is within the limits.
+func (w *yamlWriter) eachDocument(f func(root *yaml.Node) error) error {
 	var expansion bounded.Expansion
-	nullLine := 0 // of a null that is spelled out; an empty document is only a stray "---"
 	for d, nodes := yaml.NewDecoder(yamlStream(w.pieces)), 0; ; {
 		var document yaml.Node
 		if err := d.Decode(&document); errors.Is(err, io.EOF) {
-			break
+			return nil
 		} else if err != nil {
 			return w.describe(err)
 		}
 		root := document.Content[0]
-		nodes += expansion.Of(root)
-		var err error
+		if nodes += expansion.Of(root); nodes > maxExpanded {
+			return w.errorAt(root, errAliases)
+		}
+		if expansion.Anchored > maxAnchored {
+			return w.errorAt(root, errAnchors)
+		}
+		if err := f(root); err != nil {
+			return err
+		}
+	}
+}
+
+func (w *yamlWriter) writeAll() error {
+	nullLine := 0 // of a null that is spelled out; an empty document is only a stray "---"
+	err := w.eachDocument(func(root *yaml.Node) error {
 		switch {
-		case nodes > 2*maxValues:
-			err = w.errorAt(root, errAliases)
 		case len(w.out) == 0 && isAnsibleYAML(root):
-			err = errAnsibleSource
-		case expansion.Anchored > 2*bounded.MaxYAMLValues:
-			err = w.errorAt(root, errAnchors)
+			return errAnsibleSource
 		case root.Tag != "!!null":
-			err = w.writeDocument(root)
+			return w.writeDocument(root)
 		case root.Value != "":
 			nullLine = lineInText(w.pieces, root.Line)
 		}
-		if err != nil {
-			return err
-		}
+		return nil
+	})
+	if err != nil {
+		return err
 	}
 	if len(w.out) == 0 {
 		return errEmpty
@@ -163,6 +179,7 @@ func (w *yamlWriter) errorf(n *yaml.Node, message string) error {
 }
 
 func (w *yamlWriter) check(n *yaml.Node, depth int) error {
+	w.out = withRoom(w.out)
 	switch {
 	case depth > maxDepth:
 		return w.errorAt(n, errTooDeep)
