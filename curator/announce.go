@@ -16,6 +16,9 @@ const announceTimeout = 5 * time.Second
 
 // serveAsMember does, until ctx ends, all that only a current member may do.
 func (m *member) serveAsMember(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(m.intact, cancel)()
 	slow := time.AfterFunc(10*time.Second, func() {
 		m.log.Warn("waiting for a quorum; if the other members are gone for good, stop this one and run curatord recover")
 	})
@@ -25,9 +28,9 @@ func (m *member) serveAsMember(ctx context.Context) error {
 	}
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	wg.Go(func() { m.campaign(ctx) })
+	wg.Go(func() { m.watchLeader(ctx) })
 	wg.Go(func() { m.relay.Run(ctx) })
 
 	if err := m.announce(ctx); err != nil || ctx.Err() != nil {
@@ -38,7 +41,7 @@ func (m *member) serveAsMember(ctx context.Context) error {
 	close(m.ready)
 	for {
 		changed := m.links.LeaderChanged()
-		_ = m.relay.Beat(m.id, 0) // the error is advice for agents to move
+		m.relay.Beat(m.id, 0)
 		select {
 		case <-time.After(m.store.Cluster().HeartbeatInterval()):
 		case <-changed:

@@ -20,6 +20,7 @@ var ErrRemoved = bootstrap.ErrRemoved
 type Server struct {
 	name, endpoint string
 	ready, done    chan struct{}
+	intact         context.Context
 	stop           context.CancelFunc
 	err            error
 }
@@ -41,7 +42,7 @@ func Start(ctx context.Context, cfg Config) (*Server, error) {
 	}
 
 	ctx, stop := context.WithCancel(ctx)
-	s := &Server{name: self.Name, endpoint: self.At.Endpoint, ready: m.ready, done: make(chan struct{}), stop: stop}
+	s := &Server{name: self.Name, endpoint: self.At.Endpoint, ready: m.ready, intact: m.intact, done: make(chan struct{}), stop: stop}
 	go func() {
 		defer close(s.done)
 		defer stop()
@@ -65,6 +66,8 @@ func (s *Server) WaitReady(ctx context.Context) error {
 	select {
 	case <-s.ready:
 		return nil
+	case <-s.intact.Done():
+		return context.Cause(s.intact)
 	case <-s.done:
 		if s.err != nil {
 			return s.err

@@ -2,6 +2,7 @@ package curator
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -25,14 +26,19 @@ func (m *member) campaign(ctx context.Context) {
 		if err != nil {
 			return // ctx or etcd has ended, which supervise reports
 		}
-		if err := m.lead(ctx, term); err != nil && ctx.Err() == nil {
+		termCtx, endTerm := context.WithCancelCause(ctx)
+		err = m.lead(termCtx, term, endTerm)
+		endTerm(nil)
+		if errors.Is(context.Cause(termCtx), errUnreachable) && m.etcd.Members == nil {
+			wait.Sleep(ctx, successorsHeadStart)
+		} else if err != nil && ctx.Err() == nil {
 			m.log.Warn("this member's term as leader has ended", "reason", err)
 			wait.Sleep(ctx, checkInterval)
 		}
 	}
 }
 
-func (m *member) lead(ctx context.Context, term *consensus.Term) error {
+func (m *member) lead(ctx context.Context, term *consensus.Term, endTerm context.CancelCauseFunc) error {
 	var duties sync.WaitGroup
 	defer duties.Wait()
 	defer term.Resign()
@@ -44,6 +50,7 @@ func (m *member) lead(ctx context.Context, term *consensus.Term) error {
 			m.log.Info("this member is now the leader")
 		}
 		m.health.Reset()
+		m.contacts.Reset()
 		m.health.Beat(m.id, 0, 0)
 		m.mu.Lock()
 		m.term = termCtx
@@ -58,6 +65,7 @@ func (m *member) lead(ctx context.Context, term *consensus.Term) error {
 				}
 			})
 		}
+		duties.Go(func() { m.handOverIfUnreachable(termCtx, endTerm) })
 		every(health.SweepInterval, "flag clones", m.flagClones)
 		every(reconcileInterval, "reconcile etcd's members", m.members.Reconcile)
 		every(tidyInterval, "trim history", func(ctx context.Context) error { return history.Trim(ctx, m.store) })

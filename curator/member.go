@@ -1,6 +1,7 @@
 package curator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -11,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
+	"github.com/nodecurator/nodecurator/internal/connlimit"
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/identity"
 	"github.com/nodecurator/nodecurator/internal/monitor"
@@ -20,6 +22,7 @@ import (
 	"github.com/nodecurator/nodecurator/internal/server/consensus/embedded"
 	"github.com/nodecurator/nodecurator/internal/server/health"
 	"github.com/nodecurator/nodecurator/internal/server/history"
+	"github.com/nodecurator/nodecurator/internal/server/load"
 	"github.com/nodecurator/nodecurator/internal/server/membership"
 	"github.com/nodecurator/nodecurator/internal/server/peer"
 	"github.com/nodecurator/nodecurator/internal/server/rpc"
@@ -32,9 +35,14 @@ const (
 	checkInterval = 100 * time.Millisecond
 	// stopGrace is how long calls under way may take to finish.
 	stopGrace = time.Second
+	// A member that loses overloadWindow to overload before it has listened for as long may have missed heartbeats.
+	overloadWindow = 2 * time.Second
 )
 
-var errStopping = fault.New(fault.NotServing, "this member is stopping")
+var (
+	errStopping = fault.New(fault.NotServing, "this member is stopping")
+	errNoSpace  = fault.DespiteQuorum("etcd's database is at its quota, so no member can lead; if that lasts, restart every member with a larger --etcd-quota")
+)
 
 // member holds the parts of a running member.
 type member struct {
@@ -56,10 +64,17 @@ type member struct {
 	metrics *metrics
 	server  *rpc.Server
 
+	load      load.Meter
+	contacts  peer.Contacts
+	handovers handovers
+
 	ready chan struct{}
 	// serving ends when the member stops taking calls.
 	serving context.Context
 	drain   context.CancelCauseFunc
+	// intact ends when the member finds its database damaged.
+	intact      context.Context
+	markDamaged context.CancelCauseFunc
 
 	mu sync.Mutex
 	// term is that of the latest period as leader, and ends with it.
@@ -76,17 +91,19 @@ func newMember(cfg *Config, self *bootstrap.Member, log *slog.Logger) (*member, 
 	if err != nil {
 		return nil, err
 	}
+	clientTLS.NextProtos = []string{"h2", identity.PriorityProtocol}
 	if m.etcd.Members != nil {
 		clientTLS.ServerName = embedded.PeerName(m.at.PeerAddress)
 	}
 
 	m.metrics = newMetrics(m.collectGauges)
-	m.store = store.New(store.Config{Etcd: m.etcd, Log: log, Describe: history.Describe, OnCommit: m.metrics.committed})
+	m.store = store.New(store.Config{Etcd: m.etcd, Log: log, Describe: history.Describe, Load: &m.load, OnCommit: m.metrics.committed})
 	m.hub, m.health, m.streams = watch.New(m.store.Mirror), health.New(m.store.Mirror), auth.NewStreams(m.store.Mirror)
 	m.links = peer.NewLinks(m.id, clientTLS)
-	m.relay = peer.NewRelay(m.links, m.store, m.health)
-	m.members = membership.New(m.id, m.store, m.etcd, m.links, log)
+	m.relay = peer.NewRelay(m.links, m.store, m.health, &m.load)
+	m.members = membership.New(m.id, m.store, m.etcd, m.links, &m.contacts, log)
 	m.serving, m.drain = context.WithCancelCause(context.Background())
+	m.intact, m.markDamaged = context.WithCancelCause(context.Background())
 	m.server = m.newServer(serverTLS)
 	return m, nil
 }
@@ -97,19 +114,21 @@ func (m *member) run(ctx context.Context) error {
 	coreCtx, stopCore := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopCore()
 	core, coreCtx := errgroup.WithContext(coreCtx)
-	core.Go(func() error { return m.store.Run(coreCtx) })
+	core.Go(func() error { return m.runStore(coreCtx) })
+	core.Go(func() error { m.load.Run(coreCtx); return nil })
 	core.Go(func() error { m.links.Run(coreCtx, m.etcd); return nil })
 	core.Go(func() error { m.streams.Run(coreCtx); return nil })
 	core.Go(func() error { m.etcd.Maintain(coreCtx); return nil })
 	core.Go(func() error {
-		if err := m.server.Serve(m.at.API); !errors.Is(err, grpc.ErrServerStopped) {
+		if err := m.server.Run(); !errors.Is(err, grpc.ErrServerStopped) {
 			return err
 		}
 		return nil
 	})
 	if m.at.Metrics != nil {
 		core.Go(func() error {
-			return monitor.Serve(coreCtx, m.at.Metrics, monitor.Options{Gatherer: m.metrics.registry, Ready: m.available, Pprof: m.cfg.Pprof})
+			listener := connlimit.Listen(m.at.Metrics, connlimit.ForProcess().Metrics)
+			return monitor.Serve(coreCtx, listener, monitor.Options{Gatherer: m.metrics.registry, Ready: m.available, Pprof: m.cfg.Pprof})
 		})
 	}
 	duties, dutiesCtx := errgroup.WithContext(m.serving)
@@ -136,7 +155,7 @@ func (m *member) run(ctx context.Context) error {
 func (m *member) supervise(ctx, core, duties context.Context) error {
 	tick := time.NewTicker(checkInterval)
 	defer tick.Stop()
-	for {
+	for recent := m.load.Start(); ; {
 		select {
 		case <-tick.C:
 		case <-m.etcd.Done():
@@ -149,6 +168,12 @@ func (m *member) supervise(ctx, core, duties context.Context) error {
 			return nil
 		}
 		m.server.SetServing(m.available() == nil)
+		if recent.Lost() >= overloadWindow || m.server.Behind() {
+			m.relay.NoteBusy()
+		}
+		if recent.Lost() >= overloadWindow || recent.Elapsed() >= overloadWindow {
+			recent = m.load.Start()
+		}
 		if err := m.checkMembership(); err != nil {
 			return err
 		}
@@ -197,5 +222,15 @@ func (m *member) available() error {
 	if m.serving.Err() != nil {
 		return errStopping
 	}
-	return context.Cause(m.store.Online())
+	if err := cmp.Or(context.Cause(m.intact), context.Cause(m.store.Online())); err != nil {
+		return err
+	}
+	err := m.relay.Unreachable()
+	if err != nil && m.etcd.Members != nil {
+		// An embedded etcd answers this from memory.
+		if alarms, _ := m.etcd.Alarms(m.serving); slices.Contains(alarms, "NOSPACE") {
+			return errNoSpace
+		}
+	}
+	return err
 }

@@ -89,6 +89,7 @@ func (m *member) collectGauges(out chan<- prometheus.Metric) {
 	if m.store.Cluster() == nil {
 		return
 	}
+	emit("database_fullness_ratio", "How much of the quota's room for data is used. At 1, nothing can be added.", m.store.Fullness(), nil)
 	emit("members", "Members of the cluster, healthy or not.", float64(len(m.store.Members())), nil)
 	inState := m.store.Count()
 	for _, state := range node.States {

@@ -15,9 +15,10 @@ import (
 // peerService is what the other members call.
 type peerService struct {
 	peerv1.UnimplementedPeerServiceServer
-	store   *store.Store
-	relay   *peer.Relay
-	members *membership.Manager
+	store    *store.Store
+	relay    *peer.Relay
+	members  *membership.Manager
+	contacts *peer.Contacts
 }
 
 func (s *peerService) Join(ctx context.Context, _ *peerv1.JoinRequest) (*peerv1.JoinResponse, error) {
@@ -34,14 +35,15 @@ func (s *peerService) Announce(ctx context.Context, req *peerv1.AnnounceRequest)
 }
 
 func (s *peerService) RelayHeartbeats(ctx context.Context, req *peerv1.RelayHeartbeatsRequest) (*peerv1.RelayHeartbeatsResponse, error) {
-	s.relay.Receive(req.GetHeartbeats())
+	s.contacts.Note(auth.From(ctx).Node.Id)
+	s.relay.Receive(req.GetHeartbeats(), req.GetBusy())
 	// The heartbeats have arrived even if this fails, and the next batch brings the level again.
 	_ = s.members.RecordLevel(ctx, auth.From(ctx).Node.Id, node.AnnouncedLevel(req.GetFeatureLevel()))
 	return &peerv1.RelayHeartbeatsResponse{}, nil
 }
 
-func (s *peerService) Probe(ctx context.Context, _ *peerv1.ProbeRequest) (*peerv1.ProbeResponse, error) {
-	return s.members.ProbeSelf(ctx)
+func (s *peerService) Probe(ctx context.Context, req *peerv1.ProbeRequest) (*peerv1.ProbeResponse, error) {
+	return s.members.ProbeSelf(ctx, req)
 }
 
 func (s *peerService) IssueAdmin(ctx context.Context, req *peerv1.IssueAdminRequest) (*peerv1.IssueAdminResponse, error) {

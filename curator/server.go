@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/nodecurator/nodecurator/internal/connlimit"
 	"github.com/nodecurator/nodecurator/internal/server/rpc"
 	"github.com/nodecurator/nodecurator/management"
 	peerv1 "github.com/nodecurator/nodecurator/proto/curator/peer/v1"
@@ -14,11 +15,12 @@ import (
 // newServer puts the member's three services behind the interceptor.
 func (m *member) newServer(config *tls.Config) *rpc.Server {
 	return rpc.NewServer(rpc.Config{
+		Listener: m.at.API, MaxConnections: connlimit.ForProcess().API,
 		TLS: config, Store: m.store, Streams: m.streams, Links: m.links, Log: m.log,
 		Serving: m.serving, Available: m.available, Term: m.currentTerm, OnCall: m.metrics.called,
 	}, func(server grpc.ServiceRegistrar) {
 		curatorv1.RegisterCuratorServiceServer(server, &nodeService{ca: m.ca, store: m.store, hub: m.hub, health: m.health, relay: m.relay, members: m.members})
-		peerv1.RegisterPeerServiceServer(server, &peerService{store: m.store, relay: m.relay, members: m.members})
+		peerv1.RegisterPeerServiceServer(server, &peerService{store: m.store, relay: m.relay, contacts: &m.contacts, members: m.members})
 		management.Register(server, m.store, m.health, m.members)
 	})
 }

@@ -71,8 +71,6 @@ func (s *nodeService) WhoAmI(ctx context.Context, _ *curatorv1.WhoAmIRequest) (*
 }
 
 func (s *nodeService) Heartbeat(ctx context.Context, req *curatorv1.HeartbeatRequest) (*curatorv1.HeartbeatResponse, error) {
-	if err := s.relay.Beat(auth.From(ctx).Node.Id, req.GetRunId()); err != nil {
-		return nil, err
-	}
+	s.relay.Beat(auth.From(ctx).Node.Id, req.GetRunId())
 	return &curatorv1.HeartbeatResponse{Interval: durationpb.New(s.store.Cluster().HeartbeatInterval()), Endpoints: s.store.Endpoints()}, nil
 }

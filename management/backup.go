@@ -3,6 +3,7 @@ package management
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"slices"
 
 	"google.golang.org/grpc"
@@ -17,7 +18,9 @@ import (
 func (s *service) Backup(_ *curatorv1.BackupRequest, stream grpc.ServerStreamingServer[curatorv1.BackupResponse]) error {
 	dump, err := scan(stream.Context(), s, func() ([]*store.Record, error) {
 		dump, err := s.store.Dump(stream.Context())
-		if err != nil {
+		if errors.Is(err, store.ErrDamaged) {
+			return nil, fault.New(fault.WrongState, "the leader's database is damaged, so no backup is taken from it; restart the leader, which then hands over and says what to do")
+		} else if err != nil {
 			return nil, fault.New(fault.NotServing, "etcd could not be read (%v); try again", err)
 		}
 		return dump, nil

@@ -32,6 +32,8 @@ type conn struct {
 	// asked is since when an answer has been owed, or zero. It outlasts a call that gives up, so that short
 	// deadlines cannot hide a frozen member.
 	asked time.Time
+	// took is how long the last answer was owed. The first includes the wait for the handshake.
+	took time.Duration
 	// closeBy is set once the conn is draining.
 	closeBy time.Time
 	closed  bool
@@ -86,6 +88,9 @@ func (l *conn) end(u use, answered bool) {
 
 // noteAnswer notes an answer, under mu.
 func (l *conn) noteAnswer(now time.Time) {
+	if !l.asked.IsZero() {
+		l.took = now.Sub(l.asked)
+	}
 	l.heard, l.asked = now, time.Time{}
 	if l.calls > 0 {
 		l.asked = now
@@ -120,7 +125,7 @@ func (l *conn) nextCheck(now time.Time) time.Time {
 	case !l.closeBy.IsZero(), l.heard.Sub(l.listed) > policy.refresh:
 		return now
 	case !l.asked.IsZero():
-		return l.asked.Add(policy.callQuiet)
+		return l.asked.Add(max(policy.callQuiet, min(2*l.took, policy.busyQuiet)))
 	case l.streams > 0:
 		return l.heard.Add(policy.streamQuiet)
 	}

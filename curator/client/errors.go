@@ -69,7 +69,7 @@ func (c *Client) unreachable() error {
 	}
 	endpoints := sortedSet(c.search.order)
 	parts := make([]string, len(endpoints))
-	var refused, foreign, loopback, alive int
+	var refused, foreign, loopback, alive, noQuorum int
 	for i, endpoint := range endpoints {
 		cause := c.search.causes[endpoint]
 		switch {
@@ -80,6 +80,9 @@ func (c *Client) unreachable() error {
 			foreign++
 		case Reason(cause) != fault.None:
 			alive++
+			if fault.IsNoQuorum(cause) {
+				noQuorum++
+			}
 		}
 		if isLoopback(endpoint) {
 			loopback++
@@ -90,6 +93,8 @@ func (c *Client) unreachable() error {
 	what := "no member answers at "
 	hint := "check that curatord is running, and that this machine can reach it"
 	switch all := len(endpoints); {
+	case alive > noQuorum:
+		what, hint = "no member can serve at ", "see curatorctl cluster status"
 	case alive > 0:
 		what = "no member can serve at "
 		hint = "more than half of the members must be running and able to reach each other"

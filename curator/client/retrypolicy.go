@@ -23,6 +23,9 @@ type retryPolicy struct {
 	// A member is probed when it has sent nothing for callQuiet with a call waiting, or for streamQuiet with a
 	// stream open. It then has headStart to answer before others are asked.
 	callQuiet, streamQuiet, headStart time.Duration
+	// A member whose last answer was slow is busy, and a probe would add to its load. It gets twice as long as that
+	// answer took, up to busyQuiet.
+	busyQuiet time.Duration
 	// grace is how long a member that fell silent may still finish the writes that it has, once it is dropped.
 	grace time.Duration
 	// refresh is how old the member list of a client in use may get.
@@ -41,7 +44,8 @@ var (
 	}
 	nodePolicy = retryPolicy{
 		stagger: time.Second, callQuiet: time.Second, streamQuiet: 7 * time.Second, headStart: time.Second,
-		grace: 2 * time.Second, refresh: time.Minute, minPause: 100 * time.Millisecond, divisor: 1,
+		busyQuiet: 3 * time.Second,
+		grace:     2 * time.Second, refresh: time.Minute, minPause: 100 * time.Millisecond, divisor: 1,
 	}
 )
 

@@ -326,3 +326,16 @@ func TestTicketAndNodeClients(t *testing.T) {
 		t.Error("a user retries at a node's pace")
 	}
 }
+
+func TestANodeGivesABusyMemberLongerBeforeItProbes(t *testing.T) {
+	for took, want := range map[time.Duration]time.Duration{
+		time.Millisecond: time.Second, 800 * time.Millisecond: 1600 * time.Millisecond, time.Minute: 3 * time.Second,
+	} {
+		now := time.Now()
+		l := &conn{client: &Client{policy: nodePolicy}, calls: 1, asked: now.Add(-took), listed: now}
+		l.noteAnswer(now)
+		if got := l.nextCheck(now).Sub(now); got != want {
+			t.Errorf("after an answer that took %v it waits %v, want %v", took, got, want)
+		}
+	}
+}

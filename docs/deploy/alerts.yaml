@@ -27,11 +27,11 @@ groups:
         annotations:
           summary: Commits take over half a second. Check the members' disks and network.
       - alert: CuratorDatabaseLarge
-        expr: curator_database_size_bytes > 1.5 * 2^30
+        expr: curator_database_fullness_ratio > 0.8
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "The database of {{ $labels.instance }} is near the default quota of 2 GiB. Raise --etcd-quota, or keep less history."
+          summary: "The database of {{ $labels.instance }} is nearly full. Raise --etcd-quota."
       - alert: CuratorCAExpiring
         expr: min(curator_ca_expiry_timestamp_seconds) - time() < 180 * 86400
         labels: {severity: warning}

@@ -15,7 +15,10 @@ import (
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
-const domain = "curator"
+const (
+	domain    = "curator"
+	quorumKey = "has_quorum"
+)
 
 // A status travels in trailers, which many gRPC clients refuse beyond 8 KiB, and the message is in them three times.
 const (
@@ -72,11 +75,18 @@ type Error struct {
 	// Field is the part of the request that is at fault, if one is.
 	Field   string
 	Message string
+	// HasQuorum says, with [NotServing], that the member does not serve for another reason than the lack of a quorum.
+	HasQuorum bool
 }
 
 // New returns an [Error]. The message gives the cause and the way out.
 func New(reason Reason, format string, args ...any) error {
 	return &Error{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// DespiteQuorum returns a [NotServing] for a member that has a quorum.
+func DespiteQuorum(format string, args ...any) error {
+	return &Error{Reason: NotServing, HasQuorum: true, Message: fmt.Sprintf(format, args...)}
 }
 
 // Field returns an [Error] for a malformed field of a request.
@@ -94,7 +104,11 @@ func (e *Error) GRPCStatus() *status.Status {
 		code = codes.Internal
 	}
 	message := fit(e.Message, maxMessage)
-	details := []protoadapt.MessageV1{&errdetails.ErrorInfo{Domain: domain, Reason: e.Reason.String()}}
+	info := &errdetails.ErrorInfo{Domain: domain, Reason: e.Reason.String()}
+	if e.HasQuorum {
+		info.Metadata = map[string]string{quorumKey: "true"}
+	}
+	details := []protoadapt.MessageV1{info}
 	if e.Field != "" {
 		details = append(details, &errdetails.BadRequest{
 			FieldViolations: []*errdetails.BadRequest_FieldViolation{{Field: fit(e.Field, maxField), Description: message}},
@@ -124,10 +138,19 @@ func ReasonOf(err error) Reason {
 	if e, ok := errors.AsType[*Error](err); ok {
 		return e.Reason
 	}
+	return Reason(curatorv1.ErrorReason_value[infoOf(err).GetReason()])
+}
+
+// IsNoQuorum reports whether a member does not serve, and gives no other cause than the lack of a quorum.
+func IsNoQuorum(err error) bool {
+	return ReasonOf(err) == NotServing && infoOf(err).GetMetadata()[quorumKey] == ""
+}
+
+func infoOf(err error) *errdetails.ErrorInfo {
 	for _, detail := range status.Convert(err).Details() {
 		if info, ok := detail.(*errdetails.ErrorInfo); ok && info.GetDomain() == domain {
-			return Reason(curatorv1.ErrorReason_value[info.GetReason()])
+			return info
 		}
 	}
-	return None
+	return nil
 }

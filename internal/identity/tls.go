@@ -10,6 +10,10 @@ import (
 // ErrWrongCluster says that a server's certificate does not come from the expected CA.
 var ErrWrongCluster = errors.New("the server belongs to another cluster: its certificate is from a different CA")
 
+// PriorityProtocol is an ALPN name that members and users offer beside h2, so that a busy member takes their handshakes
+// before those of nodes. No server selects it.
+const PriorityProtocol = "curator-priority"
+
 // ServerTLS returns the TLS settings of a member. Its chain includes the CA, so that a client with only a ticket
 // can verify it. It asks for a client certificate but judges none: the handshake proves the client's key, and
 // each call is then checked against the keys on record.

@@ -1,8 +1,6 @@
 package bench
 
 import (
-	"context"
-	"fmt"
 	"sync"
 	"time"
 
@@ -50,15 +48,6 @@ func (h *healthLog) reached(n int) (time.Time, bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.grew, !h.stale && len(h.healthy) == n
-}
-
-func (h *healthLog) await(ctx context.Context, n int) error {
-	return until(ctx, "the agents", func(context.Context) error {
-		if _, ok := h.reached(n); !ok {
-			return fmt.Errorf("not all %d are HEALTHY", n)
-		}
-		return nil
-	})
 }
 
 // startOver returns how many nodes have timed out since it was last called, and distrusts the present stream.

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"os"
@@ -14,7 +15,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/nodecurator/nodecurator/curator/agent"
+	"github.com/nodecurator/nodecurator/curator/client"
 	"github.com/nodecurator/nodecurator/internal/dev/bench/proc"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
 const (
@@ -48,10 +51,16 @@ type agentsResult struct {
 	memory               proc.Usage
 	// These count the nodes that were ever reported timed out, before the crash and after it.
 	timedOutBefore, timedOutAfter int
-	// firstAnswer is counted from the crash. calls has the seconds that each later call took.
-	firstAnswer time.Duration
-	calls       []float64
-	failed      int
+	// The operator's calls during each storm. Those after the crash begin when the server is ready.
+	enrolling, recovering operatorCalls
+	// lostTerms counts the times that the member logged the loss of its quorum or its term.
+	lostTerms int
+}
+
+// operatorCalls has the seconds that each call took, and how many tries failed.
+type operatorCalls struct {
+	seconds []float64
+	failed  int
 }
 
 func (o *ScaleOptions) runAgents(ctx context.Context, p *page) error {
@@ -63,27 +72,68 @@ func (o *ScaleOptions) runAgents(ctx context.Context, p *page) error {
 	if need := uint64(max(o.Agents, 4*min(o.Agents, agentsPerProcess)) + 500); files.Max < need {
 		return fmt.Errorf("%d agents need %d open files in a process, but the limit is %d; raise `ulimit -Hn`, or lower --agents", o.Agents, need, files.Max)
 	}
-	var r agentsResult
-	if err := o.withSite(ctx, "agents", patience+20*o.Heartbeat, func(ctx context.Context, s *site) error { return r.measure(ctx, s, o) }); err != nil {
+	var floor time.Duration
+	var half, r agentsResult
+	limit := patience + 20*o.Heartbeat
+	err := o.withSite(ctx, "connections", limit, func(ctx context.Context, s *site) (err error) {
+		floor, err = connectionFloor(ctx, s, o.Agents)
+		return err
+	})
+	if err == nil {
+		err = o.withSite(ctx, "half", limit, func(ctx context.Context, s *site) error { return half.measure(ctx, s, o, max(1, o.Agents/2), false) })
+	}
+	if err == nil {
+		err = o.withSite(ctx, "agents", limit, func(ctx context.Context, s *site) error { return r.measure(ctx, s, o, o.Agents, true) })
+	}
+	if err != nil {
 		return err
 	}
-	p.textf("### Live agents\n\n%s agents, each with its own connection and folder, start at once and are all HEALTHY after %s. "+
-		"They send a heartbeat every %v, and use %s cores of the same machine at rest. The server then has %s (%s anonymous).",
-		count(o.Agents), elapsed(r.enrolled), o.Heartbeat, figure(r.agentsCPU), mebibytes(r.memory.Resident), mebibytes(r.memory.Anonymous))
+	p.textf("### Live agents\n\n%s agents, each with its own connection and folder, start at once. The floor, as many paced connections "+
+		"to bare gRPC with one call each, takes %s. The agents send a heartbeat every %v, and use %s cores of the same machine at rest. "+
+		"The server then has %s (%s anonymous).",
+		count(o.Agents), elapsed(floor), o.Heartbeat, figure(r.agentsCPU), mebibytes(r.memory.Resident), mebibytes(r.memory.Anonymous))
 	p.targets()
-	p.target("Under half a core of the server's", r.serverCPU < 0.5, "%s cores", figure(r.serverCPU))
-	p.target("All HEALTHY within 30 s of `kill -9`", r.recovered <= 30*time.Second, "%s", elapsed(r.recovered))
+	within := func(what string, took time.Duration, times float64, of time.Duration) {
+		ratio := took.Seconds() / of.Seconds()
+		p.target(what, ratio <= times, "%s, which is %s times %s", elapsed(took), figure(ratio), elapsed(of))
+	}
+	within("All HEALTHY within 5 times the floor", r.enrolled, 5, floor)
+	within("And within 2.5 times the time of half as many", r.enrolled, 2.5, half.enrolled)
+	p.target("Under half a core of the server's at rest", r.serverCPU < 0.5, "%s cores", figure(r.serverCPU))
+	within("All HEALTHY again within 2 times the floor of `kill -9`", r.recovered, 2, floor)
 	p.target("None reported timed out", r.timedOutBefore+r.timedOutAfter == 0, "%d before the kill, %d after", r.timedOutBefore, r.timedOutAfter)
-	slowest := slices.Max(r.calls)
-	p.target("An operator's calls answer meanwhile, within 5 s", slowest <= 5 && r.failed == 0,
-		"the first %s after the kill; of the next %s, the median took %s and the slowest %s; %d failed",
-		elapsed(r.firstAnswer), count(len(r.calls)), seconds(median(r.calls)), seconds(slowest), r.failed)
+	p.target("No quorum or term lost", r.lostTerms == 0, "%d", r.lostTerms)
+	r.enrolling.report(p, "while they enrol")
+	r.recovering.report(p, "once the server is ready again")
 	return nil
 }
 
-func (r *agentsResult) measure(ctx context.Context, s *site, o *ScaleOptions) error {
+func (c operatorCalls) report(p *page, when string) {
+	slowest := slices.Max(c.seconds)
+	p.target("An operator's calls answer within 2 s "+when, slowest <= 2 && c.failed == 0,
+		"the first took %s; of %s, the median took %s and the slowest %s; %d failed",
+		seconds(c.seconds[0]), count(len(c.seconds)), seconds(median(c.seconds)), seconds(slowest), c.failed)
+}
+
+// connectionFloor returns how long bare gRPC takes to accept n connections, 16 at a time, and answer a call on each.
+func connectionFloor(ctx context.Context, s *site, n int) (took time.Duration, err error) {
+	bare, err := startGRPCFloor(ctx, s)
+	if err != nil {
+		return 0, err
+	}
+	began := time.Now()
+	err = bare.withClients(ctx, n, func([]conn) error {
+		took = time.Since(began)
+		return nil
+	})
+	s.logf("agents: the floor is %s", elapsed(took))
+	return took, err
+}
+
+// measure enrols n agents. If whole is set, it goes on to their rest and a crash.
+func (r *agentsResult) measure(ctx context.Context, s *site, o *ScaleOptions, n int, whole bool) error {
 	timeout := 3 * o.Heartbeat
-	c, err := startCluster(ctx, s, newFleet(o.Agents, false), 1, false, "--heartbeat-interval", o.Heartbeat.String(), "--heartbeat-timeout", timeout.String())
+	c, err := startCluster(ctx, s, newFleet(n, false), 1, false, "--heartbeat-interval", o.Heartbeat.String(), "--heartbeat-timeout", timeout.String())
 	if err != nil {
 		return err
 	}
@@ -107,11 +157,20 @@ func (r *agentsResult) measure(ctx context.Context, s *site, o *ScaleOptions) er
 	if err != nil {
 		return err
 	}
-	if err := s.profile("enrol", func() error { return health.await(ctx, o.Agents) }); err != nil {
+	err = s.profile("enrol", func() error {
+		return r.enrolling.makeUntil(ctx, func(int) error { return c.visit(ctx) }, func() bool {
+			at, ok := health.reached(n)
+			r.enrolled = at.Sub(began)
+			return ok
+		})
+	})
+	if err != nil {
 		return err
 	}
-	r.enrolled = time.Since(began)
-	s.logf("agents: all HEALTHY after %s", elapsed(r.enrolled))
+	s.logf("agents: all %d HEALTHY after %s", n, elapsed(r.enrolled))
+	if !whole {
+		return nil
+	}
 	if err := pause(ctx, o.Heartbeat); err != nil {
 		return err
 	}
@@ -130,6 +189,11 @@ func (r *agentsResult) measure(ctx context.Context, s *site, o *ScaleOptions) er
 		return err
 	}
 	r.timedOutAfter = health.startOver()
+	log, err := os.ReadFile(c.path(c.members[0].name + ".log"))
+	if err != nil {
+		return err
+	}
+	r.lostTerms = bytes.Count(log, []byte("has lost its quorum")) + bytes.Count(log, []byte("term as leader has ended"))
 	return c.verify(ctx)
 }
 
@@ -173,35 +237,56 @@ func (r *agentsResult) recover(ctx context.Context, c *cluster, operator conn, h
 	if err := c.crash(); err != nil {
 		return err
 	}
-	if err := c.read(ctx, operator, 0); err != nil {
+	if err := c.members[0].awaitReady(ctx); err != nil {
 		return err
 	}
-	r.firstAnswer = time.Since(crashed)
 	return c.profile("recover", func() error {
-		for i := 0; len(r.calls) == 0 || r.recovered == 0 || time.Since(crashed) < r.recovered+timeout; i++ {
-			call, began := c.read, time.Now()
-			if i%2 == 1 {
-				call = c.write
+		return r.recovering.makeUntil(ctx, func(i int) error {
+			switch node := i % len(c.fleet.names); i % 3 {
+			case 0:
+				return c.read(ctx, operator, node)
+			case 1:
+				return c.write(ctx, operator, node)
 			}
-			// A write with an unknown outcome is followed by another, which settles the node's value.
-			for ; ; r.failed++ {
-				err := call(ctx, operator, i%len(c.fleet.names))
-				if err == nil {
-					break
-				}
-				if status.Code(err) != codes.Unavailable || pause(ctx, operatorPause) != nil {
-					return fmt.Errorf("an operator's call after the restart: %w", err)
-				}
-			}
-			r.calls = append(r.calls, time.Since(began).Seconds())
+			return c.visit(ctx)
+		}, func() bool {
 			if at, ok := health.reached(len(c.fleet.names)); ok && r.recovered == 0 {
 				r.recovered = at.Sub(crashed)
 				c.logf("agents: all HEALTHY again after %s", elapsed(r.recovered))
 			}
-			if err := pause(ctx, operatorPause); err != nil {
-				return err
+			return r.recovered > 0 && time.Since(crashed) >= r.recovered+timeout
+		})
+	})
+}
+
+// visit is what one run of curatorctl does: it connects, and makes a write.
+func (c *cluster) visit(ctx context.Context) error {
+	link, err := client.Dial(c.config)
+	if err != nil {
+		return err
+	}
+	defer link.Close()
+	_, err = link.Management().SetNodeLabels(ctx, &curatorv1.SetNodeLabelsRequest{
+		Id: c.members[0].name, Upsert: []*curatorv1.Label{{Key: "visited", Value: fmt.Sprint(time.Now().UnixNano())}},
+	})
+	return err
+}
+
+// makeUntil times one call after another, at least one, until done.
+func (c *operatorCalls) makeUntil(ctx context.Context, call func(i int) error, done func() bool) error {
+	for i := 0; i == 0 || !done(); i++ {
+		began := time.Now()
+		// A write with an unknown outcome is followed by another, which settles the node's value.
+		for err := call(i); err != nil; err = call(i) {
+			c.failed++
+			if status.Code(err) != codes.Unavailable || pause(ctx, operatorPause) != nil {
+				return fmt.Errorf("an operator's call: %w", err)
 			}
 		}
-		return nil
-	})
+		c.seconds = append(c.seconds, time.Since(began).Seconds())
+		if err := pause(ctx, operatorPause); err != nil {
+			return err
+		}
+	}
+	return nil
 }

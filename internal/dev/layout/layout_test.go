@@ -51,11 +51,12 @@ var order = [][]string{
 	{"internal/server/records"},
 	{"internal/server/store"},
 	{"internal/server/admission", "internal/server/consensus"},
+	{"internal/server/load"},
 	{"internal/node"},
 	{"internal/identity"},
 	{
 		"internal/fault", "internal/version", "internal/nodeview", "internal/daemon", "internal/monitor", "internal/freeport",
-		"internal/datadir", "internal/wire", "internal/atomicfile", "internal/bounded", "internal/wait", "internal/hardware",
+		"internal/datadir", "internal/wire", "internal/atomicfile", "internal/bounded", "internal/wait", "internal/hardware", "internal/connlimit",
 		"internal/dev/testenv", // for the packages that help other packages' tests
 	},
 	{"labels"},

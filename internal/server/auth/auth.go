@@ -47,6 +47,9 @@ func With(ctx context.Context, c *Caller) context.Context {
 // From returns the caller of a call that needs a key.
 func From(ctx context.Context) *Caller { return ctx.Value(callerKey{}).(*Caller) }
 
+// OnRecord reports whether the key is a node's or a user's.
+func (c *Caller) OnRecord() bool { return c.Node != nil || c.User != nil }
+
 // Name returns that of the user or the node.
 func (c *Caller) Name() string {
 	if c.Node != nil {

@@ -32,10 +32,16 @@ func Connection(ctx context.Context) (o Origin) {
 	if addr, ok := p.Addr.(*net.TCPAddr); ok {
 		o.Address = addr.AddrPort().Addr().Unmap().WithZone("")
 	}
-	if info, ok := p.AuthInfo.(credentials.TLSInfo); ok && len(info.State.PeerCertificates) > 0 {
-		o.Key = identity.FingerprintOf(info.State.PeerCertificates[0])
-	}
+	o.Key = KeyOf(p.AuthInfo)
 	return o
+}
+
+// KeyOf returns the key that a handshake has proved, or zero.
+func KeyOf(handshake credentials.AuthInfo) (key identity.Fingerprint) {
+	if info, ok := handshake.(credentials.TLSInfo); ok && len(info.State.PeerCertificates) > 0 {
+		key = identity.FingerprintOf(info.State.PeerCertificates[0])
+	}
+	return key
 }
 
 // Forwarding returns a context for passing on a call from o.

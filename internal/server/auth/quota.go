@@ -26,7 +26,7 @@ type account struct {
 }
 
 func accountOf(c *Caller) account {
-	if c.Node != nil || c.User != nil {
+	if c.OnRecord() {
 		return account{key: c.Key}
 	}
 	return account{network: networkOf(c.Address)}

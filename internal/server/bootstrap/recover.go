@@ -99,7 +99,9 @@ func (d *dataDir) rescue(ctx context.Context, cfg *Config) (err error) {
 		return err
 	}
 	dump, err := store.New(store.Config{Etcd: etcd, Log: cfg.Log}).Dump(ctx)
-	if err != nil {
+	if errors.Is(err, store.ErrDamaged) {
+		cfg.Log.Warn("the records do not match their checksum, so one may be wrong or missing; they are kept as they are, so check them, or restore a backup instead")
+	} else if err != nil {
 		return err
 	}
 	var file bytes.Buffer

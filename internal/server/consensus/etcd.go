@@ -45,6 +45,8 @@ type Etcd struct {
 	Prefix string
 	// A transaction may have MaxTxnOps operations, and MaxTxnBytes of keys and values.
 	MaxTxnOps, MaxTxnBytes int
+	// QuotaBytes limits an embedded etcd's database. It is not positive if there is no limit, or the etcd is external.
+	QuotaBytes int64
 
 	// Members is nil with an external etcd, whose members are not curator's to manage.
 	Members Membership

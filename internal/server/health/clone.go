@@ -136,12 +136,13 @@ func (t *Tracker) HasConflictingAgent(id string, runID uint64) bool {
 
 // HasListened reports whether a second live agent would have been heard by now. That takes one time-out from when this
 // leader began to listen, and one from when it first heard the run's boot: after a power cut, a machine and its copy
-// come back together. Neither applies to the boot in which a machine enrolled while this leader was listening.
+// come back together. Neither applies to the boot in which a machine enrolled while this leader was listening. It
+// always takes one time-out from when a member was too busy to hear everyone.
 func (t *Tracker) HasListened(id string, runID uint64) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p, now := t.nodes[id], time.Now()
-	if p == nil || now.Sub(t.swept) > stallThreshold || !t.enrolledWhileListening(p) && now.Sub(t.listening) < t.timeout {
+	if p == nil || now.Sub(t.swept) > stallThreshold || now.Sub(t.busy) < t.timeout || !t.enrolledWhileListening(p) && now.Sub(t.listening) < t.timeout {
 		return false
 	}
 	boot := p.clone.ofBoot(runID)

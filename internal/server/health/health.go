@@ -32,6 +32,8 @@ type Tracker struct {
 	listening, swept time.Time
 	// interrupted is when listening was last put back.
 	interrupted time.Time
+	// busy is when a member was last too busy to hear every node.
+	busy time.Time
 	// returned is when a node that was in service before that was last heard for the first time.
 	returned time.Time
 	nodes    map[string]*nodeState
@@ -129,6 +131,13 @@ func (t *Tracker) Reset() {
 	}
 }
 
+// NoteBusy says that a member is too busy to hear every node, so that silence proves nothing for another time-out.
+func (t *Tracker) NoteBusy() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.busy = time.Now()
+}
+
 // Beat notes a heartbeat that one run of a node's agent sent, age ago.
 func (t *Tracker) Beat(id string, run uint64, age time.Duration) {
 	t.mu.Lock()
@@ -173,6 +182,8 @@ func (t *Tracker) healthOf(p *nodeState, now time.Time) curatorv1.Health {
 	case !p.heard.IsZero() && now.Sub(p.heard) < t.timeout:
 		return Healthy
 	case now.Sub(t.swept) > stallThreshold || now.Sub(t.listening) < t.timeout || now.Sub(p.expected) < t.timeout:
+		return Unknown
+	case now.Sub(t.busy) < t.timeout && p.announced != TimedOut:
 		return Unknown
 	case p.heard.IsZero() && now.Sub(t.returned) < t.timeout/5 && now.Sub(t.listening) < 2*t.timeout && p.announced != TimedOut:
 		return Unknown // a large fleet is still coming back, one TLS handshake after another

@@ -261,3 +261,27 @@ func TestAForcedNodeHasNoHealthButCanHaveAClone(t *testing.T) {
 		l.expectClone(true)
 	})
 }
+
+func TestSilenceProvesNothingWhileAMemberIsTooBusyToListen(t *testing.T) {
+	asLeader(t, func(l *leader) {
+		const run = 1<<32 | 1
+		l.Beat(id, run, 0)
+		for range 4 {
+			l.pass(timeout - SweepInterval)
+			l.NoteBusy()
+		}
+		l.pass(timeout - SweepInterval)
+		l.expect(Unknown)
+		if l.HasListened(id, run) {
+			t.Error("a copy that was kept waiting would not have been heard")
+		}
+		l.pass(SweepInterval)
+		l.expect(TimedOut)
+		if !l.HasListened(id, run) {
+			t.Error("it has listened for a whole time-out since")
+		}
+		l.NoteBusy()
+		l.pass(SweepInterval)
+		l.expect(TimedOut) // it had its chance before
+	})
+}

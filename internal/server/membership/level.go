@@ -31,7 +31,7 @@ func (m *Manager) CheckLevels(ctx context.Context) error {
 	var asked errgroup.Group
 	for _, e := range m.store.Members() {
 		asked.Go(func() error {
-			reply, err := m.probe(ctx, e, statusProbeTimeout)
+			reply, err := m.probe(ctx, e, statusProbe)
 			if err != nil || reply.NodeId != e.Id {
 				return fault.New(fault.MemberTooOld, "this raises the feature level, and %s does not answer, so its curatord may be too old for that; "+
 					"start or remove it first, and see curatorctl cluster upgrade", e.Name)

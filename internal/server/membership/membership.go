@@ -25,14 +25,16 @@ type Manager struct {
 	store *store.Store
 	etcd  *consensus.Etcd
 	links *peer.Links
-	log   *slog.Logger
+	// contacts tells a member that is far away from one that is gone.
+	contacts *peer.Contacts
+	log      *slog.Logger
 	// turn is held from a check to the change that rests on it. No other kind of call waits for it.
 	turn chan struct{}
 }
 
 // New returns the manager of the member with that node id.
-func New(self string, s *store.Store, etcd *consensus.Etcd, links *peer.Links, log *slog.Logger) *Manager {
-	return &Manager{self: self, store: s, etcd: etcd, links: links, log: log, turn: make(chan struct{}, 1)}
+func New(self string, s *store.Store, etcd *consensus.Etcd, links *peer.Links, contacts *peer.Contacts, log *slog.Logger) *Manager {
+	return &Manager{self: self, store: s, etcd: etcd, links: links, contacts: contacts, log: log, turn: make(chan struct{}, 1)}
 }
 
 // step runs f alone, once etcd agrees with the records, with etcd's members as they then are.

@@ -10,6 +10,7 @@ import (
 	"github.com/nodecurator/nodecurator/internal/server/admission"
 	"github.com/nodecurator/nodecurator/internal/server/auth"
 	"github.com/nodecurator/nodecurator/internal/server/consensus/consensustest"
+	"github.com/nodecurator/nodecurator/internal/server/peer"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	st "github.com/nodecurator/nodecurator/internal/server/store/storetest"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
@@ -45,7 +46,7 @@ func TestEtcdFollowsTheRecordsAfterACrashBetweenTheTwo(t *testing.T) {
 			return n.MakeFirstMember(identity.NewKey().Fingerprint(), &storagev1.Node_Member{PeerAddress: address})
 		})
 	}
-	m := New(s.Node("leader").Id, s, etcd, nil, slog.New(slog.DiscardHandler))
+	m := New(s.Node("leader").Id, s, etcd, nil, &peer.Contacts{}, slog.New(slog.DiscardHandler))
 	expect := func(want string) {
 		t.Helper()
 		st.Must(t, m.Reconcile(t.Context()))

@@ -4,16 +4,12 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
-
-// A removal waits longer than a status does for a slow member, since silence gets it refused.
-const removalProbeTimeout = 3 * time.Second
 
 // Remove applies change, which takes the role or the record from the member with that id, if the cluster can do
 // without it. Once it has succeeded, no quorum counts on that member any more, and it can be switched off.
@@ -29,7 +25,7 @@ func Remove[Result any](ctx context.Context, m *Manager, id string, request stor
 
 func (m *Manager) remove(ctx context.Context, id string, dryRun bool, write func() error) error {
 	return m.step(ctx, func(ctx context.Context, peers []consensus.Peer) error {
-		if err := checkRemoval(m.probeAll(ctx, peers, removalProbeTimeout), id, m.etcd.Members != nil); err != nil {
+		if err := checkRemoval(m.probeAll(ctx, peers, removalProbe), id, m.etcd.Members != nil); err != nil {
 			return err
 		}
 		if dryRun || m.etcd.Members == nil {

@@ -81,6 +81,20 @@ func (l *Links) current() *leaderTerm {
 	return l.leader
 }
 
+// Leader returns who has last claimed the leadership, as far as this member knows.
+func (l *Links) Leader() consensus.Candidate { return l.current().Candidate }
+
+// Reset closes the connection to an endpoint, which ends the calls on it. The next call opens another.
+func (l *Links) Reset(endpoint string) {
+	l.mu.Lock()
+	conn := l.conns[endpoint]
+	delete(l.conns, endpoint)
+	l.mu.Unlock()
+	if conn != nil {
+		_ = conn.Close() // fails only if closed already
+	}
+}
+
 // LeaderChanged returns a channel that is closed by the next claim to the leadership.
 func (l *Links) LeaderChanged() <-chan struct{} { return l.current().replaced }
 
@@ -111,12 +125,12 @@ func (l *Links) AskLeader(ctx context.Context, call func(context.Context, peerv1
 }
 
 // Probe asks the member at an endpoint how it is.
-func (l *Links) Probe(ctx context.Context, endpoint string) (*peerv1.ProbeResponse, error) {
+func (l *Links) Probe(ctx context.Context, endpoint string, request *peerv1.ProbeRequest) (*peerv1.ProbeResponse, error) {
 	conn, err := l.conn(endpoint)
 	if err != nil {
 		return nil, err
 	}
-	return peerv1.NewPeerServiceClient(conn).Probe(ctx, &peerv1.ProbeRequest{})
+	return peerv1.NewPeerServiceClient(conn).Probe(ctx, request)
 }
 
 func (l *Links) conn(endpoint string) (*grpc.ClientConn, error) {

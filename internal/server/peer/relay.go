@@ -4,11 +4,13 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/internal/server/health"
+	"github.com/nodecurator/nodecurator/internal/server/load"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	"github.com/nodecurator/nodecurator/internal/wait"
 	peerv1 "github.com/nodecurator/nodecurator/proto/curator/peer/v1"
@@ -17,8 +19,8 @@ import (
 const (
 	maxRelayDelay = 250 * time.Millisecond
 	relayTimeout  = 2 * time.Second
-	// When the leader has been out of reach for this long, agents are told, so that they move in good time.
-	brokenAfter = 3 * time.Second
+	// idleInterval is how often a follower calls with nothing to relay, to learn whether it still can.
+	idleInterval = 750 * time.Millisecond
 	// perCall keeps a call below the limit on requests.
 	perCall = 10_000
 	// runsPerNode is enough to show the leader a clone, and bounds what one node can make a member keep.
@@ -30,11 +32,15 @@ type Relay struct {
 	links   *Links
 	store   *store.Store
 	tracker *health.Tracker
+	meter   *load.Meter
+	reach   reach
+	// busy is set while the leader has yet to hear that this member was too busy to listen.
+	busy atomic.Bool
+	// arrived is when the last batch that arrived was sent. Only Run uses it.
+	arrived time.Time
 
 	mu      sync.Mutex
 	waiting map[string][]beat
-	// failingSince is zero while the last batch arrived.
-	failingSince time.Time
 }
 
 type beat struct {
@@ -43,24 +49,29 @@ type beat struct {
 }
 
 // NewRelay returns a relay that gives heartbeats straight to tracker while this member leads.
-func NewRelay(links *Links, s *store.Store, tracker *health.Tracker) *Relay {
-	return &Relay{links: links, store: s, tracker: tracker, waiting: map[string][]beat{}}
+func NewRelay(links *Links, s *store.Store, tracker *health.Tracker, meter *load.Meter) *Relay {
+	return &Relay{links: links, store: s, tracker: tracker, meter: meter, waiting: map[string][]beat{}}
 }
 
 // Beat takes one heartbeat.
-func (r *Relay) Beat(id string, run uint64) error {
+func (r *Relay) Beat(id string, run uint64) {
 	if r.store.Leading() {
 		r.tracker.Beat(id, run, 0)
-		return nil
+		return
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	beats := slices.DeleteFunc(r.waiting[id], func(b beat) bool { return b.run == run })
 	r.waiting[id] = append(beats[max(0, len(beats)+1-runsPerNode):], beat{run, time.Now()})
-	if !r.failingSince.IsZero() && time.Since(r.failingSince) > brokenAfter {
-		return fault.New(fault.NotServing, "this member cannot reach the leader; try another")
+}
+
+// NoteBusy says that this member is too busy to hear every node.
+func (r *Relay) NoteBusy() {
+	if r.store.Leading() {
+		r.tracker.NoteBusy()
+	} else {
+		r.busy.Store(true)
 	}
-	return nil
 }
 
 // Run sends the batches until ctx ends. The store must have loaded.
@@ -70,28 +81,30 @@ func (r *Relay) Run(ctx context.Context) {
 	}
 }
 
+// flush keeps a batch that failed for the next try, except where a node has been heard again.
 func (r *Relay) flush(ctx context.Context) {
 	r.mu.Lock()
 	batch := r.waiting
 	r.waiting = map[string][]beat{}
 	r.mu.Unlock()
-	if len(batch) > 0 {
-		started := time.Now()
-		r.recordOutcome(batch, started, r.send(ctx, batch))
-	}
-}
-
-// recordOutcome keeps a batch that failed for the next try, except where a node has been heard again.
-func (r *Relay) recordOutcome(batch map[string][]beat, started time.Time, err error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if err == nil {
-		r.failingSince = time.Time{}
+	busy, started := r.busy.Swap(false), time.Now()
+	if len(batch) == 0 && !busy && started.Sub(r.arrived) < idleInterval {
 		return
 	}
-	if r.failingSince.IsZero() {
-		r.failingSince = started
+	r.reach.calling(r.meter)
+	err := r.send(ctx, batch, busy)
+	if err == nil || fault.ReasonOf(err) == fault.Overloaded {
+		r.reach.answered()
 	}
+	if err == nil {
+		r.arrived = started
+		return
+	}
+	if busy {
+		r.busy.Store(true)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	for id, beats := range batch {
 		if r.waiting[id] == nil {
 			r.waiting[id] = beats
@@ -99,7 +112,7 @@ func (r *Relay) recordOutcome(batch map[string][]beat, started time.Time, err er
 	}
 }
 
-func (r *Relay) send(ctx context.Context, batch map[string][]beat) error {
+func (r *Relay) send(ctx context.Context, batch map[string][]beat, busy bool) error {
 	var all []*peerv1.RelayHeartbeatsRequest_Heartbeat
 	for id, beats := range batch {
 		for _, b := range beats {
@@ -107,14 +120,15 @@ func (r *Relay) send(ctx context.Context, batch map[string][]beat) error {
 		}
 	}
 	if r.store.Leading() {
-		r.Receive(all)
+		r.Receive(all, busy)
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, relayTimeout)
+	ctx, cancel := r.meter.WithTimeout(ctx, relayTimeout)
 	defer cancel()
 	return r.links.AskLeader(ctx, func(ctx context.Context, leader peerv1.PeerServiceClient) error {
-		for part := range slices.Chunk(all, perCall) {
-			if _, err := leader.RelayHeartbeats(ctx, &peerv1.RelayHeartbeatsRequest{Heartbeats: part, FeatureLevel: uint32(node.SupportedLevel)}); err != nil {
+		for first := 0; first == 0 || first < len(all); first += perCall {
+			request := &peerv1.RelayHeartbeatsRequest{Heartbeats: all[first:min(first+perCall, len(all))], FeatureLevel: uint32(node.SupportedLevel), Busy: busy}
+			if _, err := leader.RelayHeartbeats(ctx, request); err != nil {
 				return err
 			}
 		}
@@ -123,7 +137,10 @@ func (r *Relay) send(ctx context.Context, batch map[string][]beat) error {
 }
 
 // Receive is the leader's end of the relay.
-func (r *Relay) Receive(heartbeats []*peerv1.RelayHeartbeatsRequest_Heartbeat) {
+func (r *Relay) Receive(heartbeats []*peerv1.RelayHeartbeatsRequest_Heartbeat, busy bool) {
+	if busy {
+		r.tracker.NoteBusy()
+	}
 	for _, h := range heartbeats {
 		r.tracker.Beat(h.GetNodeId(), h.GetRunId(), time.Duration(h.GetAge()))
 	}

@@ -32,7 +32,7 @@ func newPreAuthLimiter(i *interceptor) *preAuthLimiter {
 // admit runs when a call's headers arrive, on the goroutine that reads the connection.
 func (s *preAuthLimiter) admit(ctx context.Context, info *tap.Info) (context.Context, error) {
 	caller, m := auth.Identify(s.Store.Mirror, auth.Connection(ctx)), s.methods[info.FullMethodName]
-	if caller.Node != nil || caller.User != nil || m == nil {
+	if caller.OnRecord() || m == nil {
 		return ctx, nil
 	}
 	quota := s.calls

@@ -1,22 +1,25 @@
-// Package rpc is a member's gRPC server, and the interceptor that every call passes: it identifies the caller, counts
-// the call against a quota, routes it to the member that serves it, and checks the caller's permission there.
+// Package rpc is a member's gRPC server. It paces new connections, and has the interceptor that every call passes: that
+// identifies the caller, counts the call against a quota, routes it to the member that serves it, and checks the
+// caller's permission there.
 package rpc
 
 import (
 	"context"
 	"crypto/tls"
 	"log/slog"
+	"net"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials"
 	grpchealth "google.golang.org/grpc/health"
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
 
 	"github.com/nodecurator/nodecurator/internal/server/auth"
+	"github.com/nodecurator/nodecurator/internal/server/load"
 	"github.com/nodecurator/nodecurator/internal/server/peer"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	"github.com/nodecurator/nodecurator/internal/wire"
@@ -29,11 +32,15 @@ const (
 	maxCallsPerConnection = 25_000
 )
 
-// probedServices are the names under which gRPC's health service says whether the member has a quorum.
+// probedServices are the names under which gRPC's health service says whether the member takes calls.
 var probedServices = []string{"", curatorv1.CuratorService_ServiceDesc.ServiceName, curatorv1.ManagementService_ServiceDesc.ServiceName}
 
 // Config is what the server needs of its member.
 type Config struct {
+	Listener net.Listener
+	// MaxConnections is how many of the process's file descriptors the listener may use.
+	MaxConnections int
+
 	TLS     *tls.Config
 	Store   *store.Store
 	Streams *auth.Streams
@@ -53,14 +60,15 @@ type Config struct {
 // Server is a gRPC server with health checks and reflection.
 type Server struct {
 	*grpc.Server
-	health *grpchealth.Server
+	health     *grpchealth.Server
+	handshaker *handshaker
 }
 
 // NewServer returns a server for the services that register adds.
 func NewServer(cfg Config, register func(grpc.ServiceRegistrar)) *Server {
-	i := &interceptor{Config: cfg}
+	i, handshaker := &interceptor{Config: cfg}, newHandshaker(cfg, newHandshakeQueue(load.Backlog))
 	server := grpc.NewServer(
-		grpc.Creds(credentials.NewTLS(cfg.TLS)),
+		grpc.Creds(handshaker),
 		grpc.UnaryInterceptor(i.unary),
 		grpc.StreamInterceptor(i.stream),
 		grpc.InTapHandle(newPreAuthLimiter(i).admit),
@@ -81,13 +89,32 @@ func NewServer(cfg Config, register func(grpc.ServiceRegistrar)) *Server {
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute, Timeout: 30 * time.Second}),
 	)
 	register(server)
-	s := &Server{Server: server, health: grpchealth.NewServer()}
+	s := &Server{Server: server, health: grpchealth.NewServer(), handshaker: handshaker}
 	s.SetServing(false)
 	healthv1.RegisterHealthServer(server, s.health)
 	reflection.Register(server)
 	i.methods = describeMethods(server.GetServiceInfo())
 	return s
 }
+
+// Run serves until the server is stopped.
+func (s *Server) Run() error {
+	var queue sync.WaitGroup
+	defer queue.Wait()
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	queue.Go(func() { s.handshaker.queue.run(ctx) })
+	return s.Serve(s.handshaker.listener)
+}
+
+// Stop cuts a graceful stop short. gRPC alone would wait for connections that are silent before their first call.
+func (s *Server) Stop() {
+	s.handshaker.listener.CloseConns()
+	s.Server.Stop()
+}
+
+// Behind reports whether callers are waiting to connect, or have just been turned away.
+func (s *Server) Behind() bool { return s.handshaker.queue.behind() }
 
 // SetServing sets what health checks answer.
 func (s *Server) SetServing(serving bool) {

@@ -9,6 +9,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/server/load"
 	"github.com/nodecurator/nodecurator/internal/wait"
 )
 
@@ -17,7 +18,8 @@ const (
 	probeInterval    = 500 * time.Millisecond
 	readIndexTimeout = 2 * time.Second
 	// offlineAfter outlasts an election, and ends streams well within 5 s of losing the quorum.
-	offlineAfter = 4 * time.Second
+	offlineAfter     = 4 * time.Second
+	watchdogInterval = 100 * time.Millisecond
 )
 
 var errNoQuorum = fault.New(fault.NotServing, "this member cannot reach a quorum; see curatorctl cluster status")
@@ -32,7 +34,8 @@ type barrier struct {
 	// online ends when the member has been without a quorum for offlineAfter, and is replaced when it is back.
 	online    context.Context
 	goOffline context.CancelCauseFunc
-	stopped   bool
+	// confirmed started with the last read that had a quorum.
+	confirmed load.Stopwatch
 }
 
 // readIndexRequest is one read of the head's revision, and the wait for the mirror to reach it.
@@ -82,12 +85,17 @@ func (s *Store) runBarrier(ctx context.Context) error {
 	if s.WaitLoaded(ctx) != nil {
 		return nil
 	}
-	watchdog := time.AfterFunc(offlineAfter, func() {
-		if b.setOnline(false) {
-			s.log.Warn("this member has lost its quorum, and serves nothing until it is back")
+	var watchdog sync.WaitGroup
+	defer watchdog.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	watchdog.Go(func() {
+		for wait.Sleep(ctx, watchdogInterval) {
+			if b.goOfflineIfSilent() {
+				s.log.Warn("this member has lost its quorum, and serves nothing until it is back")
+			}
 		}
 	})
-	defer watchdog.Stop()
 	probe := time.NewTicker(probeInterval)
 	defer probe.Stop()
 	for first := true; ; {
@@ -96,14 +104,13 @@ func (s *Store) runBarrier(ctx context.Context) error {
 		b.next = &readIndexRequest{done: make(chan struct{})}
 		b.mu.Unlock()
 
-		started := time.Now()
+		started := s.load.Start()
 		leading, err := s.catchUp(ctx)
 		r.leading = leading
 		if err != nil {
 			r.err = errNoQuorum
 		} else {
-			watchdog.Reset(offlineAfter - time.Since(started))
-			cameBack := b.setOnline(true)
+			cameBack := b.confirm(started)
 			if cameBack && !first {
 				s.log.Info("this member has its quorum again")
 			}
@@ -124,7 +131,7 @@ func (s *Store) runBarrier(ctx context.Context) error {
 
 // catchUp waits for the head's revision rather than etcd's, which also moves for keys that the mirror never sees.
 func (s *Store) catchUp(ctx context.Context) (leading bool, err error) {
-	ctx, cancel := context.WithTimeout(ctx, readIndexTimeout)
+	ctx, cancel := s.load.WithTimeout(ctx, readIndexTimeout)
 	defer cancel()
 	for ; ctx.Err() == nil; wait.Sleep(ctx, retryPause) {
 		_, known := s.currentHead()
@@ -157,17 +164,24 @@ func (s *Store) readHead(ctx context.Context, conditions ...clientv3.Cmp) (revis
 	return revision, reply.Succeeded, nil
 }
 
-func (b *barrier) setOnline(online bool) (changed bool) {
+// confirm notes a read that had a quorum, and reports whether that brings the member online.
+func (b *barrier) confirm(started load.Stopwatch) (cameBack bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.stopped || online == (b.online.Err() == nil) {
+	b.confirmed, cameBack = started, b.online.Err() != nil
+	if cameBack {
+		b.online, b.goOffline = context.WithCancelCause(context.Background())
+	}
+	return cameBack
+}
+
+func (b *barrier) goOfflineIfSilent() (wentOffline bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.online.Err() != nil || b.confirmed.Elapsed() < offlineAfter {
 		return false
 	}
-	if online {
-		b.online, b.goOffline = context.WithCancelCause(context.Background())
-	} else {
-		b.goOffline(errNoQuorum)
-	}
+	b.goOffline(errNoQuorum)
 	return true
 }
 
@@ -175,7 +189,6 @@ func (b *barrier) setOnline(online bool) (changed bool) {
 func (b *barrier) stop() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.stopped = true
 	b.next.err = fault.New(fault.NotServing, "this member is stopping")
 	b.goOffline(b.next.err)
 	close(b.next.done)

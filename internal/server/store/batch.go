@@ -37,13 +37,17 @@ type batch struct {
 	deletesNode bool
 	// trimFrom is the first history page as it was before this batch.
 	trimFrom uint64
+
+	// totals are those of all records after this batch. replaced is the space of the versions that it makes old.
+	totals   totals
+	replaced int64
 }
 
 // decide runs as many of the requests as fit one transaction, and at least one.
 func (s *Store) decide(requests []*queued) (b *batch, taken int) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	b = &batch{delta: newDelta(), store: s, now: time.Now(), headRevision: s.headRevision, values: map[string][]byte{}}
+	b = &batch{delta: newDelta(), store: s, now: time.Now(), headRevision: s.headRevision, values: map[string][]byte{}, totals: s.totals}
 	b.head = proto.CloneOf(s.head)
 	b.trimFrom = b.head.HistoryFirst
 
@@ -70,12 +74,27 @@ func (s *Store) decide(requests []*queued) (b *batch, taken int) {
 
 func (b *batch) fits(tx *Tx) bool {
 	etcd := b.store.etcd
-	return len(b.values)+len(tx.writes)+reservedOps <= etcd.MaxTxnOps && b.bytes+tx.bytes <= etcd.MaxTxnBytes
+	maxBytes := etcd.MaxTxnBytes
+	if b.bytes > 0 {
+		maxBytes = b.store.commitBytes()
+	}
+	return len(b.values)+len(tx.writes)+reservedOps <= etcd.MaxTxnOps && b.bytes+tx.bytes <= maxBytes
+}
+
+// footprint returns that of a record as the batch has left it so far. The mirror must be locked.
+func (b *batch) footprint(key string) footprint {
+	if f, changed := b.footprints[key]; changed {
+		return f
+	}
+	return b.store.footprints[key]
 }
 
 func (b *batch) add(tx *Tx) {
 	for _, w := range tx.writes {
-		b.values[w.key] = w.value
+		old := b.footprint(w.key)
+		b.totals.replace(old, w.footprint)
+		b.replaced += old.space()
+		b.values[w.key], b.footprints[w.key] = w.value, w.footprint
 	}
 	b.bytes += tx.bytes
 	for _, e := range tx.nodes {
@@ -91,6 +110,7 @@ func (b *batch) add(tx *Tx) {
 	if tx.trim != nil {
 		b.head.HistoryFirst = tx.trim.next
 		b.head.HistoryBytes -= tx.trim.bytes
+		b.replaced += tx.trim.bytes
 	}
 }
 
@@ -119,5 +139,6 @@ func (b *batch) seal() []clientv3.Op {
 		ops = append(ops, clientv3.OpPut(s.key(key), string(page)))
 	}
 	b.head.Commit = rand.Uint64()
+	b.totals.sign(b.head)
 	return append(ops, clientv3.OpPut(s.key(headKey), string(wire.Marshal(b.head))))
 }

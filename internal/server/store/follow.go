@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -29,7 +30,7 @@ func (s *Store) follow(ctx context.Context) error {
 			s.log.Debug("cannot load the records yet", "error", err)
 			continue
 		}
-		if err := s.load(kvs); err != nil {
+		if err := s.loadAll(kvs); err != nil {
 			return err
 		}
 		if err := s.watch(ctx, revision); err != nil {
@@ -65,16 +66,16 @@ func (s *Store) name(kv *mvccpb.KeyValue) string {
 	return strings.TrimPrefix(string(kv.Key), s.etcd.Prefix)
 }
 
-// load takes the mirror to the revision of the last commit, not to etcd's, which also counts elections: a cursor must
+// loadAll takes the mirror to the revision of the last commit, not to etcd's, which also counts elections: a cursor must
 // not be ahead of the members that followed the same commits.
-func (s *Store) load(kvs []*mvccpb.KeyValue) error {
+func (s *Store) loadAll(kvs []*mvccpb.KeyValue) error {
 	whole, u := newDelta(), Update{}
 	var headRevision int64
 	// The cluster's key sorts first, so a newer format is refused before any record of it is misread.
 	for _, kv := range kvs {
 		key := s.name(kv)
 		if err := whole.decode(key, kv.Value, kv.ModRevision); err != nil {
-			return err
+			return cmp.Or(s.verify(kvs), err)
 		}
 		u.Revision = max(u.Revision, kv.ModRevision)
 		switch key {
@@ -87,7 +88,7 @@ func (s *Store) load(kvs []*mvccpb.KeyValue) error {
 	if whole.cluster == nil || whole.head == nil {
 		return ErrNoCluster
 	}
-	if err := s.checkEpoch(whole.cluster); err != nil {
+	if err := cmp.Or(s.verify(kvs), s.checkEpoch(whole.cluster)); err != nil {
 		return err
 	}
 	s.replace(whole, u, headRevision)

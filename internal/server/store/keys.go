@@ -36,14 +36,19 @@ type delta struct {
 	records map[recordID]proto.Message
 	cluster *Cluster
 	head    *storagev1.Head
+	// footprints is by key, and has the kinds of record that this version does not know too.
+	footprints map[string]footprint
 }
 
 func newDelta() *delta {
-	return &delta{nodes: map[string]*Entry{}, records: map[recordID]proto.Message{}}
+	return &delta{nodes: map[string]*Entry{}, records: map[recordID]proto.Message{}, footprints: map[string]footprint{}}
 }
 
 // decode adds one stored key to d. It skips kinds of record that it does not know, which stay in etcd untouched.
 func (d *delta) decode(key string, value []byte, revision int64) (err error) {
+	if counted(key) {
+		d.footprints[key] = footprintOf(key, value)
+	}
 	if id, ok := strings.CutPrefix(key, nodeKeys); ok {
 		n := &node.Node{}
 		if err = proto.Unmarshal(value, &n.Node); err == nil && n.Id != id {
@@ -68,6 +73,7 @@ func (d *delta) decode(key string, value []byte, revision int64) (err error) {
 
 // forget adds the deletion of one stored key to d.
 func (d *delta) forget(key string) error {
+	d.footprints[key] = footprint{}
 	if id, ok := strings.CutPrefix(key, nodeKeys); ok {
 		d.nodes[id] = nil
 	} else if id, ok := parseRecordKey(key); ok {

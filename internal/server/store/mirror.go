@@ -26,6 +26,8 @@ type Mirror struct {
 	records      map[table]map[string]proto.Message
 	// recordKeys finds the records whose table has [Table.Key].
 	recordKeys map[identity.Fingerprint]recordID
+	footprints map[string]footprint
+	totals     totals
 	observers  []func(Update)
 }
 
@@ -50,6 +52,7 @@ func newMirror() *Mirror {
 		nodes:      newNodeIndex(),
 		records:    map[table]map[string]proto.Message{},
 		recordKeys: map[identity.Fingerprint]recordID{},
+		footprints: map[string]footprint{},
 	}
 	for _, t := range tables {
 		m.records[t] = map[string]proto.Message{}
@@ -98,6 +101,8 @@ func (m *Mirror) replace(whole *delta, u Update, headRevision int64) {
 			}
 		}
 	}
+	clear(m.footprints)
+	m.totals = totals{}
 	m.advance(whole, u, headRevision)
 }
 
@@ -106,6 +111,12 @@ func (m *Mirror) advance(d *delta, u Update, headRevision int64) {
 		m.head, m.headRevision = d.head, headRevision
 	}
 	m.cluster = cmp.Or(d.cluster, m.cluster)
+	for key, next := range d.footprints {
+		m.totals.replace(m.footprints[key], next)
+		if m.footprints[key] = next; next.bytes == 0 {
+			delete(m.footprints, key)
+		}
+	}
 	u.LostKeys = m.applyRecords(d.records)
 	u.Nodes = m.nodes.apply(d.nodes)
 	at := func(c NodeChange) int64 {

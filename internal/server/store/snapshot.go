@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/nodecurator/nodecurator/internal/node"
@@ -21,16 +23,20 @@ import (
 // Record is one stored key, without the cluster's prefix.
 type Record = storagev1.BackupRecord
 
-// Dump returns every record and all history, as of one revision. The store need not run.
+// Dump returns every record and all history, as of one revision. The store need not run. With [ErrDamaged] it returns
+// them too.
 func (s *Store) Dump(ctx context.Context) ([]*Record, error) {
 	kvs, _, err := s.readAll(ctx, "")
+	if err != nil {
+		return nil, err
+	}
 	var records []*Record
 	for _, kv := range kvs {
 		if key := s.name(kv); strings.HasPrefix(key, dataKeys) || strings.HasPrefix(key, historyKeys) {
 			records = append(records, &Record{Key: key, Value: kv.Value})
 		}
 	}
-	return records, err
+	return records, s.verify(kvs)
 }
 
 // Snapshot is a whole cluster that is not in etcd yet: one about to be founded, or restored.
@@ -104,8 +110,8 @@ func ReadCluster(ctx context.Context, etcd *consensus.Etcd) (*Cluster, error) {
 // Seed writes the snapshot under a vacant prefix, with a new epoch, and enters event in its journal.
 //
 // It first claims the prefix for owner, any text that is unique to the caller. The same owner can run it again
-// after a crash, and starts afresh, unless the cluster has made a commit since. The cluster's own record is written
-// last, so nothing can start from part of a snapshot.
+// after a crash, and starts afresh, unless the cluster has made a commit since. The cluster's own record and the head
+// are written last, so nothing can start from part of a snapshot.
 func (s *Snapshot) Seed(ctx context.Context, etcd *consensus.Etcd, owner string, event *storagev1.HistoryPage_Entry) error {
 	claimKey := etcd.Prefix + seedKey
 	claim := clientv3.OpPut(claimKey, owner)
@@ -124,14 +130,44 @@ func (s *Snapshot) Seed(ctx context.Context, etcd *consensus.Etcd, owner string,
 	fence := clientv3.Compare(clientv3.ModRevision(claimKey), "=", claimed.Header.Revision)
 	for _, ops := range s.transactions(etcd, claimKey, event) {
 		reply, err := etcd.Client.Txn(ctx).If(fence).Then(ops...).Commit()
-		if err != nil {
+		if errors.Is(err, rpctypes.ErrNoSpace) || errors.Is(err, rpctypes.ErrGRPCNoSpace) {
+			return tooLarge(etcd)
+		} else if err != nil {
 			return fmt.Errorf("writing to etcd: %w", err)
 		}
 		if !reply.Succeeded {
 			return ErrOccupied
 		}
 	}
-	return nil
+	return checkFits(ctx, etcd)
+}
+
+// checkFits refuses a database that etcd has let grow past the quota, as it does for the last few commits.
+func checkFits(ctx context.Context, etcd *consensus.Etcd) error {
+	if etcd.QuotaBytes <= 0 {
+		return nil
+	}
+	// Compacting writes those commits to the file.
+	reply, err := etcd.Client.Get(ctx, etcd.Prefix+headKey)
+	if err != nil {
+		return err
+	}
+	if _, err := etcd.Client.Compact(ctx, reply.Header.Revision, clientv3.WithCompactPhysical()); err != nil {
+		return err
+	}
+	size, err := etcd.DatabaseBytes(ctx)
+	if err == nil && (consensus.Space{Size: size, Quota: etcd.QuotaBytes}).Full() {
+		return tooLarge(etcd)
+	}
+	return err
+}
+
+func tooLarge(etcd *consensus.Etcd) error {
+	if etcd.Members == nil {
+		return errors.New("the data does not fit in etcd's quota; raise that etcd's --quota-backend-bytes, and run this again")
+	}
+	return fmt.Errorf("the data does not fit in --etcd-quota %s; run this again with a larger --etcd-quota, and start the member with it too",
+		humanize.IBytes(uint64(etcd.QuotaBytes)))
 }
 
 func (s *Snapshot) transactions(etcd *consensus.Etcd, claimKey string, event *storagev1.HistoryPage_Entry) [][]clientv3.Op {
@@ -142,7 +178,15 @@ func (s *Snapshot) transactions(etcd *consensus.Etcd, claimKey string, event *st
 	}
 	key, page := appendPage(s.head, time.Now(), []*storagev1.HistoryPage_Entry{event})
 	values[key] = page
-	values[headKey] = wire.Marshal(s.head)
+	cluster := wire.Marshal(s.Cluster)
+	var sum totals
+	sum.replace(footprint{}, footprintOf(clusterKey, cluster))
+	for key, value := range values {
+		if counted(key) {
+			sum.replace(footprint{}, footprintOf(key, value))
+		}
+	}
+	sum.sign(s.head)
 
 	// What an earlier try left goes first: all of the records but the claim.
 	data := etcd.Prefix + dataKeys
@@ -163,5 +207,8 @@ func (s *Snapshot) transactions(etcd *consensus.Etcd, claimKey string, event *st
 		}
 		ops, size = append(ops, clientv3.OpPut(etcd.Prefix+key, string(values[key]))), size+cost
 	}
-	return append(txns, ops, []clientv3.Op{clientv3.OpPut(etcd.Prefix+clusterKey, string(wire.Marshal(s.Cluster)))})
+	return append(txns, ops, []clientv3.Op{
+		clientv3.OpPut(etcd.Prefix+clusterKey, string(cluster)),
+		clientv3.OpPut(etcd.Prefix+headKey, string(wire.Marshal(s.head))),
+	})
 }

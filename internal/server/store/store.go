@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
+	"github.com/nodecurator/nodecurator/internal/server/load"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 )
 
@@ -21,6 +22,7 @@ type Store struct {
 	log      *slog.Logger
 	describe func(Effects) []*storagev1.HistoryPage_Entry
 	onCommit func(requests int, took time.Duration)
+	load     *load.Meter
 	barrier  *barrier
 
 	// writer is set while this member leads.
@@ -35,6 +37,8 @@ type Config struct {
 	Log  *slog.Logger
 	// Describe returns what to enter in the journal for a change.
 	Describe func(Effects) []*storagev1.HistoryPage_Entry
+	// Load, if set, keeps this process's own overload from counting as etcd's silence.
+	Load *load.Meter
 	// OnCommit, if set, hears of each transaction that wrote something.
 	OnCommit func(requests int, took time.Duration)
 }
@@ -44,7 +48,7 @@ func New(cfg Config) *Store {
 	if cfg.OnCommit == nil {
 		cfg.OnCommit = func(int, time.Duration) {}
 	}
-	return &Store{Mirror: newMirror(), etcd: cfg.Etcd, log: cfg.Log, describe: cfg.Describe, onCommit: cfg.OnCommit, barrier: newBarrier()}
+	return &Store{Mirror: newMirror(), etcd: cfg.Etcd, log: cfg.Log, describe: cfg.Describe, onCommit: cfg.OnCommit, load: cfg.Load, barrier: newBarrier()}
 }
 
 // Run keeps the mirror current until ctx ends. It rides out outages, and fails only if the records cannot be trusted.

@@ -30,8 +30,9 @@ type Tx struct {
 }
 
 type write struct {
-	key   string
-	value []byte
+	key       string
+	value     []byte
+	footprint footprint
 }
 
 // Now returns the time of the batch.
@@ -40,7 +41,7 @@ func (tx *Tx) Now() time.Time { return tx.batch.now }
 // Cluster returns the cluster's record.
 func (tx *Tx) Cluster() *Cluster { return cmp.Or(tx.batch.cluster, tx.mirror.cluster) }
 
-// run takes a change through the steps of every write: its own rules, admission, uniqueness and history.
+// run takes a change through the steps of every write: its own rules, admission, uniqueness, history and the quota.
 func (tx *Tx) run(change Change) error {
 	if key := tx.request.Caller.Key; !key.IsZero() && !tx.keyKnown(key) {
 		return fault.New(fault.UnknownIdentity, "this key has just been taken off the record")
@@ -60,7 +61,7 @@ func (tx *Tx) run(change Change) error {
 	for _, entry := range tx.entries {
 		tx.bytes += proto.Size(entry) + keyOverhead
 	}
-	return nil
+	return tx.checkRoom()
 }
 
 // put notes the new value of a key. A nil message deletes it.
@@ -68,6 +69,7 @@ func (tx *Tx) put(key string, m proto.Message) {
 	w := write{key: key}
 	if m != nil {
 		w.value = wire.Marshal(m)
+		w.footprint = footprintOf(key, w.value)
 	}
 	tx.writes = append(tx.writes, w)
 	tx.bytes += len(tx.batch.store.etcd.Prefix) + len(key) + len(w.value) + keyOverhead

@@ -46,6 +46,9 @@ type writer struct {
 	store *Store
 	fence clientv3.Cmp
 	wake  chan struct{}
+	// replaced is the space of the versions that have become old since the writer last compacted etcd.
+	replaced int64
+	shedding sync.Once
 
 	mu     sync.Mutex
 	queue  []*queued
@@ -91,7 +94,7 @@ func (s *Store) Lead(ctx context.Context, term *consensus.Term, begin func()) er
 
 // catchUp waits for all that earlier terms committed. Nothing can follow, once the fence is seen to hold.
 func (w *writer) catchUp(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
+	ctx, cancel := w.store.load.WithTimeout(ctx, commitTimeout)
 	defer cancel()
 	revision, fenced, err := w.store.readHead(ctx, w.fence)
 	if err != nil {
@@ -141,6 +144,9 @@ func (w *writer) run(ctx context.Context, ended <-chan struct{}) error {
 			continue
 		}
 
+		if err := w.shedHistory(ctx); err != nil {
+			return err
+		}
 		b, taken := w.store.decide(waiting)
 		err := w.commit(ctx, b, taken)
 		for _, r := range waiting[:taken] {
@@ -164,7 +170,7 @@ func (w *writer) run(ctx context.Context, ended <-chan struct{}) error {
 
 func (w *writer) commit(ctx context.Context, b *batch, requests int) error {
 	s := w.store
-	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
+	ctx, cancel := s.load.WithTimeout(ctx, commitTimeout)
 	defer cancel()
 	// The head is compared too: whatever else goes wrong, a batch lands only on the state that it was decided on.
 	conditions := []clientv3.Cmp{w.fence, clientv3.Compare(clientv3.ModRevision(s.key(headKey)), "=", b.headRevision)}
@@ -177,6 +183,7 @@ func (w *writer) commit(ctx context.Context, b *batch, requests int) error {
 		}
 		return err
 	}
+	w.makeRoom(ctx, b)
 	s.inFlight.Store(b.delta)
 	defer s.inFlight.Store(nil)
 	started := time.Now()

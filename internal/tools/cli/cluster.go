@@ -15,9 +15,13 @@ import (
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
-// failoverTime is a little more than an election takes. Whoever asks for the status suspects an outage already,
-// and wants to hear of it soon.
-const failoverTime = 8 * time.Second
+const (
+	// failoverTime is a little more than an election takes. Whoever asks for the status suspects an outage already,
+	// and wants to hear of it soon.
+	failoverTime = 8 * time.Second
+	// statusTime is for a member that has answered. It adds the leader's wait for a distant member.
+	statusTime = failoverTime + 5*time.Second
+)
 
 func clusterCommand(e *env) *cobra.Command {
 	return group("cluster", "Check, back up, configure and upgrade the cluster", clusterStatusCommand(e), clusterBackupCommand(e), clusterConfigCommand(e), clusterUpgradeCommand(e))
@@ -28,8 +32,8 @@ func clusterStatusCommand(e *env) *cobra.Command {
 		Use:   "status",
 		Short: "Show the members, and how many more failures the cluster can take",
 		Long: `Show the members, the leader, alarms, and how many more failures the cluster can
-take. LAG is how many revisions a member is behind the leader. Without a quorum it
-fails, and says which endpoints answer.`,
+take. LAG is how many revisions a member is behind the leader. Without a quorum or a
+leader it fails, and says what each member answers.`,
 		Example: `  curatorctl cluster status
   curatorctl cluster status -o json | jq -r .leader`,
 		Args: arguments(0, 0),
@@ -37,7 +41,12 @@ fails, and says which endpoints answer.`,
 	format := outputFlag(cmd, "table", "json", "yaml")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		e.patience = failoverTime
-		info, err := e.clusterInfo(cmd.Context())
+		var info *curatorv1.GetClusterInfoResponse
+		_, err := e.connect(cmd.Context())
+		if err == nil {
+			e.patience = statusTime
+			info, err = e.clusterInfo(cmd.Context())
+		}
 		if (client.Reason(err) == fault.NotServing || errors.Is(err, errTimedOut)) && !errors.Is(err, errInterrupted) {
 			return e.explainOutage(err)
 		}

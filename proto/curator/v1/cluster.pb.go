@@ -114,7 +114,7 @@ type Member struct {
 	Endpoint string `protobuf:"bytes,3,opt,name=endpoint,proto3" json:"endpoint,omitempty"`
 	// False while it is still joining. With an external etcd, it says that the member can be elected.
 	Voter bool `protobuf:"varint,4,opt,name=voter,proto3" json:"voter,omitempty"`
-	// It answered the leader just now, and has a quorum.
+	// It answered the leader just now, can reach it, and has had a quorum within the last few seconds.
 	Healthy bool `protobuf:"varint,5,opt,name=healthy,proto3" json:"healthy,omitempty"`
 	// Why it is not healthy.
 	Problem string `protobuf:"bytes,6,opt,name=problem,proto3" json:"problem,omitempty"`

@@ -51,8 +51,8 @@ type CuratorServiceClient interface {
 	Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchEvent], error)
 	// Returns the certificate of the cluster's CA.
 	GetCACertificate(ctx context.Context, in *GetCACertificateRequest, opts ...grpc.CallOption) (*GetCACertificateResponse, error)
-	// Says who the caller is and where the members are. Only a member that has a quorum answers, so it also serves
-	// as a probe.
+	// Says who the caller is and where the members are. Only a member that has a quorum and reaches the leader
+	// answers, so it also serves as a probe.
 	WhoAmI(ctx context.Context, in *WhoAmIRequest, opts ...grpc.CallOption) (*WhoAmIResponse, error)
 	// Enrols the caller's key. The node becomes NEW, or STANDBY if the ticket approves it. With a replacement ticket
 	// the key takes over that node, which is UP, and labels are ignored. If the key is enrolled already,
@@ -252,8 +252,8 @@ type CuratorServiceServer interface {
 	Watch(*WatchRequest, grpc.ServerStreamingServer[WatchEvent]) error
 	// Returns the certificate of the cluster's CA.
 	GetCACertificate(context.Context, *GetCACertificateRequest) (*GetCACertificateResponse, error)
-	// Says who the caller is and where the members are. Only a member that has a quorum answers, so it also serves
-	// as a probe.
+	// Says who the caller is and where the members are. Only a member that has a quorum and reaches the leader
+	// answers, so it also serves as a probe.
 	WhoAmI(context.Context, *WhoAmIRequest) (*WhoAmIResponse, error)
 	// Enrols the caller's key. The node becomes NEW, or STANDBY if the ticket approves it. With a replacement ticket
 	// the key takes over that node, which is UP, and labels are ignored. If the key is enrolled already,

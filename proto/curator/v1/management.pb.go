@@ -3011,7 +3011,7 @@ type GetClusterInfoResponse struct {
 	Members []*Member `protobuf:"bytes,5,rep,name=members,proto3" json:"members,omitempty"`
 	// How many more members can fail before writes stop.
 	FailuresTolerated uint32 `protobuf:"varint,6,opt,name=failures_tolerated,json=failuresTolerated,proto3" json:"failures_tolerated,omitempty"`
-	// etcd's alarms, such as NOSPACE.
+	// etcd's alarms, such as NOSPACE, and DATABASE_FULL while the quota has no room for more data.
 	Alarms       []string               `protobuf:"bytes,7,rep,name=alarms,proto3" json:"alarms,omitempty"`
 	ExternalEtcd bool                   `protobuf:"varint,8,opt,name=external_etcd,json=externalEtcd,proto3" json:"external_etcd,omitempty"`
 	CaExpireTime *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=ca_expire_time,json=caExpireTime,proto3" json:"ca_expire_time,omitempty"`

@@ -129,7 +129,8 @@ type ManagementServiceClient interface {
 	RevokeUser(ctx context.Context, in *RevokeUserRequest, opts ...grpc.CallOption) (*RevokeUserResponse, error)
 	// Streams what has changed, newest first.
 	ListHistory(ctx context.Context, in *ListHistoryRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListHistoryResponse], error)
-	// Describes the cluster and its members. The leader asks each member, and waits up to a second for a silent one.
+	// Describes the cluster and its members. The leader asks each member. It waits a second for a silent one, and up
+	// to five for one that it has just heard from.
 	GetClusterInfo(ctx context.Context, in *GetClusterInfoRequest, opts ...grpc.CallOption) (*GetClusterInfoResponse, error)
 	// Changes the cluster's settings. The networks must go on covering every node's prefixes.
 	UpdateClusterConfig(ctx context.Context, in *UpdateClusterConfigRequest, opts ...grpc.CallOption) (*UpdateClusterConfigResponse, error)
@@ -590,7 +591,8 @@ type ManagementServiceServer interface {
 	RevokeUser(context.Context, *RevokeUserRequest) (*RevokeUserResponse, error)
 	// Streams what has changed, newest first.
 	ListHistory(*ListHistoryRequest, grpc.ServerStreamingServer[ListHistoryResponse]) error
-	// Describes the cluster and its members. The leader asks each member, and waits up to a second for a silent one.
+	// Describes the cluster and its members. The leader asks each member. It waits a second for a silent one, and up
+	// to five for one that it has just heard from.
 	GetClusterInfo(context.Context, *GetClusterInfoRequest) (*GetClusterInfoResponse, error)
 	// Changes the cluster's settings. The networks must go on covering every node's prefixes.
 	UpdateClusterConfig(context.Context, *UpdateClusterConfigRequest) (*UpdateClusterConfigResponse, error)

@@ -14,6 +14,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/etcdserver"
+	"go.etcd.io/etcd/server/v3/storage"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/nodecurator/nodecurator/internal/identity"
@@ -122,7 +123,7 @@ func Start(cfg Config) (*consensus.Etcd, error) {
 	m.client, m.kv = inProcessClient(server, m.awaitOwnLog)
 	e := &consensus.Etcd{
 		Client: m.client, Prefix: consensus.DefaultPrefix, MaxTxnOps: maxTxnOps, MaxTxnBytes: maxTxnBytes,
-		Members: m, MaintainDatabase: true, Backend: m, Life: m.life, Log: cfg.Log,
+		QuotaBytes: cmp.Or(cfg.QuotaBytes, storage.DefaultQuotaBytes), Members: m, MaintainDatabase: true, Backend: m, Life: m.life, Log: cfg.Log,
 	}
 	if err == nil {
 		peers.serve(m)

@@ -23,6 +23,7 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/rafthttp"
 
+	"github.com/nodecurator/nodecurator/internal/connlimit"
 	"github.com/nodecurator/nodecurator/internal/identity"
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
 )
@@ -74,17 +75,22 @@ func listenForPeers(address string, tlsInfo transport.TLSInfo) (*peerServer, err
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       time.Minute,
 		ErrorLog:          slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug),
-		ConnState: func(_ net.Conn, state http.ConnState) {
+		ConnState: func(c net.Conn, state http.ConnState) {
 			switch state {
 			case http.StateNew:
 				p.running.Add(1)
+			case http.StateActive:
+				// It has shown a peer's certificate. Silent connections must not push it out.
+				c.(*tls.Conn).NetConn().(*connlimit.Conn).Keep(1)
 			case http.StateClosed, http.StateHijacked:
 				p.running.Done()
 			default:
 			}
 		},
 	}
-	p.running.Go(func() { _ = p.server.Serve(tls.NewListener(listener, serverTLS)) })
+	p.running.Go(func() {
+		_ = p.server.Serve(tls.NewListener(connlimit.Listen(listener, connlimit.ForProcess().Peers), serverTLS))
+	})
 	return p, nil
 }
 

@@ -250,7 +250,9 @@ type RelayHeartbeatsRequest struct {
 	Heartbeats []*RelayHeartbeatsRequest_Heartbeat `protobuf:"bytes,1,rep,name=heartbeats,proto3" json:"heartbeats,omitempty"`
 	// The sender's, as in AnnounceRequest. An older leader drops what is announced to it, so each later one must hear
 	// it again.
-	FeatureLevel  uint32 `protobuf:"varint,2,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
+	FeatureLevel uint32 `protobuf:"varint,2,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
+	// The sender has been too busy to hear every node since its last call.
+	Busy          bool `protobuf:"varint,3,opt,name=busy,proto3" json:"busy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -299,6 +301,13 @@ func (x *RelayHeartbeatsRequest) GetFeatureLevel() uint32 {
 	return 0
 }
 
+func (x *RelayHeartbeatsRequest) GetBusy() bool {
+	if x != nil {
+		return x.Busy
+	}
+	return false
+}
+
 type RelayHeartbeatsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -336,7 +345,9 @@ func (*RelayHeartbeatsResponse) Descriptor() ([]byte, []int) {
 }
 
 type ProbeRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Go by the member's last check of its quorum, which is up to 4 s old, and save the round trips of a new one.
+	Quick         bool `protobuf:"varint,1,opt,name=quick,proto3" json:"quick,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -369,6 +380,13 @@ func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
 // Deprecated: Use ProbeRequest.ProtoReflect.Descriptor instead.
 func (*ProbeRequest) Descriptor() ([]byte, []int) {
 	return file_curator_peer_v1_peer_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ProbeRequest) GetQuick() bool {
+	if x != nil {
+		return x.Quick
+	}
+	return false
 }
 
 type ProbeResponse struct {
@@ -616,18 +634,20 @@ const file_curator_peer_v1_peer_proto_rawDesc = "" +
 	"\rfeature_level\x18\x04 \x01(\rR\ffeatureLevel\x12\x17\n" +
 	"\aboot_id\x18\x05 \x01(\fR\x06bootId\x120\n" +
 	"\bhardware\x18\x06 \x01(\v2\x14.curator.v1.HardwareR\bhardware\"\x12\n" +
-	"\x10AnnounceResponse\"\xdf\x01\n" +
+	"\x10AnnounceResponse\"\xf3\x01\n" +
 	"\x16RelayHeartbeatsRequest\x12Q\n" +
 	"\n" +
 	"heartbeats\x18\x01 \x03(\v21.curator.peer.v1.RelayHeartbeatsRequest.HeartbeatR\n" +
 	"heartbeats\x12#\n" +
-	"\rfeature_level\x18\x02 \x01(\rR\ffeatureLevel\x1aM\n" +
+	"\rfeature_level\x18\x02 \x01(\rR\ffeatureLevel\x12\x12\n" +
+	"\x04busy\x18\x03 \x01(\bR\x04busy\x1aM\n" +
 	"\tHeartbeat\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x15\n" +
 	"\x06run_id\x18\x02 \x01(\x06R\x05runId\x12\x10\n" +
 	"\x03age\x18\x03 \x01(\x03R\x03age\"\x19\n" +
-	"\x17RelayHeartbeatsResponse\"\x0e\n" +
-	"\fProbeRequest\"\xaa\x01\n" +
+	"\x17RelayHeartbeatsResponse\"$\n" +
+	"\fProbeRequest\x12\x14\n" +
+	"\x05quick\x18\x01 \x01(\bR\x05quick\"\xaa\x01\n" +
 	"\rProbeResponse\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12%\n" +

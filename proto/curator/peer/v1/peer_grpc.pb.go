@@ -38,7 +38,7 @@ type PeerServiceClient interface {
 	Join(ctx context.Context, in *JoinRequest, opts ...grpc.CallOption) (*JoinResponse, error)
 	// Records where the caller is reached now.
 	Announce(ctx context.Context, in *AnnounceRequest, opts ...grpc.CallOption) (*AnnounceResponse, error)
-	// Passes on the heartbeats that the caller has received.
+	// Passes on the heartbeats that the caller has received. A follower calls at least once a second, even with none.
 	RelayHeartbeats(ctx context.Context, in *RelayHeartbeatsRequest, opts ...grpc.CallOption) (*RelayHeartbeatsResponse, error)
 	// Describes the member that is called.
 	Probe(ctx context.Context, in *ProbeRequest, opts ...grpc.CallOption) (*ProbeResponse, error)
@@ -114,7 +114,7 @@ type PeerServiceServer interface {
 	Join(context.Context, *JoinRequest) (*JoinResponse, error)
 	// Records where the caller is reached now.
 	Announce(context.Context, *AnnounceRequest) (*AnnounceResponse, error)
-	// Passes on the heartbeats that the caller has received.
+	// Passes on the heartbeats that the caller has received. A follower calls at least once a second, even with none.
 	RelayHeartbeats(context.Context, *RelayHeartbeatsRequest) (*RelayHeartbeatsResponse, error)
 	// Describes the member that is called.
 	Probe(context.Context, *ProbeRequest) (*ProbeResponse, error)

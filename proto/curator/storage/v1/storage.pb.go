@@ -1031,11 +1031,15 @@ type Head struct {
 	// Random for each commit. By it a leader knows its own commit in the watch.
 	Commit uint64 `protobuf:"fixed64,1,opt,name=commit,proto3" json:"commit,omitempty"`
 	// History pages are numbered from history_first up to, but without, history_next.
-	HistoryFirst  uint64 `protobuf:"varint,2,opt,name=history_first,json=historyFirst,proto3" json:"history_first,omitempty"`
-	HistoryNext   uint64 `protobuf:"varint,3,opt,name=history_next,json=historyNext,proto3" json:"history_next,omitempty"`
-	HistoryBytes  int64  `protobuf:"varint,4,opt,name=history_bytes,json=historyBytes,proto3" json:"history_bytes,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	HistoryFirst uint64 `protobuf:"varint,2,opt,name=history_first,json=historyFirst,proto3" json:"history_first,omitempty"`
+	HistoryNext  uint64 `protobuf:"varint,3,opt,name=history_next,json=historyNext,proto3" json:"history_next,omitempty"`
+	HistoryBytes int64  `protobuf:"varint,4,opt,name=history_bytes,json=historyBytes,proto3" json:"history_bytes,omitempty"`
+	// The sum of the CRC-32C of each record's key and value, and of the three fields above.
+	Checksum *uint64 `protobuf:"fixed64,5,opt,name=checksum,proto3,oneof" json:"checksum,omitempty"`
+	// The commit that the checksum is for. If that is not this one, an older leader has carried it along.
+	ChecksumCommit uint64 `protobuf:"fixed64,6,opt,name=checksum_commit,json=checksumCommit,proto3" json:"checksum_commit,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Head) Reset() {
@@ -1092,6 +1096,20 @@ func (x *Head) GetHistoryNext() uint64 {
 func (x *Head) GetHistoryBytes() int64 {
 	if x != nil {
 		return x.HistoryBytes
+	}
+	return 0
+}
+
+func (x *Head) GetChecksum() uint64 {
+	if x != nil && x.Checksum != nil {
+		return *x.Checksum
+	}
+	return 0
+}
+
+func (x *Head) GetChecksumCommit() uint64 {
+	if x != nil {
+		return x.ChecksumCommit
 	}
 	return 0
 }
@@ -2189,12 +2207,15 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\x12heartbeat_interval\x18\x02 \x01(\x03R\x11heartbeatInterval\x12+\n" +
 	"\x11heartbeat_timeout\x18\x03 \x01(\x03R\x10heartbeatTimeout\x12&\n" +
 	"\x0fhistory_max_age\x18\x04 \x01(\x03R\rhistoryMaxAge\x12*\n" +
-	"\x11history_max_bytes\x18\x05 \x01(\x03R\x0fhistoryMaxBytes\"\x8b\x01\n" +
+	"\x11history_max_bytes\x18\x05 \x01(\x03R\x0fhistoryMaxBytes\"\xe2\x01\n" +
 	"\x04Head\x12\x16\n" +
 	"\x06commit\x18\x01 \x01(\x06R\x06commit\x12#\n" +
 	"\rhistory_first\x18\x02 \x01(\x04R\fhistoryFirst\x12!\n" +
 	"\fhistory_next\x18\x03 \x01(\x04R\vhistoryNext\x12#\n" +
-	"\rhistory_bytes\x18\x04 \x01(\x03R\fhistoryBytes\"\x9b\x03\n" +
+	"\rhistory_bytes\x18\x04 \x01(\x03R\fhistoryBytes\x12\x1f\n" +
+	"\bchecksum\x18\x05 \x01(\x06H\x00R\bchecksum\x88\x01\x01\x12'\n" +
+	"\x0fchecksum_commit\x18\x06 \x01(\x06R\x0echecksumCommitB\v\n" +
+	"\t_checksum\"\x9b\x03\n" +
 	"\vHistoryPage\x12\x12\n" +
 	"\x04time\x18\x01 \x01(\x03R\x04time\x12?\n" +
 	"\aentries\x18\x02 \x03(\v2%.curator.storage.v1.HistoryPage.EntryR\aentries\x1ah\n" +
@@ -2334,6 +2355,7 @@ func file_curator_storage_v1_storage_proto_init() {
 	if File_curator_storage_v1_storage_proto != nil {
 		return
 	}
+	file_curator_storage_v1_storage_proto_msgTypes[6].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -1,0 +1,106 @@
+package rpc
+
+import (
+	"crypto/tls"
+	"errors"
+	"net"
+	"slices"
+	"time"
+
+	"golang.org/x/time/rate"
+	"google.golang.org/grpc/credentials"
+
+	"github.com/nodecurator/nodecurator/internal/connlimit"
+	"github.com/nodecurator/nodecurator/internal/identity"
+	"github.com/nodecurator/nodecurator/internal/server/auth"
+)
+
+// Nodes leave spareConnections for members and users, who leave some for callers that have yet to say who they are.
+const (
+	spareConnections = 64
+	spareForUnknown  = spareConnections / 2
+)
+
+var errNoRoom = errors.New("this member has no file descriptor to spare for another node")
+
+// handshaker is gRPC's TLS, behind the queue and the limit on connections.
+type handshaker struct {
+	credentials.TransportCredentials
+	config   Config
+	queue    *handshakeQueue
+	listener *connlimit.Listener
+	warning  rate.Sometimes
+}
+
+// caller is a connection during its handshake.
+type caller struct {
+	*connlimit.Conn
+	// endTurn is nil until the queue has given it one.
+	endTurn func()
+}
+
+func newHandshaker(cfg Config, queue *handshakeQueue) *handshaker {
+	h := &handshaker{config: cfg, queue: queue, warning: rate.Sometimes{Interval: time.Minute}}
+	h.listener = connlimit.Listen(cfg.Listener, cfg.MaxConnections)
+	h.listener.OnFull = h.warnOfLimit
+	settings := cfg.TLS.Clone()
+	settings.GetConfigForClient = h.admit
+	h.TransportCredentials = credentials.NewTLS(settings)
+	return h
+}
+
+// admit runs once the ClientHello has been read, before any key is exchanged. Its nil config means the usual one.
+func (h *handshaker) admit(hello *tls.ClientHelloInfo) (_ *tls.Config, err error) {
+	r := rankOf(hello)
+	if r == rankAgent && !h.listener.HasRoom(spareConnections) {
+		return nil, h.refuse()
+	}
+	hello.Conn.(*caller).endTurn, err = h.queue.wait(h.config.Serving, r)
+	return nil, err
+}
+
+func rankOf(hello *tls.ClientHelloInfo) rank {
+	switch {
+	case slices.Contains(hello.SupportedProtos, identity.PriorityProtocol):
+		return rankFirst
+	case hello.ServerName != identity.ServerName:
+		return rankOther
+	}
+	return rankAgent
+}
+
+// ServerHandshake keeps the connection of a caller on record. Any other lasts only while there is room.
+func (h *handshaker) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	c := &caller{Conn: raw.(*connlimit.Conn)}
+	secured, info, err := h.TransportCredentials.ServerHandshake(c)
+	if c.endTurn != nil {
+		c.endTurn()
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	origin := auth.Origin{Key: auth.KeyOf(info)}
+	switch who := auth.Identify(h.config.Store.Mirror, origin); {
+	case who.User != nil || who.Node != nil && who.Node.IsMember():
+		c.Keep(spareForUnknown)
+	case who.Node == nil:
+		c.KeepLaterIf(func() bool { return auth.Identify(h.config.Store.Mirror, origin).OnRecord() }, spareConnections)
+	case !c.Keep(spareConnections):
+		return nil, nil, errors.Join(h.refuse(), secured.Close())
+	}
+	return secured, info, nil
+}
+
+func (h *handshaker) refuse() error {
+	h.queue.noteTurnedAway()
+	h.warnOfLimit()
+	return errNoRoom
+}
+
+func (h *handshaker) warnOfLimit() {
+	h.warning.Do(func() {
+		h.config.Log.Warn("this member has as many connections as its limit on open files allows, and closes the excess; "+
+			"if they are your fleet's, raise LimitNOFILE= in its systemd unit, or ulimit -Hn",
+			"connections", h.config.MaxConnections, "open_files", connlimit.OpenFileLimit())
+	})
+}

@@ -1,0 +1,150 @@
+package rpc
+
+import (
+	"container/list"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/nodecurator/nodecurator/internal/wait"
+)
+
+const (
+	// maxHandshakes may be under way. One whose client has been silent for handshakeTurn no longer counts.
+	maxHandshakes = 256
+	handshakeTurn = 2 * time.Second
+	// maxQueueTime is well below the 15 s after which agents give up, so little is spent on one that has gone.
+	maxQueueTime = 8 * time.Second
+	// The next handshake waits while easyBacklog goroutines wait for each processor, but only for maxYield. So callers
+	// that are connected come first, and a member that is always busy still takes new ones.
+	easyBacklog = 4
+	maxYield    = 10 * time.Millisecond
+	yieldStep   = 500 * time.Microsecond
+	// A caller that has waited for slowQueue means that the member is not hearing everyone.
+	slowQueue = time.Second
+)
+
+// rank orders the callers that wait for a handshake. It rests on their own word, and so grants nothing else.
+type rank int
+
+const (
+	// rankFirst is for members and users, whose Go client says what they are.
+	rankFirst rank = iota
+	// rankOther is for clients that are not built on the Go client.
+	rankOther
+	rankAgent
+	ranks
+)
+
+var errTurnedAway = errors.New("this member is too busy to take another connection")
+
+// handshakeQueue holds callers back between their ClientHello and the costly part of the handshake. Within a rank the
+// newest goes first: under overload the oldest are about to give up, and whoever comes after a storm is not behind it.
+type handshakeQueue struct {
+	backlog func() int
+	turns   chan struct{}
+	wake    chan struct{}
+
+	mu sync.Mutex
+	// waiting has each rank's *waiters, oldest first.
+	waiting [ranks]list.List
+	// turnedAway is when a caller last was.
+	turnedAway time.Time
+}
+
+type waiter struct {
+	since time.Time
+	// admitted is closed, under the queue's lock, when the waiter is taken off its list and given a turn.
+	admitted chan struct{}
+}
+
+func newHandshakeQueue(backlog func() int) *handshakeQueue {
+	return &handshakeQueue{backlog: backlog, turns: make(chan struct{}, maxHandshakes), wake: make(chan struct{}, 1)}
+}
+
+// wait returns when the handshake may go on. The caller must call done after it.
+func (q *handshakeQueue) wait(ctx context.Context, r rank) (done func(), err error) {
+	w := &waiter{since: time.Now(), admitted: make(chan struct{})}
+	q.mu.Lock()
+	place := q.waiting[r].PushBack(w)
+	q.mu.Unlock()
+	select {
+	case q.wake <- struct{}{}:
+	default:
+	}
+	// The jitter spreads out the return of those that are turned away.
+	select {
+	case <-w.admitted:
+	case <-time.After(wait.Jitter(maxQueueTime)):
+	case <-ctx.Done():
+	}
+
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	select {
+	case <-w.admitted:
+	default:
+		q.waiting[r].Remove(place)
+		q.turnedAway = time.Now()
+		return nil, errTurnedAway
+	}
+	end := sync.OnceFunc(func() { <-q.turns })
+	overdue := time.AfterFunc(handshakeTurn, end)
+	return func() {
+		overdue.Stop()
+		end()
+	}, nil
+}
+
+// run gives out turns until ctx ends.
+func (q *handshakeQueue) run(ctx context.Context) {
+	for {
+		select {
+		case q.turns <- struct{}{}:
+		case <-ctx.Done():
+			return
+		}
+		for !q.admitNext() {
+			select {
+			case <-q.wake:
+			case <-ctx.Done():
+				return
+			}
+		}
+		for began := time.Now(); q.backlog() >= easyBacklog && time.Since(began) < maxYield; {
+			time.Sleep(yieldStep)
+		}
+	}
+}
+
+func (q *handshakeQueue) admitNext() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for r := range q.waiting {
+		if newest := q.waiting[r].Back(); newest != nil {
+			close(q.waiting[r].Remove(newest).(*waiter).admitted)
+			return true
+		}
+	}
+	return false
+}
+
+// noteTurnedAway counts a caller that was refused before it could wait.
+func (q *handshakeQueue) noteTurnedAway() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.turnedAway = time.Now()
+}
+
+// behind reports whether callers are kept waiting, or have just been turned away.
+func (q *handshakeQueue) behind() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for r := range q.waiting {
+		if oldest := q.waiting[r].Front(); oldest != nil && time.Since(oldest.Value.(*waiter).since) >= slowQueue {
+			return true
+		}
+	}
+	return time.Since(q.turnedAway) < slowQueue
+}
