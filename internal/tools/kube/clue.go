@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"bytes"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -58,8 +59,21 @@ func usableUUID(text string) string {
 	return strings.ToLower(text)
 }
 
-// otherMachine reports whether both sides know a system UUID, and the two differ.
+// sameBoot reports whether the kubelet and the agent run on one kernel.
+func sameBoot(kn *corev1.Node, rec *curatorv1.Node) bool {
+	boot := rec.GetStatus().GetBootId()
+	return len(boot) > 0 && bytes.Equal(boot, hardware.ParseBootID(kn.Status.NodeInfo.BootID))
+}
+
+// namesRecord reports whether kn has the name of rec, or is stamped with its id.
+func namesRecord(kn *corev1.Node, rec *curatorv1.Node) bool {
+	return kn.Name == rec.GetName() || stampedID(kn) == rec.GetId()
+}
+
+// otherMachine reports whether both sides know a system UUID, and the two differ. A Node in a container may make up its
+// UUID, so that counts for nothing if it names the record and runs on its kernel.
 func otherMachine(kn *corev1.Node, rec *curatorv1.Node) bool {
 	ours, theirs := recordUUID(rec), nodeUUID(kn)
-	return ours != "" && theirs != "" && ours != theirs
+	inContainer := namesRecord(kn, rec) && sameBoot(kn, rec)
+	return ours != "" && theirs != "" && ours != theirs && !inContainer
 }

@@ -73,9 +73,10 @@ type Subject struct {
 	Sibling string
 	// Pods names the pods that still run on the Node and that a drain would evict. It is read only before a deletion.
 	Pods []string
-	// Drained says that a drain has just found no pod left, at the time Now.
+	// Drained says that a drain has just found no pod left.
 	Drained bool
-	Now     time.Time
+	// Now is set whenever the Node was read afresh, with its volumes.
+	Now time.Time
 }
 
 // name returns the name under which s is queued and reported.
@@ -117,8 +118,10 @@ func (p *Policy) Decide(s Subject) Decision {
 		return Decision{Action: NoNode, Reason: "The record has a Kubernetes role, but no Node has its name, boot id or system UUID, so nothing would be drained before a clean-up."}
 	case kn == nil:
 		return Decision{Action: None, Reason: "No Node exists."}
+	case member(rec) && rec.GetState() == curatorv1.NodeState_NODE_STATE_UP && kn.Name == rec.GetName() && p.foreignMarks(kn) == "":
+		return p.decidePresent(kn, rec)
 	case member(rec):
-		return Decision{Action: Ignore, Reason: "Its name or stamp is that of a member, whose record is never a Node's, so it is left alone."}
+		return Decision{Action: Ignore, Reason: "Its name or stamp is that of a member, which is never drained or deleted, so it is left alone."}
 	case gone(rec):
 		return p.decideGone(s)
 	case unvouched(rec):
@@ -128,7 +131,7 @@ func (p *Policy) Decide(s Subject) Decision {
 	if marks := p.foreignMarks(kn); marks != "" {
 		return Decision{Action: ForeignNode, BlockedBy: blockedByForeign, Reason: "Another curator cluster stamped it, so it is left alone; to adopt it, remove " + marks + "."}
 	}
-	if why := contradiction(kn, rec); why != "" {
+	if why := p.contradiction(kn, rec); why != "" {
 		return ambiguous(why)
 	}
 	if s.Sibling != "" {
@@ -146,17 +149,30 @@ func ambiguous(why string) Decision {
 }
 
 // contradiction says why kn may not be the machine of rec after all, or is empty.
-func contradiction(kn *corev1.Node, rec *curatorv1.Node) string {
+func (p *Policy) contradiction(kn *corev1.Node, rec *curatorv1.Node) string {
 	// A name may pass to a new record. One that is older than the Node, or on its way out, may be back from a backup.
 	older := rec.GetCreateTime() != nil && rec.GetCreateTime().AsTime().Before(kn.CreationTimestamp.Time)
 	switch {
+	case p.leftOver(kn, rec):
+		return fmt.Sprintf("Node %s resembles record %s, but was not its Node when the decommission was requested; if it is on that machine, "+
+			"annotate it with %s=%s, and otherwise run curatorctl node release %[2]s %[5]s", kn.Name, rec.GetName(), recordIDAnnotation, rec.GetId(), p.HoldName)
 	case otherMachine(kn, rec):
 		return fmt.Sprintf("Node %s has the system UUID %s, and record %s has %s; if they are one machine, run curatorctl node accept-hardware %[3]s",
 			kn.Name, nodeUUID(kn), rec.GetName(), recordUUID(rec))
 	case stampedByAnother(kn, rec) && (older || decommissioning(rec)):
-		return fmt.Sprintf("Node %s is stamped with the id of another record than %s; %s", kn.Name, rec.GetName(), unstampHint)
+		return fmt.Sprintf("Node %s is stamped with the id of another record than %s; if they are one machine, annotate it with %s=%s",
+			kn.Name, rec.GetName(), recordIDAnnotation, rec.GetId())
 	}
 	return ""
+}
+
+// leftOver reports whether kn may match rec only because a drain has deleted the Node that was the better match. Then rec
+// was held for that one, while kn stood by without a stamp.
+func (p *Policy) leftOver(kn *corev1.Node, rec *curatorv1.Node) bool {
+	d := rec.GetDecommission()
+	wasHeld := findHold(rec, p.HoldName) != nil || !d.GetReleasedHoldsComplete() ||
+		slices.ContainsFunc(d.GetReleasedHolds(), func(r *curatorv1.ReleasedHold) bool { return r.GetName() == p.HoldName })
+	return decommissioning(rec) && wasHeld && !namesRecord(kn, rec) && !kn.CreationTimestamp.After(d.GetRequestTime().AsTime())
 }
 
 // member reports whether rec is or was a curatord's. Only a member is DECOMMISSIONED with no word on its clean-up.
@@ -195,7 +211,12 @@ func paused(rec *curatorv1.Node) bool { return decommissioning(rec) && len(pause
 func (p *Policy) decidePresent(kn *corev1.Node, rec *curatorv1.Node) Decision {
 	next := kn.DeepCopy()
 	metav1.SetMetaDataAnnotation(&next.ObjectMeta, clusterIDAnnotation, p.ClusterID)
-	annotate(next, recordIDAnnotation, rec.GetId())
+	mark, stale := recordIDAnnotation, memberAnnotation
+	if member(rec) {
+		mark, stale = stale, mark
+	}
+	annotate(next, mark, rec.GetId())
+	annotate(next, stale, "")
 	if !decommissioning(rec) {
 		annotate(next, drainedAnnotation, "")
 	}
@@ -229,7 +250,7 @@ func (p *Policy) decidePresent(kn *corev1.Node, rec *curatorv1.Node) Decision {
 	if len(changes) > 0 {
 		d.Node = next
 	}
-	if findHold(rec, p.HoldName).GetReason() != p.sign(heldReason) {
+	if !member(rec) && findHold(rec, p.HoldName).GetReason() != p.sign(heldReason) {
 		changes = append(changes, fmt.Sprintf("keep the hold %q on the record", p.HoldName))
 	}
 	switch {

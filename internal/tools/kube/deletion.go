@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -24,6 +25,8 @@ func (p *Policy) decideGone(s Subject) Decision {
 		return Decision{Action: Ignore, Reason: fact + ", but another curator cluster stamped it, so it is left alone."}
 	case stamp == unstamped && !p.PruneUnknown:
 		return Decision{Action: Ignore, Reason: fact + ", but it was never stamped, so it is left alone without --prune-unknown."}
+	case kn.Annotations[memberAnnotation] != "" && !p.PruneUnknown:
+		return Decision{Action: Ignore, Reason: fact + ", but it was a member's, so it is left alone without --prune-unknown."}
 	case stamp == unstamped:
 		fact += " and --prune-unknown is set"
 	case rec == nil:
@@ -44,35 +47,42 @@ func (p *Policy) decideGone(s Subject) Decision {
 			"%s, but it is Ready and runs %s (%s), so it is not deleted; enrol its machine again, drain it with kubectl, or run with --delete-undrained.",
 			fact, count(len(s.Pods), "pod"), listSome(s.Pods, 4))}
 	}
-	return Decision{Action: action, Reason: fact + ", so it is deleted."}
+	return p.afterVolumes(s, action, fact)
+}
+
+// afterVolumes deletes a Node that has no pod to wait for, because of fact, once its volumes have detached.
+func (p *Policy) afterVolumes(s Subject, deletion Action, fact string) Decision {
+	volumes := attachedVolumes(s.Node)
+	// Only a kubelet can unmount, so there is nothing to wait for on a Node that is not Ready.
+	if !ready(s.Node) || volumes == "" || len(s.Pods) > 0 {
+		return Decision{Action: deletion, Reason: fact + ", so it is deleted."}
+	}
+	var next *corev1.Node
+	since, err := time.Parse(time.RFC3339, s.Node.Annotations[drainedAnnotation])
+	if err != nil {
+		since, next = s.Now, s.Node.DeepCopy()
+		metav1.SetMetaDataAnnotation(&next.ObjectMeta, drainedAnnotation, since.UTC().Format(time.RFC3339))
+	}
+	// The annotation may be left from a request that was cancelled while no controller ran.
+	waited := min(s.Now.Sub(since), s.Now.Sub(s.Record.GetDecommission().GetRequestTime().AsTime()))
+	switch {
+	case p.VolumeTimeout > 0 && waited < p.VolumeTimeout:
+		return Decision{Action: Wait, BlockedBy: blockedByDrain, Node: next, Reason: fact + ", but has " + volumes + "."}
+	case !p.IgnoreStuckVolumes:
+		return Decision{Action: VolumesStuck, BlockedBy: blockedByVolume, Node: next, Reason: fmt.Sprintf(
+			"%s, but after %s has %s; a clean-up could erase what is attached, so detach it, or delete the Node to go on.", fact, p.VolumeTimeout, volumes)}
+	}
+	return Decision{Action: deletion, Node: next, Reason: fmt.Sprintf("%s; --ignore-stuck-volumes is set, so it is deleted with %s.", fact, volumes)}
 }
 
 // decideDrained is for a Node whose drain has no pod left.
 func (p *Policy) decideDrained(s Subject) Decision {
-	d := Decision{Action: Delete, Reason: "It is drained, so it is deleted."}
-	// Only a kubelet can unmount, so there is nothing to wait for on a Node that is not Ready.
-	if volumes := attachedVolumes(s.Node); ready(s.Node) && volumes != "" {
-		since, err := time.Parse(time.RFC3339, s.Node.Annotations[drainedAnnotation])
-		if err != nil {
-			since, d.Node = s.Now, s.Node.DeepCopy()
-			annotate(d.Node, drainedAnnotation, since.UTC().Format(time.RFC3339))
-		}
-		// The annotation may be left from a request that was cancelled while no controller ran.
-		waited := min(s.Now.Sub(since), s.Now.Sub(s.Record.GetDecommission().GetRequestTime().AsTime()))
-		switch {
-		case p.VolumeTimeout > 0 && waited < p.VolumeTimeout:
-			return Decision{Action: Wait, BlockedBy: blockedByDrain, Node: d.Node, Reason: "It is drained, but has " + volumes + "."}
-		case !p.IgnoreStuckVolumes:
-			return Decision{Action: VolumesStuck, BlockedBy: blockedByVolume, Node: d.Node, Reason: fmt.Sprintf(
-				"It is drained, but after %s has %s; the clean-up could erase what is attached, so detach it, or delete the Node to go on.", p.VolumeTimeout, volumes)}
-		}
-		d.Reason = fmt.Sprintf("It is drained and --ignore-stuck-volumes is set, so it is deleted with %s.", volumes)
-	}
-	if holds := p.holdsAhead(s.Record); len(holds) > 0 {
+	d := p.afterVolumes(s, Delete, "It is drained")
+	if holds := p.holdsAhead(s.Record); d.Action == Delete && len(holds) > 0 {
 		// A kubelet registers only as it starts, so a cancel could not bring a deleted Node back.
 		return Decision{Action: Wait, BlockedBy: blockedByHold, Node: d.Node, Reason: "It is drained, but is not deleted before the release of " + nameHolds(holds) + "."}
 	}
-	return Decision{Action: d.Action, Reason: d.Reason}
+	return d
 }
 
 // attachedVolumes describes the volumes that are attached to kn, or is empty.

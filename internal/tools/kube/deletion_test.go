@@ -42,6 +42,25 @@ func waitsForVolumes(w *world) {
 	w.expect("it goes on when told to", w.node("stuck") == nil && w.hold("stuck") == nil)
 }
 
+func waitsForVolumesWithoutARecord(w *world) {
+	for _, name := range []string{"absent", "forced"} {
+		w.machine(name)
+		w.patchNode(name, `{"status":{"volumesAttached":[{"name":"kubernetes.io/csi/disk^vol-7","devicePath":""}]}}`, "status")
+	}
+	w.check(w.once())
+	w.deleteRecords("absent")
+	w.force("forced")
+	w.blocked("absent: ", "forced: ", "disk^vol-7")
+	w.expect("both stay, and the wait is timed", w.nodeCount() == 2 && w.node("absent").Annotations[drainedAnnotation] != "")
+
+	w.patchNode("forced", `{"status":{"volumesAttached":null}}`, "status")
+	noTime := func(cfg *Config) { cfg.Policy.VolumeTimeout = 0 }
+	w.contains(fmt.Sprint(w.once(noTime)), "after 0s")
+	w.expect("only the stuck one stays", w.nodeCount() == 1 && len(w.events("absent", "VolumesStuck")) == 1)
+	w.check(w.once(noTime, func(cfg *Config) { cfg.Policy.IgnoreStuckVolumes = true }))
+	w.expect("it goes when told to", w.nodeCount() == 0)
+}
+
 func deletesOnlyUnderTheLastHold(w *world) {
 	w.machine("web")
 	w.placeHold("web", &curatorv1.Hold{Name: "storage"})

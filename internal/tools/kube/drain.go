@@ -142,11 +142,6 @@ func (c *Controller) finishDrain(ctx context.Context, kn *corev1.Node, rec *cura
 	if !decommissioning(rec) || !slices.Contains([]Action{Delete, Wait, VolumesStuck}, d.Action) {
 		return errOutdated
 	}
-	if d.Node != nil {
-		if kn, err = c.patch(ctx, kn, d.Node); err != nil {
-			return err
-		}
-	}
 	err = c.act(ctx, kn.Name, kn, rec, d)
 	if outdated(err) {
 		return err

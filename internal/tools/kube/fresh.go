@@ -80,8 +80,7 @@ func (c *Controller) checkNoNode(ctx context.Context, rec *curatorv1.Node) error
 	}
 	fresh, clues := newIndex(), recordClues(rec)
 	for _, kn := range nodes {
-		related := kn.Name == rec.GetName() || stampedID(kn) == rec.GetId() ||
-			slices.ContainsFunc(nodeClues(kn), func(c clue) bool { return slices.Contains(clues, c) })
+		related := namesRecord(kn, rec) || slices.ContainsFunc(nodeClues(kn), func(c clue) bool { return slices.Contains(clues, c) })
 		if !related {
 			continue
 		}

@@ -46,6 +46,9 @@ func findHold(rec *curatorv1.Node, name string) *curatorv1.Hold {
 
 // hold keeps the hold on rec with this reason where that is allowed, and returns the record as it then is.
 func (c *Controller) hold(ctx context.Context, rec *curatorv1.Node, reason string) (*curatorv1.Node, error) {
+	if member(rec) {
+		return rec, nil // it has no clean-up
+	}
 	reason = clip(c.policy.sign(nodeview.Printable(reason)))
 	current := findHold(rec, c.policy.HoldName)
 	// An owner that is missing is no reason to write: an older server would never keep it.

@@ -80,23 +80,37 @@ func (x *index) setRecords(removed, stored []*curatorv1.Node) (affected []string
 	return affected
 }
 
-// fileNode files the clues of a Node anew. The Node is free unless its name or its stamp settles whose it is.
+// fileNode files the clues of a Node anew.
 func (x *index) fileNode(name string) (affected []string) {
-	var found []clue
-	free := false
+	var found, free []clue
 	if kn := x.nodes[name]; kn != nil {
-		claims := x.claims(kn)
-		found, free = nodeClues(kn), len(claims) != 1 || otherMachine(kn, claims[0])
+		found, free = nodeClues(kn), x.freeClues(kn)
 	}
 	return append(x.nodeClues.file(name, found, free, x.recordClues), name)
 }
 
+// freeClues returns the clues by which a record that kn does not name may still be its machine. A name or a stamp can
+// point to a record that has no machine, or had this one once. So it settles only the short name, and leaves free a
+// boot id or a UUID that its record does not have.
+func (x *index) freeClues(kn *corev1.Node) []clue {
+	claims := x.claims(kn)
+	switch {
+	case len(claims) != 1 || otherMachine(kn, claims[0]):
+		return nodeClues(kn)
+	case sameBoot(kn, claims[0]):
+		return nil
+	}
+	shared := recordClues(claims[0])
+	return slices.DeleteFunc(nodeClues(kn), func(c clue) bool { return c.kind == byShortName || slices.Contains(shared, c) })
+}
+
 // fileRecord files the clues of a record anew. The record is free unless a Node has its name or its stamp.
 func (x *index) fileRecord(name string) (affected []string) {
-	var found []clue
-	free := false
+	var found, free []clue
 	if rec := x.records[name]; canHaveNode(rec) {
-		found, free = recordClues(rec), x.claimed(rec) == nil
+		if found = recordClues(rec); x.claimed(rec) == nil {
+			free = found
+		}
 	}
 	return append(x.recordClues.file(name, found, free, x.nodeClues), name)
 }
@@ -123,9 +137,9 @@ func newClueTable() clueTable {
 
 // file replaces the clues of name. It returns the free names of the other side for which name is a new candidate.
 // Those that lose a candidate need no telling, since an ambiguous match is polled.
-func (t clueTable) file(name string, clues []clue, free bool, other clueTable) (affected []string) {
-	for _, c := range clues {
-		if free && !t.free[c][name] {
+func (t clueTable) file(name string, clues, free []clue, other clueTable) (affected []string) {
+	for _, c := range free {
+		if !t.free[c][name] {
 			affected = slices.AppendSeq(affected, maps.Keys(other.free[c]))
 		}
 	}
@@ -140,9 +154,9 @@ func (t clueTable) file(name string, clues []clue, free bool, other clueTable) (
 	for _, c := range clues {
 		t.byName[name] = append(t.byName[name], c)
 		t.count[c.fact()]++
-		if free {
-			t.free.add(c, name)
-		}
+	}
+	for _, c := range free {
+		t.free.add(c, name)
 	}
 	return affected
 }

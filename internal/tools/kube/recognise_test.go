@@ -1,10 +1,14 @@
 package kube
 
 import (
+	"fmt"
 	"net/http"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus/testutil"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodecurator/nodecurator/curator/client"
@@ -95,4 +99,81 @@ func reportsARoleWithoutANode(w *world) {
 	c := w.controller()
 	w.check(c.Once(w.ctx, stepTimeout))
 	w.expect("only that record is reported", testutil.ToFloat64(c.metrics.actions.WithLabelValues(string(NoNode))) == 1 && c.countMissingNodes() == 1)
+}
+
+func sparesTheOtherCandidate(w *world) {
+	for _, test := range []struct{ record, own, other string }{
+		{"db", "db.east", "db.west"},
+		{"cache uuid=a1", "cache uuid=a1", "twin uuid=a1"},
+		{"host boot=01", "first boot=01", "second boot=01"},
+	} {
+		machine, own, other := w.enrol(test.record), nodeWith(test.own), nodeWith(test.other)
+		own.Annotations = map[string]string{recordIDAnnotation: machine.ID}
+		w.addNode(own)
+		w.addNode(other)
+		w.addPod(machine.Name, other.Name)
+		w.check(w.once())
+		w.decommission(machine.Name)
+		untouched := func() {
+			w.t.Helper()
+			kn := w.node(other.Name)
+			w.expect(other.Name+" is in service", kn != nil && !kn.Spec.Unschedulable && stampedID(kn) == "" && !w.evicted(machine.Name))
+		}
+		w.until("its own Node is deleted", func() bool { return w.once() != nil && w.node(own.Name) == nil })
+		err := w.once()
+		untouched()
+		w.contains(fmt.Sprint(err), "ambiguous")
+		w.contains(w.hold(machine.Name).GetReason(), other.Name, "release")
+
+		w.release(machine.Name, DefaultHoldName)
+		w.blocked("ambiguous")
+		w.expect("the operator's release stands", w.hold(machine.Name) == nil)
+		untouched()
+		w.deleteRecords(machine.Name)
+	}
+}
+
+func drainsANodeFirstSeenAfterTheRequest(w *world) {
+	w.enrol("heron")
+	w.addNode(bareNode("heron.lab"))
+	w.decommission("heron")
+	w.check(w.once())
+	w.expect("the Node is deleted", w.node("heron.lab") == nil && w.hold("heron") == nil)
+
+	requested := w.record("heron").GetDecommission().GetRequestTime().AsTime()
+	w.until("a Node's time, in whole seconds, is later", func() bool { return time.Now().Unix() > requested.Unix() })
+	w.addNode(bareNode("heron.lab"))
+	w.addPod("app", "heron.lab")
+	w.blocked("default/app (terminating)")
+	w.expect("the Node that came back is held", w.hold("heron") != nil)
+}
+
+func holdsTheMachineOfAnotherRecordsNode(w *world) {
+	must(w.manage.ImportMachines(w.ctx, &curatorv1.ImportMachinesRequest{
+		Source: "test", Machines: []*curatorv1.ImportMachinesRequest_Machine{{Name: "heron.lab"}},
+	}))
+	w.addNode(nodeWith("heron.lab boot=01"))
+	w.enrol("heron boot=01")
+	w.blocked("boot id with Node heron.lab")
+	w.expect("the record of the machine that runs the Node is held", w.hold("heron") != nil)
+}
+
+func labelsAMembersNode(w *world) {
+	member := w.cluster.Members()[0].Name()
+	kn := bareNode(member)
+	kn.Spec.Taints = []corev1.Taint{{Key: uninitializedTaint, Value: "true", Effect: "NoSchedule"}}
+	w.addNode(kn)
+	w.label(member, "rack=a")
+	w.check(w.once())
+	kn = w.node(member)
+	tainted := slices.ContainsFunc(kn.Spec.Taints, func(t corev1.Taint) bool { return t.Key == uninitializedTaint })
+	w.expect("it is labelled and initialized", kn.Labels["curator.internal/rack"] == "a" && !tainted)
+	p := defaultPolicy()
+	p.ClusterID = kn.Annotations[clusterIDAnnotation]
+	w.expect("it is neither held, nor deleted once the record is gone", w.hold(member) == nil && p.Decide(Subject{Node: kn}).Action == Ignore)
+
+	w.patchNode(member, `{"status":{"nodeInfo":{"bootID":"01"}}}`, "status")
+	w.enrol("agent boot=01")
+	w.check(w.once())
+	w.expect("an agent on the host makes it an ordinary Node", w.hold("agent") != nil && p.Decide(Subject{Node: w.node(member)}).Action == Prune)
 }

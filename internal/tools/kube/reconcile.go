@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -83,16 +84,16 @@ func (c *Controller) settle(ctx context.Context, name string, s Subject) (err er
 		if s, err = c.refresh(ctx, s); err != nil {
 			return err
 		}
+		if s.Node != nil && gone(s.Record) {
+			if s.Pods, err = c.runningPods(ctx, s.Node); err != nil {
+				return err
+			}
+		}
+		s.Now = time.Now()
 		d = c.policy.Decide(s)
 		if d.Action == Prune && first != Prune {
 			return errOutdated // the guard counts in the caches, so they must catch up first
 		}
-	}
-	if d.Action == Delete || d.Action == Prune {
-		if s.Pods, err = c.runningPods(ctx, s.Node); err != nil {
-			return err
-		}
-		d = c.policy.Decide(s)
 	}
 	if c.DryRun != nil {
 		return c.printDryRun(ctx, name, s, d)
@@ -176,10 +177,17 @@ func (c *Controller) act(ctx context.Context, name string, kn *corev1.Node, rec 
 		if c.reporter.isNew(name, string(d.Action)+rec.GetId(), d.Reason) {
 			c.reporter.report(ctx, name, kn, corev1.EventTypeWarning, string(d.Action), d.Reason)
 		}
-	case Spare, VolumesStuck:
-		c.reporter.changed(ctx, kn, corev1.EventTypeWarning, string(d.Action), d.Reason)
-	case Wait:
-		c.reporter.changed(ctx, kn, corev1.EventTypeNormal, string(d.Action), d.Reason)
+	case Spare, VolumesStuck, Wait:
+		if d.Node != nil {
+			if _, err := c.patch(ctx, kn, d.Node); err != nil {
+				return err
+			}
+		}
+		kind := corev1.EventTypeWarning
+		if d.Action == Wait {
+			kind = corev1.EventTypeNormal
+		}
+		c.reporter.changed(ctx, kn, kind, string(d.Action), d.Reason)
 	case Sync, Pause, Drain:
 		return c.follow(ctx, kn, rec, d)
 	case Delete, Prune:

@@ -13,6 +13,8 @@ import (
 const (
 	clusterIDAnnotation = "curator.internal/cluster-id"
 	recordIDAnnotation  = "curator.internal/node-id"
+	// memberAnnotation takes the place of recordIDAnnotation on the Node of a member, which outlasts its record.
+	memberAnnotation = "curator.internal/member"
 	// labelsAnnotation lists the keys of the labels that the controller set, joined by commas.
 	labelsAnnotation = "curator.internal/labels"
 	// cordonAnnotation is present while the cordon is the controller's own.
@@ -22,8 +24,6 @@ const (
 	// drainedAnnotation says since when a drained Node has waited for its volumes to detach.
 	drainedAnnotation = "curator.internal/drained-at"
 )
-
-const unstampHint = "if the Node is this record's machine, remove its annotation " + recordIDAnnotation
 
 // stampedID returns the id of the record that kn is stamped with, or "".
 func stampedID(kn *corev1.Node) string { return kn.Annotations[recordIDAnnotation] }
