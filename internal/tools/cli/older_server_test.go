@@ -61,7 +61,7 @@ func TestAgainstAnOlderServer(t *testing.T) {
 	}
 
 	server.node = &curatorv1.Node{Name: "web-1", State: stateDecommissioned, Decommission: &curatorv1.Decommission{Cleanup: curatorv1.Cleanup_CLEANUP_UNCONFIRMED}}
-	if _, err := cancelOne(t.Context(), m, "web-1", false); err == nil || !strings.Contains(err.Error(), "too late to cancel, because this server is too old") {
+	if _, err := cancelOne(t.Context(), m, "web-1", false); err == nil || !strings.Contains(err.Error(), "too late to cancel, because the server that forced it is too old") {
 		t.Errorf("cancel: %v", err)
 	}
 }
