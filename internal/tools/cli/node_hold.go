@@ -48,7 +48,8 @@ func nodeReleaseCommand(e *env) *cobra.Command {
 		Short: "Release a hold",
 		Long: `Release a hold. If it is the last and a decommission is pending, forced or not, the
 clean-up starts. At a terminal the command then asks first. Without one it says so,
-and goes on.
+and goes on. It does the same if only controllers, such as curator-kube, have holds
+left, since they release those by themselves.
 
 Releasing "cloned" also clears that flag. Do it once only the right machine is left.`,
 		Example:           "  curatorctl node release db-1 backup",
@@ -66,7 +67,11 @@ Releasing "cloned" also clears that flag. Do it once only the right machine is l
 
 func (e *env) release(ctx context.Context, m curatorv1.ManagementServiceClient, n *curatorv1.Node, hold string) error {
 	if startsCleanup(n, hold) {
-		consequence := fmt.Sprintf("%q is the last hold of %s, whose decommission is pending: the machine will run its clean-up hook, which may wipe it for good.", hold, n.GetName())
+		last := fmt.Sprintf("%q is the last hold of %s, whose decommission is pending", hold, n.GetName())
+		if rest := slices.DeleteFunc(holdNames(n), func(name string) bool { return name == hold }); len(rest) > 0 {
+			last = fmt.Sprintf("The decommission of %s is pending, and after %q controllers release the rest (%s) by themselves", n.GetName(), hold, strings.Join(rest, ", "))
+		}
+		consequence := last + ": the machine will run its clean-up hook, which may wipe it for good."
 		if err := e.confirmCleanup(ctx, n, consequence, fmt.Sprintf("Release the hold %q of", hold)); err != nil {
 			return err
 		}
@@ -107,9 +112,12 @@ func releasable(n *curatorv1.Node) []string {
 	return names
 }
 
-// startsCleanup reports whether hold is the last that keeps the machine of n from cleaning up.
+// startsCleanup reports whether hold is the last that a person must release before the machine of n cleans up. A hold
+// with an owner goes by itself, and that of curator-kube always goes last.
 func startsCleanup(n *curatorv1.Node, hold string) bool {
-	another := slices.ContainsFunc(holdNames(n), func(name string) bool { return name != hold })
+	another := slices.ContainsFunc(n.GetHolds(), func(h *curatorv1.Hold) bool {
+		return h.GetName() != hold && (h.GetOwner() == "" || h.GetPlacedByCluster())
+	})
 	return nodeview.AwaitsCleanup(n) && slices.Contains(releasable(n), hold) && !another
 }
 

@@ -141,6 +141,22 @@ func TestReleasingTheLastHoldAsks(t *testing.T) {
 	d.unasked(args+" --yes", `db holds: \(none\)`)
 }
 
+func TestReleasingAsksWhenOnlyControllersAreLeft(t *testing.T) {
+	d := newDesk(t)
+	d.AddNode("db", nil)
+	hold := &curatorv1.Hold{Name: "kubernetes", Owner: "kubernetes/0000aaaa"}
+	if _, err := d.Admin().Management().HoldNode(t.Context(), &curatorv1.HoldNodeRequest{Id: "db", Hold: hold}); err != nil {
+		t.Fatal(err)
+	}
+	d.run("node hold db backup")
+	d.run("node hold db audit")
+	d.run("node decommission db --yes")
+	d.unasked("node release db audit", "db holds: backup,kubernetes")
+	const said = `controllers release the rest \(kubernetes\).*will run its clean-up hook`
+	d.ask("node release db backup", said+`(?s).*\[y/N\]`).answer("n", 1, "nothing was changed")
+	d.run("node release db backup").await(t, said)
+}
+
 func TestYesCoversOnlyTheHardwareThatWasShown(t *testing.T) {
 	d := newDesk(t)
 	runOn := d.addMachine("db")
