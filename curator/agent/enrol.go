@@ -102,7 +102,7 @@ func (a *agent) register(ctx context.Context, conn *client.Client, req *curatorv
 	if keys := resp.GetOverriddenLabels(); len(keys) > 0 {
 		a.log.Warn("some labels were overridden by the ticket or by the node's record", "node", n.GetName(), "keys", strings.Join(keys, ","))
 	}
-	return a.enrolled(n.GetId(), n.GetName())
+	return a.enrolled(n.GetId(), n.GetName(), n.GetHardware())
 }
 
 // resumeEnrolment finds out, without a ticket, whether a try that was cut short took effect.
@@ -113,11 +113,18 @@ func (a *agent) resumeEnrolment(ctx context.Context, conn *client.Client, noTick
 	} else if err != nil {
 		return err
 	}
-	return a.enrolled(who.GetNodeId(), who.GetName())
+	return a.enrolled(who.GetNodeId(), who.GetName(), nil)
 }
 
-func (a *agent) enrolled(id, name string) error {
-	if err := a.folder.Update(func(st *statefile.State) { st.NodeID, st.Name = id, name }); err != nil {
+// enrolled saves the node's id, and with it the hardware that the node is bound to, if that is known.
+func (a *agent) enrolled(id, name string, bound *curatorv1.Hardware) error {
+	err := a.folder.Update(func(st *statefile.State) {
+		st.NodeID, st.Name = id, name
+		if bound != nil {
+			st.Hardware = statefile.HardwareOf(bound)
+		}
+	})
+	if err != nil {
 		return err
 	}
 	a.log.Info("enrolled", "node", name, "id", id)
