@@ -224,3 +224,20 @@ func TestALoneMemberRestartsWithALogOfAnyLength(t *testing.T) {
 		}
 	}
 }
+
+// This rests on the wording of etcd's log. It idles for the 30 s that etcd keeps its log.
+func TestSendingASnapshotRationsWrites(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1)
+	founder := c.members[0]
+	rations := founder.Backend.(*embedded.Member).RationsWrites
+	putMany(t, founder, 450, "v")
+	if rations() {
+		t.Error("writes are rationed for no reason")
+	}
+	joiner := c.prepare()
+	c.admit(joiner)
+	c.start(joiner)
+	testenv.Eventually(t, "the ration to begin", func() error { return expect(rations(), "the snapshot went unnoticed") })
+	testenv.Eventually(t, "the ration to end", func() error { return expect(!rations(), "it goes on") })
+}

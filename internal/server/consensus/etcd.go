@@ -47,6 +47,8 @@ type Etcd struct {
 	MaxTxnOps, MaxTxnBytes int
 	// QuotaBytes limits an embedded etcd's database. It is not positive if there is no limit, or the etcd is external.
 	QuotaBytes int64
+	// BatchBytes is the size from which a batch takes no further change. It bounds the bytes of raft's log.
+	BatchBytes int
 
 	// Members is nil with an external etcd, whose members are not curator's to manage.
 	Members Membership

@@ -68,6 +68,9 @@ func (s *Store) decide(requests []*queued) (b *batch, taken int) {
 			r.err = fault.New(fault.Limit, "this change is too large for one etcd transaction")
 		}
 		taken++
+		if b.bytes >= s.etcd.BatchBytes {
+			break
+		}
 	}
 	return b, taken
 }

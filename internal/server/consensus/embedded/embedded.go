@@ -100,9 +100,10 @@ func Start(cfg Config) (*consensus.Etcd, error) {
 	} else if !first && !cfg.ForceNew && !peers.compareLedgers(acks, found) {
 		err = cfg.forgotten(acks.shortfall())
 	}
+	flow := newFlowControl()
 	var server *etcdserver.EtcdServer
 	if err == nil {
-		server, err = newServer(cfg, tlsInfo, acks)
+		server, err = newServer(cfg, tlsInfo, acks, flow)
 	}
 	if err != nil {
 		peers.close()
@@ -119,10 +120,11 @@ func Start(cfg Config) (*consensus.Etcd, error) {
 	m := &Member{server: server, peers: peers, acks: acks, life: consensus.NewLifetime(), reconfiguring: semaphore.NewWeighted(1)}
 	m.campaignIfSoleVoter(context.Background())
 	server.Start()
+	server.GoAttach(m.purgeLog)
 	m.applied = server.ReadyNotify()
-	m.client, m.kv = inProcessClient(server, m.awaitOwnLog)
+	m.client, m.kv = inProcessClient(server, flow, m.awaitOwnLog)
 	e := &consensus.Etcd{
-		Client: m.client, Prefix: consensus.DefaultPrefix, MaxTxnOps: maxTxnOps, MaxTxnBytes: maxTxnBytes,
+		Client: m.client, Prefix: consensus.DefaultPrefix, MaxTxnOps: maxTxnOps, MaxTxnBytes: maxTxnBytes, BatchBytes: batchBytes,
 		QuotaBytes: cmp.Or(cfg.QuotaBytes, storage.DefaultQuotaBytes), Members: m, MaintainDatabase: true, Backend: m, Life: m.life, Log: cfg.Log,
 	}
 	if err == nil {

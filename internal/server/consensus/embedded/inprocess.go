@@ -18,9 +18,9 @@ import (
 // It leaves out the quota check that v3client puts in front of writes. That one keeps measuring the database that
 // the member started with, even after a snapshot has replaced it, and so can refuse writes for ever. etcd checks
 // the quota again as it applies each write.
-func inProcessClient(server *etcdserver.EtcdServer, ready func(context.Context) error) (*clientv3.Client, *guardedKV) {
+func inProcessClient(server *etcdserver.EtcdServer, flow *flowControl, ready func(context.Context) error) (*clientv3.Client, *guardedKV) {
 	stopping, stop := context.WithCancel(context.Background())
-	kv := &guardedKV{KVServer: v3rpc.NewKVServer(server), server: server, stopping: stopping, ready: ready}
+	kv := &guardedKV{KVServer: v3rpc.NewKVServer(server), server: server, flow: flow, stopping: stopping, ready: ready}
 	// etcd waits for attached goroutines before it closes its database.
 	server.GoAttach(func() {
 		<-server.StoppingNotify()
@@ -38,17 +38,27 @@ func inProcessClient(server *etcdserver.EtcdServer, ready func(context.Context) 
 type guardedKV struct {
 	pb.KVServer
 	server   *etcdserver.EtcdServer
+	flow     *flowControl
 	stopping context.Context
 	ready    func(context.Context) error
 	open     sync.RWMutex // each call holds it for reading
 }
 
 func (kv *guardedKV) Range(ctx context.Context, req *pb.RangeRequest) (*pb.RangeResponse, error) {
-	return guard(ctx, kv, kv.KVServer.Range, req)
+	resp, err := guard(ctx, kv, kv.KVServer.Range, req)
+	if resp.GetMore() {
+		kv.flow.sawPage()
+	}
+	return resp, err
 }
 
 func (kv *guardedKV) Txn(ctx context.Context, req *pb.TxnRequest) (*pb.TxnResponse, error) {
-	return guard(ctx, kv, kv.KVServer.Txn, req)
+	return guard(ctx, kv, func(ctx context.Context, req *pb.TxnRequest) (*pb.TxnResponse, error) {
+		if err := kv.flow.admit(ctx, kv.server, req); err != nil {
+			return nil, err
+		}
+		return kv.KVServer.Txn(ctx, req)
+	}, req)
 }
 
 func (kv *guardedKV) Compact(ctx context.Context, req *pb.CompactionRequest) (*pb.CompactionResponse, error) {

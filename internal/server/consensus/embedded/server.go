@@ -12,13 +12,14 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.etcd.io/etcd/server/v3/features"
 	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
 
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
 	"github.com/nodecurator/nodecurator/internal/server/consensus/etcdlog"
 )
 
 // newServer turns the panics with which etcd meets damaged files into errors.
-func newServer(cfg Config, tlsInfo transport.TLSInfo, acks *ledger) (server *etcdserver.EtcdServer, err error) {
+func newServer(cfg Config, tlsInfo transport.TLSInfo, acks *ledger, flow *flowControl) (server *etcdserver.EtcdServer, err error) {
 	fatal := &etcdlog.FatalHook{Explain: func(message string) error { return cfg.explainPanic(message, acks) }}
 	defer func() {
 		fatal.Started.Store(true)
@@ -29,7 +30,7 @@ func newServer(cfg Config, tlsInfo transport.TLSInfo, acks *ledger) (server *etc
 			err = fmt.Errorf("starting etcd in %s: %w", cfg.Dir, err)
 		}
 	}()
-	lg := zap.New(etcdlog.NewCore(cfg.Log), zap.WithFatalHook(fatal), zap.WithPanicHook(fatal))
+	lg := zap.New(zapcore.NewTee(etcdlog.NewCore(cfg.Log), etcdlog.Observer(flow.observe)), zap.WithFatalHook(fatal), zap.WithPanicHook(fatal))
 	return etcdserver.NewServer(cfg.serverConfig(tlsInfo, lg))
 }
 
@@ -54,12 +55,10 @@ func (cfg Config) serverConfig(tlsInfo transport.TLSInfo, lg *zap.Logger) config
 		ElectionTicks: electionTicks,
 		PreVote:       true,
 
-		// An entry is a whole batch, so etcd's defaults would hold gigabytes. The first of these bounds what a
-		// restart reads back, and the second what stays in memory for a slow follower.
-		SnapshotCount:          1000,
-		SnapshotCatchUpEntries: 300,
+		SnapshotCount:          snapshotEntries,
+		SnapshotCatchUpEntries: catchUpEntries,
 		MaxSnapFiles:           2,
-		MaxWALFiles:            2,
+		MaxWALFiles:            0, // see purgeLog
 
 		QuotaBackendBytes:   cfg.QuotaBytes,
 		BackendFreelistType: bolt.FreelistMapType,

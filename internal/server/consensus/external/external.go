@@ -77,7 +77,8 @@ func Connect(cfg Config) (*consensus.Etcd, error) {
 	}
 	return &consensus.Etcd{
 		Client: client, Prefix: strings.TrimSuffix(cmp.Or(cfg.Prefix, consensus.DefaultPrefix), "/") + "/",
-		MaxTxnOps: maxTxnOps, MaxTxnBytes: maxTxnBytes, MaintainDatabase: cfg.Maintain, Backend: e, Life: life, Log: log,
+		MaxTxnOps: maxTxnOps, MaxTxnBytes: maxTxnBytes, BatchBytes: maxTxnBytes,
+		MaintainDatabase: cfg.Maintain, Backend: e, Life: life, Log: log,
 	}, nil
 }
 
