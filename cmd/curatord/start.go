@@ -16,6 +16,7 @@ import (
 	"github.com/nodecurator/nodecurator/internal/identity"
 	"github.com/nodecurator/nodecurator/internal/server/bootstrap"
 	"github.com/nodecurator/nodecurator/internal/server/consensus/embedded"
+	"github.com/nodecurator/nodecurator/internal/server/consensus/external"
 	"github.com/nodecurator/nodecurator/internal/wait"
 )
 
@@ -27,6 +28,9 @@ func start(ctx context.Context, cfg curator.Config) (*curator.Server, error) {
 	warn := rate.Sometimes{Interval: time.Minute}
 	for {
 		server, err := curator.Start(ctx, cfg)
+		if err != nil && bootstrap.Unfit(&bootstrap.Config{DataDir: cfg.DataDir, Ticket: cfg.Ticket, Etcd: external.Config{Endpoints: cfg.Etcd.Endpoints}}) {
+			return nil, daemon.Lasting(err)
+		}
 		if _, down := errors.AsType[bootstrap.AddressDownError](err); !down {
 			return server, err
 		}

@@ -76,6 +76,7 @@ func TestOnlyLastingErrorsStopAUnit(t *testing.T) {
 		{"curatord", "", "", true, "set CURATOR_TICKET"},
 		{"curatord", "CURATOR_TICKET=word", "", true, "not a ticket"},
 		{"curatord", "CURATOR_CLUSTER_NAME=fleet CURATOR_LISTEN=7835", "", true, "not HOST:PORT"},
+		{"curatord", "", "member.json", true, "is damaged"},
 		{"curatord", "CURATOR_ETCD_QUOTA=lots", "", true, "--etcd-quota"},
 		{"curatord", "CURATOR_CLUSTER_NAME=fleet CURATOR_LISTEN=" + taken.Addr().String(), "", false, "is taken"},
 		{"curator-agent", "", "", true, "needs a ticket"},
