@@ -14,13 +14,15 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/nodecurator/nodecurator/internal/atomicfile"
+	"github.com/nodecurator/nodecurator/internal/bounded"
 	"github.com/nodecurator/nodecurator/internal/identity"
 )
 
 const (
-	configVersion  = 1
-	maxConfigBytes = 1 << 20
-	configHeader   = "# Access to a Curator cluster. The key is a secret.\n"
+	configVersion   = 1
+	maxConfigBytes  = 1 << 20
+	maxConfigValues = 500
+	configHeader    = "# Access to a Curator cluster. The key is a secret.\n"
 )
 
 // Config says where a cluster is and who calls it.
@@ -105,6 +107,10 @@ func readConfig(path string) ([]byte, error) {
 
 // parseConfig also returns the document, with its comments and unknown keys.
 func parseConfig(text []byte) (Config, *yaml.Node, error) {
+	// Decoding compares every two keys of a mapping, and makes a message for each pair that is equal.
+	if bounded.YAMLValues(text) > maxConfigValues {
+		return Config{}, nil, fmt.Errorf("it has more than the limit of %d values; is it the right file?", maxConfigValues)
+	}
 	var document *yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		next := new(yaml.Node)
