@@ -129,7 +129,7 @@ func (f *flags) serve(cmd *cobra.Command) error {
 	if err := f.checkFirstStart(); err != nil {
 		return err
 	}
-	go paceCollector(cmd.Context())
+	paceCollector()
 	server, err := start(cmd.Context(), cfg)
 	if err != nil {
 		return err

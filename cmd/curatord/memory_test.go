@@ -2,10 +2,13 @@ package main
 
 import "testing"
 
-func TestOnlyAHeapOfMiddleSizeIsCollectedMuchEarlier(t *testing.T) {
-	for mebibytes, want := range map[uint64]int{0: 100, 110: 100, 200: 55, 220: 50, 440: 75, 2200: 95} {
-		if got := gcPercent(mebibytes << 20); got != want {
-			t.Errorf("a heap of %d MiB may grow by %d%%, want %d%%", mebibytes, got, want)
+func TestOnlyALargeHeapWithFewPointersIsCollectedEarly(t *testing.T) {
+	for _, tt := range []struct {
+		live, withPointers uint64 // in MiB
+		want               int
+	}{{0, 0, 100}, {110, 5, 100}, {200, 50, 55}, {200, 75, 75}, {200, 100, 100}, {2000, 100, 50}, {2000, 1500, 100}} {
+		if got := gcPercent(tt.live<<20, tt.withPointers<<20); got != tt.want {
+			t.Errorf("%+v: got %d", tt, got)
 		}
 	}
 }
