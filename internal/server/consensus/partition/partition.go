@@ -4,13 +4,11 @@ package partition
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"io"
 	"net"
-	"strings"
 	"sync"
 
 	"github.com/nodecurator/nodecurator/internal/server/consensus/embedded"
@@ -24,8 +22,9 @@ type Network struct {
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 
-	mu       sync.Mutex
-	isolated map[string]chan struct{} // by peer name; closed on healing
+	mu sync.Mutex
+	// cuts has a channel for each cut in force, which is closed when that heals.
+	cuts map[cut]chan struct{}
 }
 
 // New returns a network without proxies.
@@ -34,15 +33,15 @@ func New() *Network { return new(Network) }
 func (n *Network) init() {
 	n.once.Do(func() {
 		n.ctx, n.cancel = context.WithCancel(context.Background())
-		n.isolated = map[string]chan struct{}{}
+		n.cuts = map[cut]chan struct{}{}
 	})
 }
 
 // Proxy passes connections from listen, a member's peer address, to target, where that member listens.
 func (n *Network) Proxy(listen, target string) error { return n.ProxyAPI(listen, target, listen) }
 
-// ProxyAPI passes connections from listen to target, another port of the member with the given peer address. Only
-// those that carry a member's [embedded.PeerName] are ever cut: ordinary clients still reach an isolated member.
+// ProxyAPI passes connections from listen to target, another port of the member with the given peer address. A caller
+// counts as a member if it sends an [embedded.PeerName]. Only [Network.Block] cuts other callers off.
 func (n *Network) ProxyAPI(listen, target, peerAddress string) error {
 	n.init()
 	listener, err := new(net.ListenConfig).Listen(n.ctx, "tcp", listen)
@@ -59,30 +58,10 @@ func (n *Network) ProxyAPI(listen, target, peerAddress string) error {
 			if err != nil {
 				return
 			}
-			n.running.Go(func() { n.relay(conn, target, embedded.PeerName(peerAddress)) })
+			n.running.Go(func() { n.relay(conn, listen, target, embedded.PeerName(peerAddress)) })
 		}
 	})
 	return nil
-}
-
-// Isolate cuts every link between a member and the others, in both directions.
-func (n *Network) Isolate(peerAddress string) {
-	n.init()
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if name := embedded.PeerName(peerAddress); n.isolated[name] == nil {
-		n.isolated[name] = make(chan struct{})
-	}
-}
-
-// Heal undoes Isolate.
-func (n *Network) Heal(peerAddress string) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if name := embedded.PeerName(peerAddress); n.isolated[name] != nil {
-		close(n.isolated[name])
-		delete(n.isolated, name)
-	}
 }
 
 // Close ends every proxy and connection.
@@ -92,37 +71,13 @@ func (n *Network) Close() {
 	n.running.Wait()
 }
 
-// link is a connection between two members, by peer name.
-type link struct{ from, to string }
-
-// await blocks while the link is cut, and reports whether the network is still open.
-func (n *Network) await(l link) bool {
-	_, domain, _ := strings.Cut(l.to, ".")
-	if l.from == l.to || !strings.HasSuffix(l.from, "."+domain) {
-		return true
-	}
-	for {
-		n.mu.Lock()
-		healed := cmp.Or(n.isolated[l.from], n.isolated[l.to])
-		n.mu.Unlock()
-		if healed == nil {
-			return true
-		}
-		select {
-		case <-healed:
-		case <-n.ctx.Done():
-			return false
-		}
-	}
-}
-
-func (n *Network) relay(caller net.Conn, target, to string) {
+func (n *Network) relay(caller net.Conn, port, target, to string) {
 	ctx, cancel := context.WithCancel(n.ctx)
 	defer cancel()
 	context.AfterFunc(ctx, func() { _ = caller.Close() })
 	from, greeting := readGreeting(ctx, caller)
-	l := link{from, to}
-	if !n.await(l) {
+	requests, replies := flow{port: port, caller: from, sender: from, receiver: to}, flow{port: port, caller: from, sender: to, receiver: from}
+	if !n.await(requests) {
 		return
 	}
 	callee, err := new(net.Dialer).DialContext(ctx, "tcp", target)
@@ -131,18 +86,18 @@ func (n *Network) relay(caller net.Conn, target, to string) {
 	}
 	context.AfterFunc(ctx, func() { _ = callee.Close() })
 	n.running.Go(func() {
-		n.pump(l, caller, callee)
+		n.pump(replies, caller, callee)
 		cancel()
 	})
-	n.pump(l, callee, io.MultiReader(greeting, caller))
+	n.pump(requests, callee, io.MultiReader(greeting, caller))
 }
 
-// pump holds back the end of the stream too, while the link is cut.
-func (n *Network) pump(l link, dst io.Writer, src io.Reader) {
+// pump holds back the end of the stream too, while the flow is cut.
+func (n *Network) pump(f flow, dst io.Writer, src io.Reader) {
 	buf := make([]byte, 32<<10)
 	for {
 		size, readErr := src.Read(buf)
-		if !n.await(l) {
+		if !n.await(f) {
 			return
 		}
 		if _, err := dst.Write(buf[:size]); err != nil || readErr != nil {
