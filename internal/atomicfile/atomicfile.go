@@ -90,6 +90,21 @@ func SyncDir(dir string) error {
 	return errors.Join(f.Sync(), f.Close())
 }
 
+// SyncParents makes the path to dir survive a power loss, whoever made its folders. It passes over a folder that cannot
+// be synced, such as one that this user may not read.
+func SyncParents(dir string) {
+	path, err := filepath.Abs(dir)
+	if err != nil {
+		return
+	}
+	if target, err := filepath.EvalSymlinks(path); err == nil && target != path {
+		SyncParents(target)
+	}
+	for parent := filepath.Dir(path); parent != path; path, parent = parent, filepath.Dir(parent) {
+		_ = SyncDir(parent)
+	}
+}
+
 // MkdirAll makes dir and its parents, with mode 0700, so that they survive a power loss.
 func MkdirAll(dir string) error {
 	info, err := os.Stat(dir)

@@ -101,6 +101,10 @@ func openDataDir(dir string) (*dataDir, error) {
 	if err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
+	if d.state.Phase == phaseEmpty {
+		// Otherwise a power loss could take the whole folder, with every write that was synced inside it.
+		atomicfile.SyncParents(dir)
+	}
 	d.lock = lock
 	return d, nil
 }

@@ -56,6 +56,8 @@ func (d *Dir) load() error {
 		if entries, err := os.ReadDir(d.dir); err == nil && len(entries) == 0 {
 			_ = os.Chmod(d.dir, 0o700) // if it is someone else's, the files are still private
 		}
+		// Whoever made the folder may not have synced it, and the key is about to go there.
+		atomicfile.SyncParents(d.dir)
 		return nil
 	}
 	data, err := os.ReadFile(path)
