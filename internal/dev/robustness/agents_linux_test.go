@@ -37,27 +37,27 @@ func (r *run) startAgents() {
 			r.fail(fmt.Errorf("%s has stopped, with the error %v", name, err)) //nolint:errorlint // it may be nil
 		})
 	}
-	live := r.awaitHeartbeats()
+	r.awaitHeartbeats()
 	conn := r.dial(r.members...)
 	r.tasks.Go(func() {
 		r.fail(conn.FollowHealth(r.ctx, func(changes map[string]curatorv1.Health, _ bool) {
 			for id, health := range changes {
-				if health == curatorv1.Health_HEALTH_HEARTBEAT_TIMEOUT && live[id] != "" {
-					r.judgeTimeout(live[id])
+				if name := (*r.live.Load())[id]; health == curatorv1.Health_HEALTH_HEARTBEAT_TIMEOUT && name != "" {
+					r.judgeTimeout(name)
 				}
 			}
 		}))
 	})
 }
 
-// awaitHeartbeats returns the names of the agents and members by id, once all are healthy.
-func (r *run) awaitHeartbeats() (live map[string]string) {
+// awaitHeartbeats waits until all agents and members are healthy, and notes their ids.
+func (r *run) awaitHeartbeats() {
 	r.until("every agent and member to send heartbeats", func(ctx context.Context) error {
-		nodes, err := r.admin.ListNodes(ctx, &curatorv1.ListNodesRequest{Selector: "!" + lifeKey})
+		nodes, err := r.admin.ListNodes(ctx, &curatorv1.ListNodesRequest{Selector: "!" + lifeKey + ",!" + purposeKey})
 		if err != nil {
 			return err
 		}
-		live = map[string]string{}
+		live := map[string]string{}
 		for _, n := range nodes {
 			if n.GetHealth() == curatorv1.Health_HEALTH_HEALTHY && !n.GetCloned() {
 				live[n.GetId()] = n.GetName()
@@ -66,9 +66,9 @@ func (r *run) awaitHeartbeats() (live map[string]string) {
 		if len(live) != agentCount+len(r.members) {
 			return fmt.Errorf("only these are healthy: %v", live)
 		}
+		r.live.Store(&live)
 		return nil
 	})
-	return live
 }
 
 // judgeTimeout excuses only a member that a fault has silenced, for as long as its next heartbeat may take.

@@ -27,6 +27,8 @@ type subject struct {
 	conns map[*member]*grpc.ClientConn
 	// version is the latest that any client saw, for conditional writes.
 	version atomic.Uint64
+	// unknown counts the writes with that outcome.
+	unknown atomic.Int32
 }
 
 func (c *cluster) newSubject(name string) *subject {
@@ -64,12 +66,31 @@ var (
 // Each one widens the checker's search.
 const maxUnsure = 3
 
-func weighted(weights map[verb]int) (verbs []verb) {
-	for v, weight := range weights {
-		verbs = append(verbs, slices.Repeat([]verb{v}, weight)...)
+// For the same reason, callers stop giving up early on a name with manyUnknown, and only read one with twice as many.
+const manyUnknown = 20
+
+// pace is the longest pause between two calls of one caller.
+type pace time.Duration
+
+const (
+	rushed = pace(0)
+	normal = pace(40 * time.Millisecond)
+	// idle saves the processors while the test only waits.
+	idle = pace(400 * time.Millisecond)
+)
+
+func (r *run) setPace(p pace) { r.pause.Store(int64(p)) }
+
+func upTo(random *rand.Rand, limit time.Duration) time.Duration {
+	return time.Duration(random.Int64N(int64(limit))).Round(time.Millisecond)
+}
+
+func weighted[T ~string](weights map[T]int) (list []T) {
+	for item, weight := range weights {
+		list = append(list, slices.Repeat([]T{item}, weight)...)
 	}
-	slices.Sort(verbs)
-	return verbs
+	slices.Sort(list)
+	return list
 }
 
 func pick[T any](random *rand.Rand, from []T) T { return from[random.IntN(len(from))] }
@@ -78,6 +99,7 @@ func pick[T any](random *rand.Rand, from []T) T { return from[random.IntN(len(fr
 func (r *run) startCallers(round int, subjects []*subject) (stop func()) {
 	ctx, end := context.WithCancel(r.ctx)
 	var working sync.WaitGroup
+	r.setPace(normal)
 	for _, c := range r.callers {
 		random, verbs := r.random(fmt.Sprint(c.name, round)), operatorVerbs
 		if c.pinned != nil {
@@ -85,9 +107,7 @@ func (r *run) startCallers(round int, subjects []*subject) (stop func()) {
 		}
 		working.Go(func() {
 			for n, unsure := 0, 0; ctx.Err() == nil; n++ {
-				if pause := time.Duration(random.IntN(40)) * time.Millisecond; !r.rushing.Load() {
-					sleep(ctx, pause)
-				}
+				sleep(ctx, time.Duration(random.Float64()*float64(r.pause.Load())))
 				s, req := pick(random, subjects), request{verb: pick(random, verbs)}
 				if req.verb == label || req.verb == register {
 					req.value, req.group = fmt.Sprintf("%d.%s.%d", round, c.name, n), pick(random, groups)
@@ -95,14 +115,19 @@ func (r *run) startCallers(round int, subjects []*subject) (stop func()) {
 				if random.IntN(3) == 0 && req.verb != read && slices.Contains(operatorVerbs, req.verb) {
 					req.expect = s.version.Load()
 				}
-				if unsure == maxUnsure {
+				deadline := pick(random, deadlines)
+				if s.unknown.Load() >= manyUnknown {
+					deadline = slices.Max(deadlines)
+				}
+				if unsure == maxUnsure || s.unknown.Load() >= 2*manyUnknown {
 					req = request{verb: read}
 				}
-				switch r.call(c, s, req, pick(random, deadlines)).outcome {
+				switch r.call(c, s, req, deadline).outcome {
 				case answered:
 					unsure = 0
 				case unknown:
 					unsure++
+					s.unknown.Add(1)
 				case void:
 				}
 			}

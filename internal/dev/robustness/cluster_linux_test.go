@@ -5,9 +5,11 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -17,12 +19,17 @@ import (
 	"google.golang.org/grpc/credentials"
 
 	"github.com/nodecurator/nodecurator/curator/client"
+	"github.com/nodecurator/nodecurator/internal/dev/robustness/disk"
 	"github.com/nodecurator/nodecurator/internal/dev/testenv"
+	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/identity"
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
 	"github.com/nodecurator/nodecurator/internal/server/consensus/consensustest"
+	externaletcd "github.com/nodecurator/nodecurator/internal/server/consensus/external"
 	"github.com/nodecurator/nodecurator/internal/server/consensus/partition"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 )
 
 var (
@@ -42,7 +49,12 @@ type cluster struct {
 	// tasks end with ctx, and are waited for before the members go.
 	tasks sync.WaitGroup
 
-	binary, dir string
+	dir string
+	// volatile says that each host has a disk that can lose power.
+	volatile bool
+	// writeBacks chooses which unsynced changes survive that, and dropped counts the others.
+	writeBacks *rand.Rand
+	dropped    int
 	// evidence is a folder that is kept if the test fails.
 	evidence string
 	network  partition.Network
@@ -55,11 +67,11 @@ type cluster struct {
 	admin  *client.Client
 }
 
-func newCluster(t testing.TB) *cluster {
+func newCluster(t testing.TB, volatile bool) *cluster {
 	if *memberCount != 3 && *memberCount != 5 {
 		t.Fatalf("-members is %d; use 3 or 5", *memberCount)
 	}
-	c := &cluster{t: t, binary: testenv.Binary(t, "curatord"), dir: t.TempDir()}
+	c := &cluster{t: t, dir: t.TempDir(), volatile: volatile, writeBacks: rand.New(rand.NewPCG(*seedFlag, 0))}
 	c.ctx, c.fail = context.WithCancelCause(context.Background())
 	var err error
 	c.evidence, err = os.MkdirTemp("", "curator-robustness-") //nolint:usetesting // it must outlast a failure
@@ -73,14 +85,13 @@ func newCluster(t testing.TB) *cluster {
 	})
 	t.Cleanup(c.network.Close)
 
-	var storage []string
+	var etcd externaletcd.Config
 	if *external {
-		etcd := consensustest.ExternalServer(t)
+		etcd = consensustest.ExternalServer(t)
 		c.etcd = consensustest.Connect(t, etcd)
-		storage = []string{"--etcd-endpoints", etcd.Endpoints[0], "--etcd-cacert", etcd.CACert, "--etcd-cert", etcd.Cert, "--etcd-key", etcd.Key, "--etcd-maintain"}
 	}
 	for i := range *memberCount {
-		c.members = append(c.members, c.newMember(fmt.Sprintf("curatord-%d", i+1), storage))
+		c.members = append(c.members, c.newMember(fmt.Sprintf("curatord-%d", i+1), etcd))
 	}
 	t.Cleanup(func() {
 		c.fail(nil)
@@ -90,20 +101,21 @@ func newCluster(t testing.TB) *cluster {
 	return c
 }
 
-func (c *cluster) newMember(name string, storage []string) *member {
-	listen := testenv.FreeAddr(c.t)
-	m := &member{cluster: c, name: name, endpoint: testenv.FreeAddr(c.t), peerAddress: testenv.FreeAddr(c.t), logPath: filepath.Join(c.evidence, name+".log")}
-	m.args = append([]string{
-		"--name", name, "--data-dir", filepath.Join(c.dir, name), "--log-format", "json", "--log-level", "debug",
-		"--listen", listen, "--advertise", m.endpoint,
-	}, storage...)
-	c.must(c.network.ProxyAPI(m.endpoint, listen, m.peerAddress))
-	if storage == nil {
+func (c *cluster) newMember(name string, etcd externaletcd.Config) *member {
+	m := &member{listen: testenv.FreeAddr(c.t), endpoint: testenv.FreeAddr(c.t), peerAddress: testenv.FreeAddr(c.t)}
+	m.host = c.newHost(name, "curatord", disk.FileSyncStoresName)
+	m.mayExit = func(status int) bool { return status == 1 && m.leaving.Load() }
+	m.args = []string{"--data-dir", m.dataDir(), "--listen", m.listen, "--advertise", m.endpoint}
+	c.must(c.network.ProxyAPI(m.endpoint, m.listen, m.peerAddress))
+	if *external {
+		m.etcdProxy = testenv.FreeAddr(c.t)
+		m.args = append(m.args, "--etcd-endpoints", "https://"+m.etcdProxy, "--etcd-cacert", etcd.CACert, "--etcd-cert", etcd.Cert, "--etcd-key", etcd.Key, "--etcd-maintain")
+		c.must(c.network.Proxy(m.etcdProxy, strings.TrimPrefix(etcd.Endpoints[0], "https://")))
+	} else {
 		peerListen := testenv.FreeAddr(c.t)
 		m.args = append(m.args, "--peer-listen", peerListen, "--peer-advertise", m.peerAddress)
 		c.must(c.network.Proxy(m.peerAddress, peerListen))
 	}
-	c.t.Cleanup(m.kill)
 	return m
 }
 
@@ -112,16 +124,17 @@ func (c *cluster) form() {
 	founder := c.members[0]
 	founder.start()
 	c.until("the founder's config file", func(context.Context) (err error) {
-		c.config, err = client.LoadConfig(filepath.Join(c.dir, founder.name, "admin.yaml"))
+		c.config, err = client.LoadConfig(filepath.Join(founder.dataDir(), "admin.yaml"))
 		return err
 	})
 	c.admin = c.dial(founder)
 	for _, m := range c.members[1:] {
-		word := c.ticket(curatorv1.Role_ROLE_CONSENSUS_MEMBER)
+		word := c.newTicket(curatorv1.Role_ROLE_CONSENSUS_MEMBER)
 		ticket, err := identity.ParseTicket(word)
 		c.must(err)
 		c.ca = ticket.CA
-		m.start("--ticket", word)
+		m.ticket = word
+		m.start()
 	}
 	for _, m := range c.members {
 		m.conn = m.dialPlain([]byte(c.config.Certificate), []byte(c.config.Key))
@@ -162,7 +175,7 @@ func (m *member) dialPlain(certPEM, keyPEM []byte) *grpc.ClientConn {
 	return conn
 }
 
-func (c *cluster) ticket(roles ...curatorv1.Role) (word string) {
+func (c *cluster) newTicket(roles ...curatorv1.Role) (word string) {
 	c.until("a ticket", func(ctx context.Context) error {
 		reply, err := c.admin.Management().CreateTicket(ctx, &curatorv1.CreateTicketRequest{AutoApprove: true, Roles: roles})
 		word = reply.GetTicket()
@@ -210,6 +223,65 @@ func (c *cluster) until(what string, try func(context.Context) error) {
 		defer cancel()
 		return try(ctx)
 	})
+}
+
+// retry repeats a call until it succeeds or is refused, or the run ends. Any goroutine may use it.
+func (c *cluster) retry(call func(context.Context) error, alsoAfter ...fault.Reason) error {
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+		ctx, cancel := context.WithTimeout(c.ctx, patience/4)
+		err := call(ctx)
+		cancel()
+		code := status.Code(err)
+		passing := code == codes.Unavailable || code == codes.DeadlineExceeded || code == codes.ResourceExhausted || errors.Is(err, context.DeadlineExceeded)
+		if !passing && !slices.Contains(alsoAfter, client.Reason(err)) || !sleep(c.ctx, pause/2+rand.N(pause)) {
+			return err
+		}
+	}
+}
+
+// background runs a job beside the test, and returns what waits for its success.
+func (c *cluster) background(what string, job func() error) (await func()) {
+	done := make(chan struct{})
+	c.tasks.Go(func() {
+		defer close(done)
+		if err := job(); err != nil {
+			c.fail(fmt.Errorf("%s: %w", what, err))
+		}
+	})
+	return func() {
+		c.t.Helper()
+		defer time.AfterFunc(2*patience, func() { c.fail(fmt.Errorf("waited %v for %s", 2*patience, what)) }).Stop()
+		<-done
+		c.must(nil)
+	}
+}
+
+func (c *cluster) list(selector string) (nodes []*curatorv1.Node) {
+	c.until("a list", func(ctx context.Context) (err error) {
+		nodes, err = c.admin.ListNodes(ctx, &curatorv1.ListNodesRequest{Selector: selector})
+		return err
+	})
+	return nodes
+}
+
+// deleteNode takes an id, so that a try that lands late cannot hit a successor.
+func (c *cluster) deleteNode(id string) error {
+	err := c.retry(func(ctx context.Context) error {
+		_, err := c.admin.Management().DeleteNode(ctx, &curatorv1.DeleteNodeRequest{Id: id, Force: true})
+		return err
+	})
+	if client.Reason(err) == fault.NotFound {
+		return nil
+	}
+	return err
+}
+
+func (c *cluster) getNode(name string) (n *curatorv1.Node, err error) {
+	err = c.retry(func(ctx context.Context) (err error) {
+		n, err = nodeIn(c.admin.Management().GetNode(ctx, &curatorv1.GetNodeRequest{Id: name}))
+		return err
+	})
+	return n, err
 }
 
 // sleep reports whether ctx is still alive after d.

@@ -19,9 +19,9 @@ import (
 // BenchmarkFailover takes the leader out, and reports the longest gap between acknowledged writes for a client that
 // was on the leader and for one that was on a follower. Give it a count, such as -benchtime 20x.
 func BenchmarkFailover(b *testing.B) {
-	for _, blow := range blows() {
+	for _, blow := range blows(false) {
 		b.Run(string(blow), func(b *testing.B) {
-			c := newCluster(b)
+			c := newCluster(b, false)
 			gaps := map[string][]time.Duration{}
 			for b.Loop() {
 				leader := c.awaitHealthy()

@@ -5,161 +5,63 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"math"
-	"math/rand/v2"
 	"slices"
-	"syscall"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 )
 
-// blow is one way to take a member out.
-type blow string
+// job is work that a fault interrupts. launch returns when the fault should strike, and finish checks the work after it.
+type job struct{ launch, finish func() }
 
-const (
-	stopped     blow = "stop"
-	killed      blow = "kill"
-	frozen      blow = "freeze"
-	partitioned blow = "partition"
-)
-
-// blows leaves out partitions if etcd is external, as the proxies then stand between no member and its quorum.
-func blows() []blow {
-	if *external {
-		return []blow{stopped, killed, frozen}
-	}
-	return []blow{stopped, killed, frozen, partitioned}
-}
-
-// strike takes members out, as nearly at once as it can, and returns what brings them back.
-func (c *cluster) strike(b blow, victims ...*member) (undo func()) {
-	for _, m := range victims {
-		m.disturbed.Store(math.MaxInt64)
-		if b == killed {
-			m.signalEnd(syscall.SIGKILL)
-		}
-	}
-	var cures []func()
-	for _, m := range victims {
-		cure := func() { m.start() }
-		switch b {
-		case stopped:
-			m.stop()
-		case killed:
-			m.kill()
-		case frozen:
-			m.freeze()
-			cure = m.thaw
-		case partitioned:
-			c.network.Isolate(m.peerAddress)
-			cure = func() { c.network.Heal(m.peerAddress) }
-		}
-		cures = append(cures, cure)
-	}
-	return func() {
-		for i, m := range victims {
-			cures[i]()
-			m.disturbed.Store(time.Now().UnixNano())
-		}
+func (r *run) prepareJob(n int, p plan, leader *member) job {
+	random := r.random(fmt.Sprint("job", n))
+	switch p.shape {
+	case removal:
+		return r.prepareRemoval(random, r.memberAt(leader, p.subject))
+	case join:
+		return r.prepareJoin(random, r.memberAt(leader, p.subject))
+	case bulk:
+		return r.prepareBulk(random, fmt.Sprint("bulk-", n))
+	case storm:
+		return r.prepareStorm(random, fmt.Sprint("storm-", n), p.blow == nothing)
+	default:
+		return job{func() {}, func() {}}
 	}
 }
 
-// shape is whom a fault strikes, and for how long.
-type shape string
-
-const (
-	// An outage of a minority lasts until the rest have taken a write.
-	outage shape = "outage"
-	// A blip ends whatever the rest are doing, which may be half of an election.
-	blip shape = "blip"
-	// An absence is an outage that lasts until etcd has compacted revisions that the victims have not seen.
-	absence shape = "absence"
-	// A blackout strikes every member.
-	blackout shape = "blackout"
-	// A cascade is an outage, and then a kill of the other members just as its victims come back.
-	cascade shape = "cascade"
-	// An ambush is an outage of the leader while the clients rest, so that the first thing that it decides is a call
-	// that it must not answer. A frozen one wakes up cut off, and so goes on believing that it leads.
-	ambush shape = "ambush"
-)
-
-// plan is one fault. It names its victims by their place after the leader, so that a seed means the same in each run.
-type plan struct {
-	shape   shape
-	blow    blow
-	victims []int
-	// lead is how long clients work beforehand, and linger how long the fault lasts beyond what its shape needs.
-	lead, linger time.Duration
-}
-
-func (p plan) kind() string { return fmt.Sprintf("%s by %s", p.shape, p.blow) }
-
-func (p plan) String() string {
-	return fmt.Sprintf("%s of %v (0 leads), lingering %v", p.kind(), p.victims, p.linger)
-}
-
-// schedule starts with a few faults that use every blow, which is all of it if count is 0, and goes on at random.
-func schedule(random *rand.Rand, count, members int) (plans []plan) {
-	upTo := func(limit time.Duration) time.Duration {
-		return time.Duration(random.Int64N(int64(limit))).Round(time.Millisecond)
-	}
-	add := func(s shape, b blow, linger time.Duration, victims ...int) {
-		if s == blackout {
-			victims = random.Perm(members)
-		}
-		plans = append(plans, plan{s, b, victims, 300*time.Millisecond + upTo(300*time.Millisecond), linger})
-	}
-	silent := blows()[2:]
-	add(outage, stopped, 0, 0)
-	add(outage, killed, 0, 0)
-	add(outage, silent[len(silent)-1], 0, 0)
-	add(blackout, killed, 0)
-	for _, b := range silent {
-		add(ambush, b, 0, 0)
-	}
-	add(absence, frozen, 0, 0)
-	if count == 0 {
-		return plans
-	}
-	for len(plans) < count {
-		s := pick(random, []shape{outage, outage, outage, outage, blip, blip, blip, blackout, blackout, cascade, cascade, absence, absence, ambush})
-		if s == ambush {
-			add(s, pick(random, silent), 0, 0)
-			continue
-		}
-		victims := random.Perm(members)[:1+random.IntN(members/2)]
-		if random.IntN(3) == 0 && !slices.Contains(victims, 0) {
-			victims[0] = 0
-		}
-		linger := upTo(2 * time.Second)
-		if random.IntN(16) == 0 {
-			linger += heartbeatTimeout + 2*time.Second // an agent that failed to move would now time out
-		}
-		add(s, pick(random, blows()), linger, victims...)
-	}
-	return plans[:count]
+func (c *cluster) memberAt(leader *member, place int) *member {
+	return c.members[(slices.Index(c.members, leader)+place)%len(c.members)]
 }
 
 // inflict carries a fault out, and undoes it.
-func (r *run) inflict(p plan, leader *member) {
+func (r *run) inflict(n int, p plan, leader *member) {
+	if p.shape == reboot {
+		r.crashMachines(r.random(fmt.Sprint("reboot", n)), p.blow)
+		return
+	}
 	var victims []*member
 	for _, place := range p.victims {
-		victims = append(victims, r.members[(slices.Index(r.members, leader)+place)%len(r.members)])
+		victims = append(victims, r.memberAt(leader, place))
 	}
 	rest := r.except(victims...)
 	before := r.insist(pinnedTo(leader), r.witness, request{verb: read}).record
 	awaitStreamEnd := func() {}
-	if p.shape == absence && p.blow == partitioned {
+	if p.shape == absence && p.blow.cutsOff() {
 		awaitStreamEnd = r.expectStreamEnd(victims[0])
 	}
-	// A fault should find writes at every stage of a commit.
-	r.rushing.Store(true)
-	sleep(r.ctx, 100*time.Millisecond)
+	work := r.prepareJob(n, p, leader)
+	if !p.shape.hasJob() {
+		// A fault should find writes at every stage of a commit.
+		r.setPace(rushed)
+		sleep(r.ctx, 100*time.Millisecond)
+	}
+	work.launch()
 	undo := r.strike(p.blow, victims...)
-	r.rushing.Store(false)
-	wakesCutOff := p.shape == ambush && p.blow == frozen && !*external
+	r.setPace(normal)
+	wakesCutOff := p.shape == ambush && p.blow == frozen
 	if wakesCutOff {
 		thaw, heal := undo, r.strike(partitioned, leader)
 		undo = func() {
@@ -169,23 +71,61 @@ func (r *run) inflict(p plan, leader *member) {
 		}
 	}
 	switch {
-	case p.shape == blip || p.shape == blackout:
-	case slices.Contains(victims, leader) && (p.blow == frozen || p.blow == partitioned):
-		r.depose(leader, rest[0], before, !wakesCutOff)
+	case p.shape == blackout && p.blow == powerLoss:
+		r.restartMachines(powerLoss, r.machines...) // the whole site has lost power
+	case p.shape == blip || p.shape == blackout || p.shape.hasJob():
+	case slices.Contains(victims, leader) && (p.blow == frozen || p.blow.cutsOff()):
+		// A deaf leader still replicates what it is given, so its successor may commit that.
+		r.depose(leader, rest[0], before, !wakesCutOff && p.blow != deafened)
 	default:
 		r.insist(pinnedTo(rest[0]), r.witness, request{verb: label})
+	}
+	if p.shape == outage && p.blow.blocksAPI() {
+		r.awaitClientsMoved(p.blow, victims)
 	}
 	if p.shape == absence {
 		r.awaitCompaction(rest[0])
 		awaitStreamEnd()
 	}
-	sleep(r.ctx, p.linger)
+	sleep(r.ctx, min(p.linger, shortLinger))
+	r.setPace(idle)
+	sleep(r.ctx, p.linger-shortLinger)
+	r.setPace(normal)
 	undo()
 	if p.shape == cascade {
 		sleep(r.ctx, p.lead)
-		r.strike(killed, rest...)()
+		second := killed
+		if p.blow == powerLoss {
+			second = powerLoss
+		}
+		r.strike(second, rest...)()
 	}
+	work.finish()
 	r.questions.Wait()
+}
+
+// awaitClientsMoved returns once every Go client can write again, and each victim that clients can reach either takes
+// a write or says that it is not ready.
+func (r *run) awaitClientsMoved(b blow, victims []*member) {
+	r.setPace(idle)
+	for _, c := range r.callers {
+		if c.library != nil {
+			r.insist(c, r.witness, request{verb: label})
+		}
+	}
+	if b == portBlocked {
+		return
+	}
+	for _, m := range victims {
+		r.until(m.name+" to serve or to say that it does not", func(ctx context.Context) error {
+			health, err := healthpb.NewHealthClient(m.conn).Check(ctx, &healthpb.HealthCheckRequest{})
+			if err != nil {
+				return err
+			}
+			// A release of no hold needs the leader, and adds nothing to the checker's search.
+			return checkReadiness(health.GetStatus(), func() operation { return r.call(pinnedTo(m), r.witness, request{verb: release}, time.Second) })
+		})
+	}
 }
 
 func pinnedTo(m *member) caller { return caller{name: "judge-" + m.name, pinned: m} }

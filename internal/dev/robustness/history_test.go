@@ -28,6 +28,14 @@ var (
 	errDiverged        = errors.New("a watcher did not converge")
 	errDeposedLeader   = errors.New("a deposed leader answered from its old records")
 	errFalseTimeout    = errors.New("a live node was reported as timed out")
+	errFalseReadiness  = errors.New("a member is ready, but takes no write")
+	errTornNode        = errors.New("a bulk call changed part of a node")
+	errEnrolledTwice   = errors.New("a machine has a record that it was not told of")
+	errNotRemoved      = errors.New("a removed member has not left")
+	errWrongWipe       = errors.New("a hook ran without a standing request")
+	errFalseDone       = errors.New("a clean-up counts as done, but its hook has not succeeded")
+	errUnfinished      = errors.New("a decommission did not finish")
+	errKeyKept         = errors.New("a decommissioned machine still has a key")
 )
 
 // history is all that was asked and seen in a run.

@@ -3,100 +3,28 @@ package robustness
 import (
 	"bufio"
 	"encoding/json"
-	"fmt"
 	"io"
 	"os"
-	"os/exec"
+	"strings"
 	"sync/atomic"
-	"syscall"
-	"time"
 
-	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
-
-	"github.com/nodecurator/nodecurator/internal/dev/child"
 )
 
-// member is one curatord. Only the test's own goroutine starts, stops and cuts it.
+// member is one curatord. One that is removed has a successor with the same name and addresses, so clients stay put.
 type member struct {
-	*cluster
-	name, endpoint, peerAddress string
-	args                        []string
-	logPath                     string
+	*host
+	// Others reach it through the proxies at endpoint and peerAddress, and it reaches an external etcd through etcdProxy.
+	listen, endpoint, peerAddress, etcdProxy string
 	// conn is an admin's plain gRPC connection, which goes to this member whatever its state.
 	conn *grpc.ClientConn
 
-	process *process
 	// disturbed is when the member was last down, frozen or cut off, in Unix nanoseconds. It is in the future while it is.
 	disturbed atomic.Int64
-	logged    logged
+	// leaving is set from when its removal is asked for until it has exited.
+	leaving atomic.Bool
+	logged  logged
 }
-
-type process struct {
-	*os.Process
-	// doomed is set before the test ends the process. Any other exit is a failure.
-	doomed atomic.Bool
-	exited <-chan struct{}
-	err    error
-}
-
-func (m *member) start(extraArgs ...string) {
-	log, err := os.OpenFile(m.logPath, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	m.must(err)
-	defer func() { m.must(log.Close()) }()
-	cmd := exec.Command(m.binary, append(extraArgs, m.args...)...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = []string{"HOME=" + m.dir}, log, log
-	p := &process{}
-	p.exited, err = child.Start(cmd, func(err error) {
-		p.err = err
-		if !p.doomed.Load() {
-			m.fail(fmt.Errorf("%s exited by itself: %v", m.name, cmd.ProcessState))
-		}
-	})
-	m.must(err)
-	p.Process, m.process = cmd.Process, p
-}
-
-// signalEnd does not wait, so that several members can die at one moment.
-func (m *member) signalEnd(signal syscall.Signal) {
-	if p := m.process; p != nil {
-		p.doomed.Store(true)
-		_ = p.Signal(signal) // it may have exited already
-	}
-}
-
-func (m *member) kill() {
-	m.signalEnd(syscall.SIGKILL)
-	if m.process != nil {
-		<-m.process.exited
-	}
-}
-
-func (m *member) stop() {
-	m.signalEnd(syscall.SIGTERM)
-	select {
-	case <-m.process.exited:
-		if err := m.process.err; err != nil {
-			m.must(fmt.Errorf("%s did not stop cleanly: %w", m.name, err))
-		}
-	case <-time.After(patience):
-		m.signalEnd(syscall.SIGQUIT) // puts its stacks in the log
-		<-m.process.exited
-		m.must(fmt.Errorf("%s did not stop within %v", m.name, patience))
-	}
-}
-
-// freeze returns once every thread has stopped.
-func (m *member) freeze() {
-	m.must(m.process.Signal(syscall.SIGSTOP))
-	var err error = unix.EINTR
-	for err == unix.EINTR {
-		err = unix.Waitid(unix.P_PID, m.process.Pid, new(unix.Siginfo), unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil)
-	}
-	m.must(err)
-}
-
-func (m *member) thaw() { m.must(m.process.Signal(syscall.SIGCONT)) }
 
 // logged is what a member has said of etcd's upkeep, which the API does not show.
 type logged struct {
@@ -106,6 +34,8 @@ type logged struct {
 	compactions, snapshotsLoaded int
 	// reloads counts the times that its copy of the fleet could not follow etcd, and was read again.
 	reloads int
+	// etcdLines counts all that its etcd has said, and terms the times that it became the leader.
+	etcdLines, terms int
 }
 
 func (m *member) readLog() logged {
@@ -125,7 +55,12 @@ func (m *member) readLog() logged {
 			Revision int64  `json:"compact-revision"`
 		}
 		_ = json.Unmarshal(line, &entry) // a line that a kill cut short says nothing
+		if strings.HasPrefix(entry.Message, "etcd: ") {
+			m.logged.etcdLines++
+		}
 		switch entry.Message {
+		case "this member is now the leader":
+			m.logged.terms++
 		case "etcd: finished scheduled compaction":
 			m.logged.compacted = entry.Revision
 			m.logged.compactions++

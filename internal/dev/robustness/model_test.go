@@ -22,6 +22,9 @@ const (
 // The labels that clients write. Selectors follow groupKey.
 const lifeKey, valueKey, groupKey = "life", "value", "group"
 
+// purposeKey is on the nodes that come and go outside the model, and says what they are for.
+const purposeKey = "purpose"
+
 // record is what is stored under one name. The zero value says that there is no such node.
 type record struct {
 	moment

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -16,12 +17,15 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nodecurator/nodecurator/internal/dev/robustness/disk"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
 var (
 	faultCount = flag.Int("faults", 0, "how many faults to inflict; 0 is the short run")
 	seedFlag   = flag.Uint64("seed", 0, "fixes the faults and the clients' choices; 0 picks one")
+	only       = flag.String("only", "", "inflict only the kinds of fault that match this regular expression, such as 'join by|power'")
+	except     = flag.String("except", "^$", "leave out the kinds of fault that match this regular expression")
 )
 
 // run is a cluster with its clients, watchers and agents, and all that they have seen.
@@ -38,40 +42,86 @@ type run struct {
 	witness *subject
 	// settling is set while the clients rest, and lets slow watchers catch up.
 	settling atomic.Bool
-	// rushing makes the clients call without a pause.
-	rushing atomic.Bool
+	// pause is the clients' pace.
+	pause atomic.Int64
+	// live has the names of the members and of the agents that stay, by id.
+	live atomic.Pointer[map[string]string]
+	// machines are the ones that have yet to be retired, and unrecorded has a journal for each name whose clean-up
+	// no watcher has seen.
+	machines   []*machine
+	unrecorded sync.Map
 	// questions are the calls that wait on a deposed leader.
 	questions sync.WaitGroup
 
+	// tally counts what the jobs and the machines have covered.
+	tally                                                 map[string]int
 	longestCheck                                          time.Duration
 	values, deposals                                      int
 	events, tombstones, resumes, startsOver, trueTimeouts atomic.Int64
 }
 
+// calmEvery is how many faults pass between two pauses, in which every decommission must finish.
+const calmEvery = 25
+
 func TestFaults(t *testing.T) {
-	seed := *seedFlag
-	if seed == 0 {
-		seed = 1 + rand.Uint64N(1e9)
+	if *seedFlag == 0 {
+		*seedFlag = 1 + rand.Uint64N(1e9)
 	}
-	t.Logf("to repeat: go test ./internal/dev/robustness -run TestFaults -v -timeout 0 -seed %d -faults %d -members %d -external=%t",
-		seed, *faultCount, *memberCount, *external)
-	r := &run{cluster: newCluster(t), seed: seed, history: newHistory()}
+	t.Logf("to repeat: go test ./internal/dev/robustness -run TestFaults -v -timeout 0 -seed %d -faults %d -members %d -external=%t -only '%s' -except '%s'",
+		*seedFlag, *faultCount, *memberCount, *external, *only, *except)
+	volatile := false
+	t.Run("disks", func(t *testing.T) {
+		d, err := disk.Mount(t.TempDir(), disk.Strict)
+		if err != nil {
+			t.Skipf("there will be no power loss: %v", err)
+		}
+		if err := d.Unmount(); err != nil {
+			t.Fatal(err)
+		}
+		volatile = true
+	})
+	wanted, unwanted := regexp.MustCompile(*only), regexp.MustCompile(*except)
+	s := scheduler{random: seeded(*seedFlag, "faults"), members: *memberCount, blows: blows(volatile), wants: func(p plan) bool {
+		return wanted.MatchString(p.kind()) && !unwanted.MatchString(p.kind())
+	}}
+	// Most of a fault is waiting, so the short run uses several clusters at once.
+	var clusters sync.WaitGroup
+	defer clusters.Wait()
+	for name, plans := range s.schedules(*faultCount) {
+		test := func(t *testing.T) {
+			if len(plans) == 0 {
+				t.Skip("-only and -except leave no fault")
+			}
+			r := &run{cluster: newCluster(t, volatile), seed: *seedFlag, history: newHistory(), tally: map[string]int{}}
+			r.inflictAll(plans)
+		}
+		clusters.Go(func() { t.Run(name, test) })
+	}
+}
+
+func (r *run) inflictAll(plans []plan) {
 	r.prepare()
 	kinds := map[string]int{}
-	for i, p := range schedule(r.random("faults"), *faultCount, len(r.members)) {
+	for i, p := range plans {
 		r.round(i+1, p)
 		kinds[p.kind()]++
+		if (i+1)%calmEvery == 0 {
+			r.finishMachines()
+		}
 	}
+	r.finishMachines()
 	r.awaitHeartbeats()
 	r.settle(r.watchers, r.subjects)
 	r.report(kinds)
 	r.must(nil)
 }
 
-// random returns a source that depends only on the seed and on what it is for.
-func (r *run) random(purpose string) *rand.Rand {
-	return rand.New(rand.NewChaCha8(sha256.Sum256(fmt.Append(nil, r.seed, purpose))))
+// seeded returns a source that depends only on the seed and on what it is for.
+func seeded(seed uint64, purpose string) *rand.Rand {
+	return rand.New(rand.NewChaCha8(sha256.Sum256(fmt.Append(nil, seed, purpose))))
 }
+
+func (r *run) random(purpose string) *rand.Rand { return seeded(r.seed, r.t.Name()+purpose) }
 
 func (r *run) uniqueValue() string {
 	r.values++
@@ -79,7 +129,7 @@ func (r *run) uniqueValue() string {
 }
 
 func (r *run) prepare() {
-	r.nodeTicket = r.ticket()
+	r.nodeTicket = r.newTicket()
 	r.startAgents()
 	for _, m := range r.members {
 		r.callers = append(r.callers,
@@ -105,13 +155,14 @@ func (r *run) round(n int, p plan) {
 	defer endWatchers()
 	watchers := slices.Concat(r.watchers, r.startWatchers(ctx, scope{name: subjects[0].name}))
 
+	r.renewMachines(r.random(fmt.Sprint("machine", n)))
 	stopCallers := r.startCallers(n, subjects)
 	sleep(r.ctx, p.lead)
 	if p.shape == ambush {
 		stopCallers()
 	}
 	r.t.Logf("%s, %.1f s: fault %d, while %s leads: %v", time.Now().Format("15:04:05.000"), r.history.now().Seconds(), n, leader.name, p)
-	r.inflict(p, leader)
+	r.inflict(n, p, leader)
 	for _, m := range r.members {
 		r.insist(pinnedTo(m), r.witness, request{verb: label})
 	}
@@ -185,6 +236,14 @@ func (r *run) checkHistory(name string) {
 	r.must(err)
 }
 
+func formatCounts(counts map[string]int) string {
+	var list []string
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		list = append(list, fmt.Sprint(name, ": ", counts[name]))
+	}
+	return strings.Join(list, ", ")
+}
+
 // report says how much the run has covered, and fails one that has checked next to nothing.
 func (r *run) report(kinds map[string]int) {
 	outcomes, succeeded, mostUnknown := map[outcome]int{}, map[verb]int{}, 0
@@ -198,11 +257,8 @@ func (r *run) report(kinds map[string]int) {
 		}
 		mostUnknown = max(mostUnknown, outcomes[unknown]-before)
 	}
-	var faults []string
-	for _, kind := range slices.Sorted(maps.Keys(kinds)) {
-		faults = append(faults, fmt.Sprint(kind, ": ", kinds[kind]))
-	}
-	r.t.Logf("faults in %v: %s", r.history.now().Round(time.Second), strings.Join(faults, ", "))
+	r.t.Logf("faults in %v: %s", r.history.now().Round(time.Second), formatCounts(kinds))
+	r.t.Logf("covered: %s, unsynced changes dropped: %d", formatCounts(r.tally), r.dropped)
 	r.t.Logf("calls: %v, with at most %d unknown on one name; succeeded: %v", outcomes, mostUnknown, succeeded)
 	r.t.Logf("the longest check of one name took %v", r.longestCheck.Round(time.Millisecond))
 	r.t.Logf("watchers: %d events, %d tombstones, %d resumes, %d starts over", r.events.Load(), r.tombstones.Load(), r.resumes.Load(), r.startsOver.Load())

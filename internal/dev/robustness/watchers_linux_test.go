@@ -135,6 +135,7 @@ func (r *run) deliver(w *watcher, event *curatorv1.WatchEvent) error {
 	r.tombstones.Add(int64(len(event.GetNodeTombstones())))
 	for _, n := range event.GetNodes() {
 		r.history.addWatched(n.GetName(), recordOf(n))
+		r.noteIfRecorded(n)
 	}
 	return w.apply(event)
 }

@@ -136,13 +136,20 @@ func (d *Disk) PowerCycle(survives func() bool) (dropped int, err error) {
 // Unmount cuts the power, and waits until no file is open. It may be called again.
 func (d *Disk) Unmount() error {
 	d.Cut()
-	for start := time.Now(); d.server != nil; {
-		// It pauses between tries of its own.
-		if err := d.server.Unmount(); err == nil {
+	for start := time.Now(); d.server != nil; time.Sleep(time.Millisecond) {
+		if err := d.unmount(); err == nil {
 			d.server = nil
 		} else if time.Since(start) > unmountPatience {
 			return fmt.Errorf("%s is still in use: %w", d.dir, err)
 		}
 	}
 	return nil
+}
+
+func (d *Disk) unmount() error {
+	if syscall.Geteuid() != 0 {
+		return d.server.Unmount()
+	}
+	// The server would also wait for the end of every mount namespace that another program has made since the mount.
+	return syscall.Unmount(d.dir, 0)
 }
