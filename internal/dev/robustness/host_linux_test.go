@@ -78,6 +78,7 @@ func (h *host) start() {
 	h.must(err)
 	cmd := exec.Command(h.binary, append([]string{"--name", h.name, "--log-format", "json", "--log-level", "debug"}, h.args...)...)
 	cmd.Env, cmd.Stdout, cmd.Stderr = []string{"HOME=" + h.dir, "PATH=" + os.Getenv("PATH")}, log, log
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // so that Ctrl-C reaches only the test
 	if h.ticket != "" {
 		cmd.Args = append(cmd.Args, "--ticket", h.ticket)
 	}

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -102,7 +103,19 @@ func TestFaults(t *testing.T) {
 func (r *run) inflictAll(plans []plan) {
 	r.prepare()
 	kinds := map[string]int{}
+	defer r.report(kinds)
+	// The first interrupt ends a long run after the fault under way, with every check and the report.
+	interrupted := context.Background()
+	if *faultCount > 0 {
+		var stop context.CancelFunc
+		interrupted, stop = signal.NotifyContext(interrupted, os.Interrupt)
+		defer stop()
+		context.AfterFunc(interrupted, stop)
+	}
 	for i, p := range plans {
+		if interrupted.Err() != nil {
+			break
+		}
 		r.round(i+1, p)
 		kinds[p.kind()]++
 		if (i+1)%calmEvery == 0 {
@@ -112,7 +125,6 @@ func (r *run) inflictAll(plans []plan) {
 	r.finishMachines()
 	r.awaitHeartbeats()
 	r.settle(r.watchers, r.subjects)
-	r.report(kinds)
 	r.must(nil)
 }
 
@@ -263,6 +275,9 @@ func (r *run) report(kinds map[string]int) {
 	r.t.Logf("the longest check of one name took %v", r.longestCheck.Round(time.Millisecond))
 	r.t.Logf("watchers: %d events, %d tombstones, %d resumes, %d starts over", r.events.Load(), r.tombstones.Load(), r.resumes.Load(), r.startsOver.Load())
 	r.t.Logf("%d deposed leaders questioned; %d reports of a silenced member as timed out", r.deposals, r.trueTimeouts.Load())
+	if r.t.Failed() {
+		return
+	}
 	for _, m := range r.members {
 		if logged := m.readLog(); !*external {
 			r.t.Logf("%s: %d compactions, %d snapshots loaded, %d reloads", m.name, logged.compactions, logged.snapshotsLoaded, logged.reloads)

@@ -146,7 +146,7 @@ func (s scheduler) draw() plan {
 	// Nothing happens while every member is down, or once the others have moved on.
 	p.linger = upTo(s.random, shortLinger)
 	if sh != blip && !sh.hasJob() && (sh != blackout || b != frozen && b != partitioned) {
-		p.linger /= 4
+		p.linger = upTo(s.random, shortLinger/4)
 	}
 	if !sh.hasJob() && s.random.IntN(20) == 0 {
 		p.linger += heartbeatTimeout + 2*time.Second // an agent that failed to move would now time out
