@@ -68,7 +68,10 @@ func (c *cluster) strike(b blow, victims ...*member) (undo func()) {
 			cure()
 		}
 		for _, m := range victims {
-			m.disturbed.Store(time.Now().UnixNano())
+			// A start can take long on a busy machine, so one that restarts stays excused until it serves.
+			if b != stopped && b != killed && b != powerLoss {
+				m.disturbed.Store(time.Now().UnixNano())
+			}
 		}
 	}
 }

@@ -2,6 +2,7 @@ package robustness
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"flag"
 	"fmt"
@@ -165,6 +166,7 @@ func (c *cluster) dial(first ...*member) *client.Client {
 func (m *member) dialPlain(certPEM, keyPEM []byte) *grpc.ClientConn {
 	settings, err := identity.ClientTLS(m.ca, certPEM, keyPEM)
 	m.must(err)
+	settings.CurvePreferences = []tls.CurveID{tls.X25519} // the cheapest, since it dials often
 	const redial = 100 * time.Millisecond
 	conn, err := grpc.NewClient("passthrough:///"+m.endpoint,
 		grpc.WithTransportCredentials(credentials.NewTLS(settings)), grpc.WithNoProxy(),

@@ -77,7 +77,8 @@ func (h *host) start() {
 	info, err := log.Stat()
 	h.must(err)
 	cmd := exec.Command(h.binary, append([]string{"--name", h.name, "--log-format", "json", "--log-level", "debug"}, h.args...)...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = []string{"HOME=" + h.dir, "PATH=" + os.Getenv("PATH")}, log, log
+	// These heaps are small, so collecting them less often saves much time for little memory.
+	cmd.Env, cmd.Stdout, cmd.Stderr = []string{"GOGC=400", "HOME=" + h.dir, "PATH=" + os.Getenv("PATH")}, log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // so that Ctrl-C reaches only the test
 	if h.ticket != "" {
 		cmd.Args = append(cmd.Args, "--ticket", h.ticket)

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"math"
 	"math/rand/v2"
 	"os"
 	"os/signal"
@@ -177,6 +178,7 @@ func (r *run) round(n int, p plan) {
 	r.inflict(n, p, leader)
 	for _, m := range r.members {
 		r.insist(pinnedTo(m), r.witness, request{verb: label})
+		m.disturbed.CompareAndSwap(math.MaxInt64, time.Now().UnixNano())
 	}
 	stopCallers()
 	r.settle(watchers, append(slices.Clone(subjects), r.witness))

@@ -85,6 +85,7 @@ func TestWhatSurvives(t *testing.T) {
 		"an unsynced rename":              {"printf new >b; sync b .; mv b a; sync a", files{"a": "old", "b": "new"}},
 		"a synced rename":                 {"printf new >b; sync b; mv b a; sync .", files{"a": "new"}},
 		"a rename of an unsynced file":    {"printf new >b; mv b a; sync .", files{"a": ""}},
+		"a copy":                          {"truncate -s 9000 a; cp --sparse=never a b; cat a >>b; sync b .", files{"a": "old", "b": strings.Repeat("old"+strings.Repeat("\x00", 8997), 2)}},
 		"an unsynced removal":             {"rm a", files{"a": "old"}},
 		"a synced removal":                {"rm a; sync .", files{}},
 		"a folder with no entry":          {"mkdir d; printf new >d/b; sync d/b d", files{"a": "old"}},

@@ -1,12 +1,16 @@
 package disk
 
 import (
+	"bytes"
 	"maps"
 )
 
 const pageSize = 4096
 
 type page [pageSize]byte
+
+// hole is never written.
+var hole page
 
 // inode is a file or a folder, both as programs see it and as it is stored.
 type inode struct {
@@ -34,7 +38,7 @@ func (n *inode) page(index int64) *page {
 		p = n.stored[index]
 	}
 	if p == nil {
-		return new(page)
+		return &hole
 	}
 	return p
 }
@@ -57,8 +61,13 @@ func (n *inode) read(into []byte, offset int64) []byte {
 
 func (n *inode) write(data []byte, offset int64) {
 	for len(data) > 0 {
-		copied := copy(n.dirtyPage(offset / pageSize)[offset%pageSize:], data)
-		data, offset = data[copied:], offset+int64(copied)
+		index, within := offset/pageSize, offset%pageSize
+		part := data[:min(int64(len(data)), pageSize-within)]
+		// Zeros in a hole take no memory.
+		if n.page(index) != &hole || !bytes.Equal(part, hole[:len(part)]) {
+			copy(n.dirtyPage(index)[within:], part)
+		}
+		data, offset = data[len(part):], offset+int64(len(part))
 	}
 	n.size = max(n.size, offset)
 }

@@ -3,6 +3,7 @@ package disk
 import (
 	"context"
 	"maps"
+	"math"
 	"slices"
 	"syscall"
 
@@ -34,6 +35,7 @@ var _ interface {
 	fs.NodeReader
 	fs.NodeWriter
 	fs.NodeAllocater
+	fs.NodeCopyFileRanger
 	fs.NodeFsyncer
 	fs.NodeFlusher
 } = (*node)(nil)
@@ -158,6 +160,21 @@ func (n *node) Write(_ context.Context, _ fs.FileHandle, data []byte, offset int
 	defer n.lock()()
 	n.inode.write(data, offset)
 	return uint32(len(data)), 0
+}
+
+// CopyFileRange spares thousands of requests when etcd copies a log that it repairs.
+func (n *node) CopyFileRange(_ context.Context, _ fs.FileHandle, from uint64, target *fs.Inode, _ fs.FileHandle, to, size, _ uint64) (copied uint32, _ syscall.Errno) {
+	defer n.lock()()
+	var buffer page
+	for left := min(size, math.MaxInt32); left > 0; {
+		data := n.inode.read(buffer[:min(left, pageSize)], int64(from)+int64(copied))
+		if len(data) == 0 {
+			break
+		}
+		target.Operations().(*node).inode.write(data, int64(to)+int64(copied))
+		copied, left = copied+uint32(len(data)), left-uint64(len(data))
+	}
+	return copied, 0
 }
 
 func (n *node) Allocate(_ context.Context, _ fs.FileHandle, offset, size uint64, mode uint32) syscall.Errno {
