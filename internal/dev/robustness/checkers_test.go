@@ -127,6 +127,18 @@ func TestManyUnknownWritesAreDecided(t *testing.T) {
 	}
 }
 
+// On a busy machine many calls overlap, and every subset of them might come before a given write.
+func TestManyOverlappingAbsencesAreDecided(t *testing.T) {
+	absences := slices.Repeat([]operation{refused(look, fault.NotFound)}, 60)
+	h := inTurn(slices.Concat([]operation{got(request{verb: remove}, record{})}, absences, []operation{got(look, at(2, ""))})...)
+	for i := range absences {
+		h.operations[3+i].returned += time.Hour
+	}
+	if err := h.check(time.Minute); !errors.Is(err, errNotLinearizable) {
+		t.Errorf("got %v, want %v", err, errNotLinearizable)
+	}
+}
+
 // The checker's short cuts must not change any verdict of a model that has none.
 func TestShortCutsChangeNoVerdict(t *testing.T) {
 	naive := porcupine.Model{
@@ -173,7 +185,7 @@ func faultyHistory(random *rand.Rand) nodeHistory {
 	}
 	h := inTurn(calls...)
 	for i := range h.operations {
-		h.operations[i].returned += time.Duration(random.IntN(4))
+		h.operations[i].returned += time.Duration(random.IntN(7))
 	}
 	return h
 }

@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials"
@@ -79,7 +80,7 @@ func newCluster(t testing.TB, volatile bool) *cluster {
 	c.must(err)
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Logf("the members' logs are in %s", c.evidence)
+			t.Logf("the logs are in %s, and the load average is %.0f", c.evidence, loadAverage())
 		} else if err := os.RemoveAll(c.evidence); err != nil {
 			t.Error(err)
 		}
@@ -284,6 +285,12 @@ func (c *cluster) getNode(name string) (n *curatorv1.Node, err error) {
 		return err
 	})
 	return n, err
+}
+
+func loadAverage() float64 {
+	var system unix.Sysinfo_t
+	_ = unix.Sysinfo(&system) // it fails only for a bad pointer
+	return float64(system.Loads[0]) / (1 << unix.SI_LOAD_SHIFT)
 }
 
 // sleep reports whether ctx is still alive after d.

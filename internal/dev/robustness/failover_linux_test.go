@@ -9,8 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/nodecurator/nodecurator/curator/client"
 	"github.com/nodecurator/nodecurator/internal/fault"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
@@ -42,9 +40,7 @@ func BenchmarkFailover(b *testing.B) {
 				b.ReportMetric(list[len(list)/2].Seconds(), "s-median-on-"+on)
 				b.ReportMetric(list[len(list)-1].Seconds(), "s-worst-on-"+on)
 			}
-			var system unix.Sysinfo_t
-			c.must(unix.Sysinfo(&system))
-			b.ReportMetric(float64(system.Loads[0])/(1<<unix.SI_LOAD_SHIFT), "load-average")
+			b.ReportMetric(loadAverage(), "load-average")
 			b.ReportMetric(0, "ns/op")
 		})
 	}

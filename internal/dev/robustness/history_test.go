@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/anishathalye/porcupine"
+
+	"github.com/nodecurator/nodecurator/internal/fault"
 )
 
 // Each guarantee has an error of its own.
@@ -86,7 +88,8 @@ func (h *history) of(name string) (copied nodeHistory) {
 // check judges a history in which every call has returned.
 func (n nodeHistory) check(limit time.Duration) error {
 	records, forked := n.records()
-	switch porcupine.CheckOperationsTimeout(model(records, n.twins(records)), n.forPorcupine(), limit) {
+	shorter := n.withoutImpliedAbsences()
+	switch porcupine.CheckOperationsTimeout(model(records, shorter.twins(records)), shorter.forPorcupine(), limit) {
 	case porcupine.Unknown:
 		return fmt.Errorf("%w after %v, with %d operations", errUndecided, limit, len(n.operations))
 	case porcupine.Illegal:
@@ -154,6 +157,29 @@ func (n nodeHistory) findStepBack() error {
 	return nil
 }
 
+// sawAbsence reports whether a call was answered just as it would be whenever there is no node, and never otherwise.
+func (o operation) sawAbsence() bool {
+	_, ifAbsent := record{}.apply(o.request)
+	return o.outcome == answered && o.refusal != fault.None && o.reply == ifAbsent
+}
+
+// withoutImpliedAbsences drops each call that saw no node while a shorter one did, since it fits wherever that one does.
+func (n nodeHistory) withoutImpliedAbsences() nodeHistory {
+	var kept []operation
+	firstReturn := time.Duration(math.MaxInt64)
+	for _, o := range slices.Backward(n.operations) {
+		if o.sawAbsence() {
+			if o.returned >= firstReturn {
+				continue
+			}
+			firstReturn = o.returned
+		}
+		kept = append(kept, o)
+	}
+	slices.Reverse(kept)
+	return nodeHistory{kept, n.watched}
+}
+
 // endOfTime is an operation that follows every answer. Unknown writes that never happened are placed after it.
 type endOfTime struct{}
 
@@ -172,26 +198,29 @@ func (n nodeHistory) forPorcupine() []porcupine.Operation {
 }
 
 // twin is an unknown write's place among those that nobody could tell apart: with one verb, no condition, and no
-// value that was ever seen.
+// value that was ever seen. The calls that saw no node are a family too, if none of them lies within another.
 type twin struct {
 	family int
 	rank   int32
 }
 
-// maxFamilies is at least the number of verbs.
+// maxFamilies is more than the number of verbs.
 const maxFamilies = 16
 
 func (n nodeHistory) twins(records map[moment]record) map[operation]twin {
 	stored, twins, next := byValue(records), map[operation]twin{}, map[verb]twin{}
 	for _, o := range n.operations {
-		if _, seen := stored[o.value]; o.outcome != unknown || o.expect != 0 || o.value != "" && seen {
+		family := o.verb
+		if _, seen := stored[o.value]; o.sawAbsence() {
+			family = "saw absence"
+		} else if o.outcome != unknown || o.expect != 0 || o.value != "" && seen {
 			continue
 		}
-		t, ok := next[o.verb]
+		t, ok := next[family]
 		if !ok {
 			t.family = len(next)
 		}
-		twins[o], next[o.verb] = t, twin{t.family, t.rank + 1}
+		twins[o], next[family] = t, twin{t.family, t.rank + 1}
 	}
 	return twins
 }
@@ -218,14 +247,14 @@ func model(records map[moment]record, twins map[operation]twin) porcupine.Model 
 				return true, state{ended: true}
 			}
 			next, want := s.apply(o.request)
-			if o.outcome == answered {
-				return o.reply == want, state{record: next, used: s.used}
-			}
 			if t, ok := twins[o]; ok {
 				if s.used[t.family] != t.rank {
 					return false, s
 				}
 				s.used[t.family]++
+			}
+			if o.outcome == answered {
+				return o.reply == want, state{record: next, used: s.used}
 			}
 			seen, wasSeen := records[next.moment]
 			return next != s.record && (!wasSeen || seen == next), state{record: next, used: s.used}

@@ -236,7 +236,7 @@ func (r *run) compareAll(ctx context.Context, watchers []*watcher, fleet []*cura
 
 func (r *run) checkHistory(name string) {
 	h, started := r.history.of(name), time.Now()
-	err := h.check(patience)
+	err := h.check(5 * patience)
 	r.longestCheck = max(r.longestCheck, time.Since(started))
 	if err != nil {
 		var text []byte
