@@ -106,7 +106,10 @@ func (s scheduler) schedules(count int) map[string][]plan {
 			s.plan(outage, partitioned, 0), s.plan(ambush, frozen, 0), s.plan(ambush, partitioned, 0), s.plan(outage, muted, 0),
 			s.plan(outage, deafened, 0), s.plan(absence, frozen, 0),
 		),
-		"members": s.keep(s.plan(removal, killed, 0), s.plan(join, powerLoss, 1)),
+		"members": s.keep(
+			s.plan(outage, portBlocked, 0), s.plan(removal, killed, 0), s.plan(join, powerLoss, 1), s.plan(outage, pathsBlocked, 1),
+			s.plan(storm, nothing),
+		),
 	}
 }
 
