@@ -230,13 +230,17 @@ func (c *cluster) until(what string, try func(context.Context) error) {
 
 // retry repeats a call until it succeeds or is refused, or the run ends. Any goroutine may use it.
 func (c *cluster) retry(call func(context.Context) error, alsoAfter ...fault.Reason) error {
+	return retry(c.ctx, call, alsoAfter...)
+}
+
+func retry(ctx context.Context, call func(context.Context) error, alsoAfter ...fault.Reason) error {
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
-		ctx, cancel := context.WithTimeout(c.ctx, patience/4)
-		err := call(ctx)
+		limited, cancel := context.WithTimeout(ctx, patience/4)
+		err := call(limited)
 		cancel()
 		code := status.Code(err)
 		passing := code == codes.Unavailable || code == codes.DeadlineExceeded || code == codes.ResourceExhausted || errors.Is(err, context.DeadlineExceeded)
-		if !passing && !slices.Contains(alsoAfter, client.Reason(err)) || !sleep(c.ctx, pause/2+rand.N(pause)) {
+		if !passing && !slices.Contains(alsoAfter, client.Reason(err)) || !sleep(ctx, pause/2+rand.N(pause)) {
 			return err
 		}
 	}

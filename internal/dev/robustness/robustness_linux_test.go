@@ -94,7 +94,7 @@ func TestFaults(t *testing.T) {
 			if len(plans) == 0 {
 				t.Skip("-only and -except leave no fault")
 			}
-			r := &run{cluster: newCluster(t, volatile), seed: *seedFlag, history: newHistory(), tally: map[string]int{}}
+			r := &run{cluster: newCluster(t, slices.ContainsFunc(plans, func(p plan) bool { return p.blow == powerLoss })), seed: *seedFlag, history: newHistory(), tally: map[string]int{}}
 			r.inflictAll(plans)
 		}
 		clusters.Go(func() { t.Run(name, test) })
