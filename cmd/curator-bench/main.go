@@ -93,6 +93,7 @@ func scaleCommand() *cobra.Command {
 	set.IntSliceVar(&o.Fleets, "fleets", []int{1000, 10_000, 100_000}, "the `sizes` of fleets with 10 labels a node, or 0 for none; the largest is judged against the next")
 	set.IntSliceVar(&o.WideFleets, "wide-fleets", []int{1000, 10_000}, "the `sizes` of fleets with 128 labels of full length a node, or 0 for none")
 	set.IntVar(&o.Agents, "agents", 10_000, "live agents")
+	set.StringVar(&o.AgentDir, "agent-dir", "", "a `folder` for their state, such as one in memory, since real agents do not share a disk (default: under --dir)")
 	set.DurationVar(&o.Heartbeat, "heartbeat", 5*time.Second, "their heartbeat interval; the time-out is three times that")
 	set.IntVar(&o.Stalled, "stalled", 100, "watchers that never read")
 	set.IntVar(&o.StalledWrites, "stalled-writes", 100_000, "writes to make meanwhile")

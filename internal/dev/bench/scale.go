@@ -13,6 +13,8 @@ type ScaleOptions struct {
 	// Fleets have 10 labels a node, and WideFleets as many as fit. Sizes ascend, and are at least Writers.
 	Fleets, WideFleets []int
 	Agents             int
+	// AgentDir, if set, takes the place of Dir for the agents' state folders.
+	AgentDir string
 	// Heartbeat is the agents' interval. Their time-out is three times that.
 	Heartbeat time.Duration
 	// Stalled watchers never read while StalledWrites are made.

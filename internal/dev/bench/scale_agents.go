@@ -2,6 +2,7 @@ package bench
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -33,11 +34,12 @@ func hostAgents(ctx context.Context, dir, numbers string) error {
 	if _, err := fmt.Sscanf(numbers, "%d-%d", &first, &last); err != nil {
 		return err
 	}
+	spareCollector() // an agent with a process of its own would hardly ever collect
 	f, n := newFleet(last+1, false), last+1-first
 	return each(ctx, n, n, func(ctx context.Context, i int) error {
 		name := f.names[first+i]
 		return agent.Run(ctx, agent.Config{
-			StateDir: filepath.Join(dir, "agents", name), TicketFile: filepath.Join(dir, ticketFile),
+			StateDir: filepath.Join(dir, name), TicketFile: filepath.Join(dir, ticketFile),
 			Name: name, Labels: f.firstLabels(first + i), Address: "127.0.0.1",
 		})
 	})
@@ -152,8 +154,13 @@ func (r *agentsResult) measure(ctx context.Context, s *site, o *ScaleOptions, n 
 		}
 	})
 
+	dir, err := os.MkdirTemp(cmp.Or(o.AgentDir, s.dir), "agents-")
+	if err != nil {
+		return err
+	}
+	s.atEnd(func() { _ = os.RemoveAll(dir) }) // after the agents, which start later
 	began := time.Now()
-	hosts, err := c.startAgents(ctx)
+	hosts, err := c.startAgents(ctx, dir)
 	if err != nil {
 		return err
 	}
@@ -198,17 +205,17 @@ func (r *agentsResult) measure(ctx context.Context, s *site, o *ScaleOptions, n 
 }
 
 // startAgents returns the ids of the processes that hold them.
-func (c *cluster) startAgents(ctx context.Context) (pids []int, err error) {
+func (c *cluster) startAgents(ctx context.Context, dir string) (pids []int, err error) {
 	ticket, err := c.ticket(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if err := os.WriteFile(c.path(ticketFile), []byte(ticket), 0o600); err != nil {
+	if err := os.WriteFile(filepath.Join(dir, ticketFile), []byte(ticket), 0o600); err != nil {
 		return nil, err
 	}
 	for first, n := 0, len(c.fleet.names); first < n; first += agentsPerProcess {
 		numbers := fmt.Sprintf("%d-%d", first, min(first+agentsPerProcess, n)-1)
-		host, err := c.spawn("agents-"+numbers, c.Self, ChildCommand, childAgents, c.dir, numbers)
+		host, err := c.spawn("agents-"+numbers, c.Self, ChildCommand, childAgents, dir, numbers)
 		if err != nil {
 			return nil, err
 		}
