@@ -57,6 +57,7 @@ type agent struct {
 	// hardware is what the agent runs on, and onOtherHardware says that the node is bound to something else.
 	hardware        *curatorv1.Hardware
 	onOtherHardware bool
+	detected        time.Time
 
 	progress decide.Progress
 	slot     *hookSlot
@@ -87,7 +88,8 @@ func Run(ctx context.Context, cfg Config) error {
 	}
 
 	a := &agent{cfg: cfg, log: cfg.Logger, folder: dir, wake: make(chan struct{}, 1)}
-	a.bootID, a.hardware = a.host().BootID(), a.host().Detect()
+	a.bootID = a.host().BootID()
+	a.detectHardware()
 	a.runID = newRunID(a.bootID)
 	a.slot = newHookSlot(ctx)
 	defer a.stopHooks()

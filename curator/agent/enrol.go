@@ -11,6 +11,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -87,7 +88,10 @@ func (a *agent) prepareEnrolment(ticket *identity.Ticket) (*curatorv1.RegisterRe
 func (a *agent) register(ctx context.Context, conn *client.Client, req *curatorv1.RegisterRequest) error {
 	var resp *curatorv1.RegisterResponse
 	err := a.retryUntilDone(ctx, "cannot enrol yet", func(ctx context.Context) (err error) {
-		req.Hardware = a.host().Detect() // the agent may have started before the network card
+		if time.Since(a.detected) >= time.Second {
+			a.detectHardware()
+		}
+		req.Hardware = a.hardware
 		resp, err = a.api(conn).Register(ctx, req)
 		return err
 	})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"strings"
+	"time"
 
 	"github.com/nodecurator/nodecurator/curator/agent/internal/decide"
 	"github.com/nodecurator/nodecurator/curator/agent/internal/statefile"
@@ -16,8 +17,13 @@ func newRollbackID() string { return strings.ToLower(rand.Text()[:16]) }
 // remember saves what a current record says of this machine's claim to be the node, and logs a new doubt about it.
 func (s *session) remember(n *curatorv1.Node) {
 	before := s.folder.State()
-	if s.hardware.GetSystemUuid()+s.hardware.GetSystemSerial()+s.hardware.GetDeviceTreeSerial() == "" {
-		s.hardware = s.host().Detect() // a network card can appear late in a boot
+	// Unless something rests on it, a look at each change of the record would only cost time.
+	matters := n.GetDecommission() != nil || n.GetKeyRotationRequested() || !hardware.Allows(n.GetHardware(), s.hardware) || s.onOtherHardware
+	if matters || time.Since(s.detected) >= recheckInterval {
+		s.detectHardware()
+	}
+	if !s.announced && before.Version == 0 && n.GetStatus() == nil && n.GetDecommission() == nil && n.GetHardware() != nil && before.Hardware != nil {
+		return // a node that has just enrolled: this pass makes its next version, so saving this one would be in vain
 	}
 	// If this fails, the state is right in memory, and reconcile saves it again.
 	_ = s.folder.Update(func(st *statefile.State) { decide.Remember(st, n, s.hardware, newRollbackID) })
@@ -56,4 +62,11 @@ func (s *session) reportRollback(ctx context.Context) {
 		})
 		return err
 	})
+}
+
+// detectHardware looks again if only network cards identify the machine, since one can appear late in a boot.
+func (a *agent) detectHardware() {
+	if h := a.hardware; h.GetSystemUuid()+h.GetSystemSerial()+h.GetDeviceTreeSerial() == "" {
+		a.hardware, a.detected = a.host().Detect(), time.Now()
+	}
 }

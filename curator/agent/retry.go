@@ -56,12 +56,16 @@ func (r *retry) wait() time.Duration {
 // retryUntilDone repeats a call until it succeeds, the cluster refuses it for good, or ctx ends.
 func (a *agent) retryUntilDone(ctx context.Context, what string, call func(context.Context) error) error {
 	var r retry // only for its log
-	return wait.Retry(ctx, newBackoff(), func() error {
+	pauses := newBackoff()
+	return wait.Retry(ctx, pauses, func() error {
 		try, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
 		err := call(try)
 		if err == nil || ctx.Err() != nil || !isRetryable(err) {
 			return wait.Permanent(err)
+		}
+		if try.Err() != nil {
+			pauses.Reset() // the client has backed off all that time, and a long pause would give up its place in a queue
 		}
 		if a.outage.Load() == nil {
 			r.failed(a.log, what, err)

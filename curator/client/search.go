@@ -34,6 +34,8 @@ type search struct {
 	began   time.Time
 	order   []string
 	done    chan struct{}
+	// finding is what the last report said, or nil if a cause has changed since. Only run uses it.
+	finding error
 
 	// These are guarded by client.mu.
 	waiting int
@@ -204,7 +206,7 @@ func (s *search) suspectFailed() bool { return s.causes[s.suspect.endpoint] != n
 func (s *search) note(o outcome) int {
 	s.client.mu.Lock()
 	defer s.client.mu.Unlock()
-	s.causes[o.endpoint] = o.err
+	s.causes[o.endpoint], s.finding = o.err, nil
 	return len(s.causes)
 }
 
@@ -222,11 +224,13 @@ func (s *search) report() bool {
 	if c.onUnreachable == nil {
 		return false
 	}
-	err := c.unreachable()
-	if err != nil {
-		c.onUnreachable(err)
+	if s.finding == nil {
+		s.finding = c.unreachable()
 	}
-	return err != nil
+	if s.finding != nil {
+		c.onUnreachable(s.finding)
+	}
+	return s.finding != nil
 }
 
 // probeUntilAnswered tries one endpoint until it answers or ctx ends.

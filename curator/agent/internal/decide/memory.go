@@ -29,9 +29,6 @@ func Remember(st *statefile.State, n *curatorv1.Node, machine *curatorv1.Hardwar
 	case st.RollbackID == n.GetRollbackId() && !nodeview.HasHold(n, nodeview.RolledBackHold):
 		st.RollbackID, st.Refused = "", false
 	}
-	if state := n.GetState(); st.Version == 0 && (state == curatorv1.NodeState_NODE_STATE_NEW || state == curatorv1.NodeState_NODE_STATE_STANDBY) {
-		return // a node that has yet to go into service has had no request, so its version is not worth a write to disk
-	}
 	var holds []string
 	for _, hold := range n.GetHolds() {
 		holds = append(holds, hold.GetName())
