@@ -14,8 +14,8 @@ const (
 	// maxHandshakes may be under way. One whose client has been silent for handshakeTurn no longer counts.
 	maxHandshakes = 256
 	handshakeTurn = 2 * time.Second
-	// maxQueueTime is well below the 15 s after which agents give up, so little is spent on one that has gone.
-	maxQueueTime = 8 * time.Second
+	// maxQueueTime is, with its jitter, below the 15 s after which agents give up, so little is spent on one that has gone.
+	maxQueueTime = 11 * time.Second
 	// The next handshake waits while easyBacklog goroutines wait for each processor, but only for maxYield. So callers
 	// that are connected come first, and a member that is always busy still takes new ones.
 	easyBacklog = 4

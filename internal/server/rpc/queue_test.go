@@ -71,7 +71,7 @@ func TestHandshakesAreBoundedAndSilentOnesLoseTheirTurn(t *testing.T) {
 			t.Errorf("rounds, remainder, turned away and behind are %q", got)
 		}
 		after(2 * maxQueueTime)
-		if turnedAway.Load() < 4*maxHandshakes || admitted.Load()+turnedAway.Load() != 10*maxHandshakes || q.behind() {
+		if turnedAway.Load() < 3*maxHandshakes || admitted.Load()+turnedAway.Load() != 10*maxHandshakes || q.behind() {
 			t.Errorf("in the end %d were admitted and %d turned away, and behind is %v", admitted.Load(), turnedAway.Load(), q.behind())
 		}
 	})
