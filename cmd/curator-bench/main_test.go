@@ -94,7 +94,7 @@ func TestScale(t *testing.T) {
 	t.Parallel()
 	out := run(t, "scale --fleets 20,10 --wide-fleets 60 --agents 5 --heartbeat 200ms --stalled 2 --stalled-writes 200 --soak 200ms")
 	expect(t, out, "| 10 | 10 |", "| 20 | 10 |", "| 60 | 128 of full length |", "5 agents", "200 writes to 120 nodes", "### Overload", "| 200ms |")
-	expectVerdicts(t, out, 15)
+	expectVerdicts(t, out, 19)
 }
 
 func TestProfiles(t *testing.T) {

@@ -83,7 +83,8 @@ func TestNoCommandOrFlagHasGone(t *testing.T) {
 	}
 }
 
-var jsonTag = regexp.MustCompile(`json:"(\w+)`)
+// jsonTag matches a field of a struct, and a key that the streamed export writes.
+var jsonTag = regexp.MustCompile(`(?:json:|writeValue\(e, )"(\w+)`)
 
 // jsonNames also finds the fields that are left out of most output.
 func jsonNames(t *testing.T, checkout string) (names []string) {

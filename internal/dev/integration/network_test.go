@@ -148,7 +148,10 @@ func readyz(t testing.TB, address string) string {
 	t.Helper()
 	request := is(http.NewRequestWithContext(limit(t), http.MethodGet, "http://"+address+"/readyz", nil)).ok(t)
 	request.Close = true
-	reply := is(http.DefaultClient.Do(request)).ok(t)
+	reply, err := http.DefaultClient.Do(request)
+	if err != nil {
+		t.Fatal(err)
+	}
 	defer reply.Body.Close()
 	return strings.TrimSpace(fmt.Sprint(reply.StatusCode, " ", string(is(io.ReadAll(reply.Body)).ok(t))))
 }

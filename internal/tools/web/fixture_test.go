@@ -36,8 +36,8 @@ func (s site) check(_ fmt.Stringer, err error) {
 	}
 }
 
-func (s site) viewer(name string) *client.Client {
-	return s.Dial(s.User(name, curatorv1.UserRole_USER_ROLE_VIEWER))
+func (s site) viewer() *client.Client {
+	return s.Dial(s.User("oncall", curatorv1.UserRole_USER_ROLE_VIEWER))
 }
 
 // beat sends a node's heartbeats until stop.

@@ -105,7 +105,7 @@ func TestCuratorctlLosesTheCluster(t *testing.T) {
 	browser := newTab(t)
 	s := newSite(t)
 	s.expect(&machine{Name: "a-1", Labels: pairs("rack", "r1")})
-	server, stop := serve(t, s.viewer("oncall"))
+	server, stop := serve(t, s.viewer())
 	p := browser.open(t, server.URL())
 
 	member := s.Members()[0]

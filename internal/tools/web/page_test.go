@@ -21,7 +21,7 @@ func TestPage(t *testing.T) {
 		s.expect(&machine{Name: name, Labels: pairs("rack", rack)})
 		stops[name] = s.beat(s.Dial(s.AddNode(name, nil).Config))
 	}
-	server, stop := serve(t, s.viewer("oncall"))
+	server, stop := serve(t, s.viewer())
 	url := server.URL()
 
 	t.Run("a rack dies", func(t *testing.T) {
@@ -167,7 +167,7 @@ func TestDetailsExplainFlagsAndHardware(t *testing.T) {
 	for _, serial := range []string{"BOARD-A", "BOARD-B"} {
 		s.check(node.ReportHardware(t.Context(), &curatorv1.ReportHardwareRequest{Hardware: &curatorv1.Hardware{SystemSerial: serial}}))
 	}
-	server, _ := serve(t, s.viewer("oncall"))
+	server, _ := serve(t, s.viewer())
 	p := browser.open(t, server.URL()+"#find=a-1")
 	p.click(".card .box")
 	p.shows("#summary", "other-hardware")

@@ -33,7 +33,7 @@ func TestScreenshot(t *testing.T) {
 		s.label(member.Name(), "rack", fmt.Sprintf("r%02d", 5*i+1))
 	}
 	s.decommissionHeld("db-r04-01", "kubernetes", "2 pods left; a disruption budget blocks postgres-1")
-	server, _ := serve(t, s.viewer("oncall"))
+	server, _ := serve(t, s.viewer())
 
 	p := browser.open(t, server.URL())
 	p.reads(".card.dead", "r07 all down")

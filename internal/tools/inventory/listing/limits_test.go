@@ -78,7 +78,7 @@ func TestACommandIsStoppedAtALimit(t *testing.T) {
 
 func TestReadingEndsWithItsContext(t *testing.T) {
 	silent, w := io.Pipe()
-	defer w.Close()
+	defer func() { _ = w.Close() }()
 	ctx, cancel := context.WithCancelCause(t.Context())
 	go func() {
 		_, _ = io.WriteString(w, "name\n")
