@@ -36,7 +36,7 @@ func newHookSlot(ctx context.Context) *hookSlot {
 func (a *agent) stopHooks() {
 	a.slot.cancel()
 	if a.progress.Running != "" {
-		<-a.slot.ended //nolint:errcheck // the next start runs the hook again if it is still owed
+		<-a.slot.ended // the next start runs the hook again if it is still owed
 	}
 }
 

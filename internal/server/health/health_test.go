@@ -167,7 +167,7 @@ func TestAWatcherGetsTheStateAndThenOnlyNews(t *testing.T) {
 		var got []curatorv1.Health
 		go l.Watch(ctx, func(nodes []*curatorv1.WatchHealthResponse_NodeHealth, _ bool) error { //nolint:errcheck // it ends with ctx
 			got = append(got, nodes[0].Health)
-			return nil
+			return ctx.Err()
 		})
 		synctest.Wait()
 		l.beats(1, 1, 1)
