@@ -12,6 +12,9 @@ import (
 	"go.etcd.io/etcd/client/pkg/v3/types"
 )
 
+// maxUnwritten is more entries than a follower applies before it has written them, which is at most 1 MiB of them.
+const maxUnwritten = 50_000
+
 // stored is what a stopped member's folder holds.
 type stored struct {
 	id  types.ID
@@ -61,13 +64,15 @@ func (cfg Config) inspect(acks *ledger) (*stored, error) {
 	alone := s.db.isSoleVoter(s.id)
 	held := max(acks.of(s.id), s.log.state.GetCommit())
 	// Only a member that others lead can apply an entry before its own log has it.
-	if alone {
+	if alone || s.db.index > s.log.end+maxUnwritten {
 		held = max(held, s.db.index)
 	}
 	damage := &DamageError{Dir: cfg.Dir, Name: cfg.Name}
 	switch {
 	case err != nil:
 		damage.cause = describeUnreadable("log", dir.log(), err)
+	case s.db.misnumbered:
+		damage.cause = "etcd's database has a key with a wrong revision"
 	case s.log.member != s.id:
 		damage.cause = "etcd's log is that of another member"
 	case s.db.index < s.log.snapshot.GetIndex():

@@ -1,7 +1,6 @@
 package embedded
 
 import (
-	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -14,10 +13,13 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/client/pkg/v3/types"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
+	"go.etcd.io/etcd/server/v3/storage/mvcc"
 	"go.etcd.io/etcd/server/v3/storage/schema"
 	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
 )
 
 var errInUse = errors.New("in use by another process")
@@ -27,6 +29,8 @@ type storedDB struct {
 	// index and term are those of the last entry that it has applied.
 	index, term uint64
 	members     memberList
+	// misnumbered says that a key's revisions are not those that it is filed under. The values can still be read.
+	misnumbered bool
 }
 
 func (db storedDB) confState() *raftpb.ConfState {
@@ -62,11 +66,13 @@ func readDB(path string) (stored storedDB, err error) {
 	if info.Size() == 0 { // bbolt would make a new database of it
 		return stored, errors.New("it is empty")
 	}
+	var file *os.File
 	db, err := bolt.Open(path, 0o600, &bolt.Options{
 		Timeout: 100 * time.Millisecond, ReadOnly: true,
 		// This proves the permission to write.
-		OpenFile: func(name string, _ int, mode os.FileMode) (*os.File, error) {
-			return os.OpenFile(name, os.O_RDWR, mode) //nolint:gosec // the operator's own folder
+		OpenFile: func(name string, _ int, mode os.FileMode) (_ *os.File, err error) {
+			file, err = os.OpenFile(name, os.O_RDWR, mode) //nolint:gosec // the operator's own folder
+			return file, err
 		},
 	})
 	if errors.Is(err, bolterrors.ErrTimeout) {
@@ -79,7 +85,7 @@ func readDB(path string) (stored storedDB, err error) {
 		if info.Size() < tx.Size() {
 			return fmt.Errorf("it is cut short, to %d of %d bytes", info.Size(), tx.Size())
 		}
-		if err := tx.ForEach(checkBucket); err != nil {
+		if err := checkPages(file, tx); err != nil {
 			return err
 		}
 		return stored.read(tx)
@@ -87,28 +93,17 @@ func readDB(path string) (stored storedDB, err error) {
 	return stored, err
 }
 
-// checkBucket visits every page. Looking each key up checks the branch pages, which a cursor does not compare.
-func checkBucket(name []byte, bucket *bolt.Bucket) error {
-	var previous []byte
-	return bucket.ForEach(func(key, _ []byte) error {
-		if bytes.Compare(previous, key) >= 0 || bucket.Get(key) == nil {
-			return fmt.Errorf("the keys of its bucket %q are out of order", name)
-		}
-		previous = key
-		return nil
-	})
-}
-
-// read leaves out what a joiner has not been sent yet.
+// read finds no index and no members in the database of a joiner that has not been sent any yet.
 func (db *storedDB) read(tx *bolt.Tx) error {
-	if meta := tx.Bucket(schema.Meta.Name()); meta != nil {
-		if index, term := meta.Get(schema.MetaConsistentIndexKeyName), meta.Get(schema.MetaTermKeyName); index != nil && term != nil {
-			db.index, db.term = binary.BigEndian.Uint64(index), binary.BigEndian.Uint64(term)
-		}
+	meta, members, keys := tx.Bucket(schema.Meta.Name()), tx.Bucket(schema.Members.Name()), tx.Bucket(schema.Key.Name())
+	if meta == nil || members == nil || keys == nil {
+		return errors.New("one of its buckets is lost")
 	}
-	members := tx.Bucket(schema.Members.Name())
-	if members == nil {
-		return nil
+	if index, term := meta.Get(schema.MetaConsistentIndexKeyName), meta.Get(schema.MetaTermKeyName); index != nil && term != nil {
+		db.index, db.term = binary.BigEndian.Uint64(index), binary.BigEndian.Uint64(term)
+	}
+	if err := keys.ForEach(db.checkVersion); err != nil {
+		return err
 	}
 	return members.ForEach(func(_, record []byte) error {
 		m := new(membership.Member)
@@ -120,8 +115,24 @@ func (db *storedDB) read(tx *bolt.Tx) error {
 	})
 }
 
+// checkVersion looks at what etcd stores around a value, which the records' checksum does not cover. With a wrong
+// revision, a member would decide transactions differently from the others, or take later commits for old ones.
+func (db *storedDB) checkVersion(revision, version []byte) error {
+	kv := new(mvccpb.KeyValue)
+	if proto.Unmarshal(version, kv) != nil || len(kv.Key) == 0 {
+		return errors.New("one of its keys cannot be read")
+	}
+	filed := mvcc.BytesToRev(revision).Main
+	if mvcc.IsTombstone(revision) {
+		db.misnumbered = db.misnumbered || kv.Version != 0
+	} else if kv.ModRevision != filed || kv.CreateRevision < 1 || kv.CreateRevision > filed {
+		db.misnumbered = true
+	}
+	return nil
+}
+
 // isAccessError tells a file that cannot be opened or read just now from one that is missing or damaged.
 func isAccessError(err error) bool {
-	_, fromSystem := errors.AsType[*fs.PathError](err)
+	_, fromSystem := errors.AsType[syscall.Errno](err)
 	return errors.Is(err, errInUse) || fromSystem && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.EIO)
 }
