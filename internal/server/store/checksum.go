@@ -73,7 +73,7 @@ func (s *Store) verify(kvs []*mvccpb.KeyValue) error {
 		return nil
 	}
 	var sum totals
-	var headRevision, newest int64
+	var headRevision, headVersion, newest int64
 	head := &storagev1.Head{}
 	for _, kv := range kvs {
 		switch key := s.name(kv); {
@@ -81,15 +81,15 @@ func (s *Store) verify(kvs []*mvccpb.KeyValue) error {
 			if proto.Unmarshal(kv.Value, head) != nil {
 				return ErrDamaged
 			}
-			headRevision = kv.ModRevision
+			headRevision, headVersion = kv.ModRevision, kv.Version
 		case counted(key):
 			sum.replace(footprint{}, footprintOf(key, kv.Value))
 			newest = max(newest, kv.ModRevision)
 		}
 	}
-	// An older leader carries the checksum along without updating it. Nor does it cover a key that was put
-	// by other means.
-	current := head.Checksum != nil && head.ChecksumCommit == head.Commit && newest <= headRevision
+	// An older leader carries the checksum along without updating it, and so does a restore, which writes the head's
+	// first version. Nor does it cover a key that was put by other means.
+	current := head.Checksum != nil && headVersion > 1 && head.ChecksumCommit == head.Commit && newest <= headRevision
 	if current && head.GetChecksum() != sum.with(head) {
 		return ErrDamaged
 	}

@@ -78,3 +78,21 @@ func TestRecordsThatDifferFromWhatWasCommittedAreFound(t *testing.T) {
 		}
 	}
 }
+
+// An older curatord keeps the checksum as a field that it does not know, while its restore changes the records.
+func TestTheChecksumThatARestoreCarriesAlongIsIgnored(t *testing.T) {
+	t.Parallel()
+	etcd := consensustest.Embedded(t)
+	s := st.Found(t, etcd)
+	stop := st.Run(t, s)
+	st.Lead(t, s, etcd)
+	st.Write(t, s, st.Put("a"))
+	stop()
+	dump, err := s.Dump(t.Context())
+	st.Must(t, err)
+	snapshot, err := store.ParseSnapshot(dump)
+	st.Must(t, err)
+	restored := consensustest.Embedded(t)
+	st.Must(t, snapshot.Seed(t.Context(), restored, "owner", &storagev1.HistoryPage_Entry{}))
+	st.Must(t, loads(t, restored))
+}

@@ -178,15 +178,6 @@ func (s *Snapshot) transactions(etcd *consensus.Etcd, claimKey string, event *st
 	}
 	key, page := appendPage(s.head, time.Now(), []*storagev1.HistoryPage_Entry{event})
 	values[key] = page
-	cluster := wire.Marshal(s.Cluster)
-	var sum totals
-	sum.replace(footprint{}, footprintOf(clusterKey, cluster))
-	for key, value := range values {
-		if counted(key) {
-			sum.replace(footprint{}, footprintOf(key, value))
-		}
-	}
-	sum.sign(s.head)
 
 	// What an earlier try left goes first: all of the records but the claim.
 	data := etcd.Prefix + dataKeys
@@ -208,7 +199,7 @@ func (s *Snapshot) transactions(etcd *consensus.Etcd, claimKey string, event *st
 		ops, size = append(ops, clientv3.OpPut(etcd.Prefix+key, string(values[key]))), size+cost
 	}
 	return append(txns, ops, []clientv3.Op{
-		clientv3.OpPut(etcd.Prefix+clusterKey, string(cluster)),
+		clientv3.OpPut(etcd.Prefix+clusterKey, string(wire.Marshal(s.Cluster))),
 		clientv3.OpPut(etcd.Prefix+headKey, string(wire.Marshal(s.head))),
 	})
 }
