@@ -115,7 +115,7 @@ func (m *member) run(ctx context.Context) error {
 	defer stopCore()
 	core, coreCtx := errgroup.WithContext(coreCtx)
 	core.Go(func() error { return m.runStore(coreCtx) })
-	core.Go(func() error { m.load.Run(coreCtx); return nil })
+	core.Go(func() error { m.load.Run(coreCtx, load.Backlog); return nil })
 	core.Go(func() error { m.links.Run(coreCtx, m.etcd); return nil })
 	core.Go(func() error { m.streams.Run(coreCtx); return nil })
 	core.Go(func() error { m.etcd.Maintain(coreCtx); return nil })

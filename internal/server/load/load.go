@@ -36,10 +36,8 @@ type Meter struct {
 	lost    time.Duration
 }
 
-// Run measures until ctx ends.
-func (m *Meter) Run(ctx context.Context) { m.run(ctx, Backlog) }
-
-func (m *Meter) run(ctx context.Context, backlog func() int) {
+// Run measures with a function such as [Backlog], until ctx ends.
+func (m *Meter) Run(ctx context.Context, backlog func() int) {
 	m.sample(time.Now(), false)
 	defer m.sample(time.Time{}, false)
 	for wait.Sleep(ctx, sampleInterval) {
@@ -91,9 +89,12 @@ func (m *Meter) Start() Stopwatch {
 // Lost returns how much of the time since the start was lost to overload.
 func (s Stopwatch) Lost() time.Duration { return s.meter.total() - s.lostBefore }
 
+// Total returns all the time since the start.
+func (s Stopwatch) Total() time.Duration { return time.Since(s.started) }
+
 // Elapsed returns the time since the start, less up to half a minute of overload.
 func (s Stopwatch) Elapsed() time.Duration {
-	return time.Since(s.started) - min(s.Lost(), maxExtension)
+	return s.Total() - min(s.Lost(), maxExtension)
 }
 
 // WithTimeout is [context.WithTimeout] by a [Stopwatch]. The context has no deadline, and its cause says that it expired.

@@ -20,7 +20,7 @@ func TestATimeoutCountsOnlyTheTimeInWhichTheProcessKeptUp(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				m, began := &Meter{}, time.Now()
-				go m.run(t.Context(), func() int {
+				go m.Run(t.Context(), func() int {
 					if time.Since(began) <= c.overload {
 						return overloadedBacklog
 					}

@@ -16,13 +16,17 @@ type reach struct {
 	mu sync.Mutex
 	// failing is nil while the last call was answered. It starts with the first call since.
 	failing *load.Stopwatch
+	// limit is how long overload can excuse that.
+	limit time.Duration
 }
 
-func (r *reach) calling(meter *load.Meter) {
+// calling leaves agents half of the heartbeat time-out to move to another member. A member that took their heartbeats
+// for longer without passing them on would hide a machine from the leader, which could then approve a clone's clean-up.
+func (r *reach) calling(meter *load.Meter, heartbeatTimeout time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.failing == nil {
-		r.failing = new(meter.Start())
+		r.failing, r.limit = new(meter.Start()), max(brokenAfter, heartbeatTimeout/2)
 	}
 }
 
@@ -35,7 +39,7 @@ func (r *reach) answered() {
 func (r *reach) broken() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.failing != nil && r.failing.Elapsed() > brokenAfter
+	return r.failing != nil && (r.failing.Elapsed() > brokenAfter || r.failing.Total() > r.limit)
 }
 
 // Unreachable says that this member has not been able to reach a leader for some seconds, or is nil.

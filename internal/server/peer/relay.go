@@ -77,12 +77,12 @@ func (r *Relay) NoteBusy() {
 // Run sends the batches until ctx ends. The store must have loaded.
 func (r *Relay) Run(ctx context.Context) {
 	for wait.Sleep(ctx, min(maxRelayDelay, r.store.Cluster().HeartbeatInterval()/4)) {
-		r.flush(ctx)
+		r.flush(ctx, r.store.Cluster().HeartbeatTimeout())
 	}
 }
 
 // flush keeps a batch that failed for the next try, except where a node has been heard again.
-func (r *Relay) flush(ctx context.Context) {
+func (r *Relay) flush(ctx context.Context, heartbeatTimeout time.Duration) {
 	r.mu.Lock()
 	batch := r.waiting
 	r.waiting = map[string][]beat{}
@@ -91,7 +91,7 @@ func (r *Relay) flush(ctx context.Context) {
 	if len(batch) == 0 && !busy && started.Sub(r.arrived) < idleInterval {
 		return
 	}
-	r.reach.calling(r.meter)
+	r.reach.calling(r.meter, heartbeatTimeout)
 	err := r.send(ctx, batch, busy)
 	if err == nil || fault.ReasonOf(err) == fault.Overloaded {
 		r.reach.answered()
