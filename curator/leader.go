@@ -66,6 +66,8 @@ func (m *member) lead(ctx context.Context, term *consensus.Term, endTerm context
 			})
 		}
 		duties.Go(func() { m.handOverIfUnreachable(termCtx, endTerm) })
+		duties.Go(func() { m.scheduler.Run(termCtx, m.log) })
+		every(time.Hour, "drop old wipes", m.scheduler.DropOldWipes)
 		every(health.SweepInterval, "flag clones", m.flagClones)
 		every(reconcileInterval, "reconcile etcd's members", m.members.Reconcile)
 		every(tidyInterval, "trim history", func(ctx context.Context) error { return history.Trim(ctx, m.store) })

@@ -26,6 +26,7 @@ import (
 	"github.com/nodecurator/nodecurator/internal/server/membership"
 	"github.com/nodecurator/nodecurator/internal/server/peer"
 	"github.com/nodecurator/nodecurator/internal/server/rpc"
+	"github.com/nodecurator/nodecurator/internal/server/schedule"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	"github.com/nodecurator/nodecurator/internal/server/watch"
 	"github.com/nodecurator/nodecurator/internal/wait"
@@ -53,16 +54,17 @@ type member struct {
 	ca  *identity.CA
 	at  *bootstrap.Listeners
 
-	etcd    *consensus.Etcd
-	store   *store.Store
-	hub     *watch.Hub
-	health  *health.Tracker
-	streams *auth.Streams
-	links   *peer.Links
-	relay   *peer.Relay
-	members *membership.Manager
-	metrics *metrics
-	server  *rpc.Server
+	etcd      *consensus.Etcd
+	store     *store.Store
+	hub       *watch.Hub
+	health    *health.Tracker
+	streams   *auth.Streams
+	links     *peer.Links
+	relay     *peer.Relay
+	members   *membership.Manager
+	scheduler *schedule.Scheduler
+	metrics   *metrics
+	server    *rpc.Server
 
 	load      load.Meter
 	contacts  peer.Contacts
@@ -102,6 +104,7 @@ func newMember(cfg *Config, self *bootstrap.Member, log *slog.Logger) (*member, 
 	m.links = peer.NewLinks(m.id, clientTLS)
 	m.relay = peer.NewRelay(m.links, m.store, m.health, &m.load)
 	m.members = membership.New(m.id, m.store, m.etcd, m.links, &m.contacts, log)
+	m.scheduler = schedule.New(schedule.Config{Store: m.store, Health: m.health, ExternalEtcd: m.etcd.Members == nil, SilentMembers: m.members.Silent})
 	m.serving, m.drain = context.WithCancelCause(context.Background())
 	m.intact, m.markDamaged = context.WithCancelCause(context.Background())
 	m.server = m.newServer(serverTLS)

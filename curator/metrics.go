@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/nodecurator/nodecurator/internal/node"
+	"github.com/nodecurator/nodecurator/internal/server/health"
 	"github.com/nodecurator/nodecurator/internal/version"
 )
 
@@ -95,10 +96,50 @@ func (m *member) collectGauges(out chan<- prometheus.Metric) {
 	for _, state := range node.States {
 		emit("nodes", "Nodes by state.", float64(inState[state]), prometheus.Labels{"state": node.StateName(state)})
 	}
+	policy := m.store.Cluster().Policy
+	emit("budgets", "How many budgets there are.", float64(len(policy.Budgets)), nil)
+	emit("frozen", "Whether the cluster is frozen.", flag[policy.Freeze != nil], nil)
 	if m.store.Leading() {
-		for health, count := range m.health.Count() {
-			emit("node_health", "Nodes that send heartbeats, by health. Only the leader has it.", float64(count),
-				prometheus.Labels{"health": strings.TrimPrefix(health.String(), "HEALTH_")})
+		m.collectFleet(emit)
+	}
+}
+
+// collectFleet emits what only the leader knows.
+func (m *member) collectFleet(emit func(name, help string, value float64, labels prometheus.Labels)) {
+	var waiting, overdue, down float64
+	inPhase, members, stoppedMembers := map[node.Phase]float64{}, m.store.Members(), map[string]bool{}
+	for _, n := range m.store.Disrupted() {
+		inPhase[n.MaintenancePhase()]++
+		if n.WaitReason() != "" {
+			waiting++
+		}
+		if n.Maintenance.GetOverdue() {
+			overdue++
+		}
+		if n.MaintenancePhase() <= node.Waiting {
+			continue
+		}
+		if now, _ := m.health.Of(n.Id); now == health.TimedOut {
+			down++
+		}
+		for _, member := range members {
+			if (member.Id == n.Id || n.Hosts(member.Node)) && !m.health.IsHealthy(member.Id) {
+				stoppedMembers[member.Id] = true
+			}
 		}
 	}
+	counts := map[string]float64{"DOWN_IN_MAINTENANCE": down}
+	for kind, count := range m.health.Count() {
+		counts[strings.TrimPrefix(kind.String(), "HEALTH_")] = float64(count)
+	}
+	counts["HEARTBEAT_TIMEOUT"] = max(0, counts["HEARTBEAT_TIMEOUT"]-down)
+	for kind, count := range counts {
+		emit("node_health", "Nodes that send heartbeats, by health. Only the leader has it.", count, prometheus.Labels{"health": kind})
+	}
+	for _, phase := range []node.Phase{node.Waiting, node.Draining, node.InMaintenance} {
+		emit("maintenance_nodes", "Nodes by the phase of their maintenance.", inPhase[phase], prometheus.Labels{"phase": node.PhaseName(phase)})
+	}
+	emit("maintenance_overdue_nodes", "Nodes whose maintenance has outlasted its duration.", overdue, nil)
+	emit("members_down_in_maintenance", "Members that are silent while their machine is in maintenance.", float64(len(stoppedMembers)), nil)
+	emit("requests_waiting", "Requests that wait under the hold budget.", waiting, nil)
 }

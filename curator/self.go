@@ -10,6 +10,7 @@ import (
 	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/internal/server/admission"
 	"github.com/nodecurator/nodecurator/internal/server/auth"
+	"github.com/nodecurator/nodecurator/internal/server/schedule"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
@@ -54,7 +55,7 @@ func (s *nodeService) updateSelf(ctx context.Context, message proto.Message, act
 			s.health.NoteRun(caller.Node.Id, run)
 		}
 	}
-	n, err := nodeProto(store.Apply(ctx, s.store, request, editSelf(caller, rule)))
+	n, err := nodeProto(schedule.Apply(ctx, s.scheduler, request, editSelf(caller, rule)))
 	if fault.ReasonOf(err) == fault.OtherHardware {
 		// An older agent reports no hardware, and the operator must still learn why it is stuck. Its next try comes here again.
 		request.Action = admission.ReportHardware
@@ -139,5 +140,9 @@ func (s *nodeService) ReportCleanup(ctx context.Context, req *curatorv1.ReportCl
 		}
 		return n.FinishCleanup(success)
 	})
+	if fault.ReasonOf(err) == fault.Policy {
+		// An older agent only repeats its report, and the operator must still learn why the node is stuck.
+		_, _ = s.updateSelf(ctx, req, admission.Update, func(_ *store.Tx, n *node.Node) error { return n.FailCleanup(err.Error()) })
+	}
 	return &curatorv1.ReportCleanupResponse{Node: n}, err
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/nodecurator/nodecurator/internal/server/health"
 	"github.com/nodecurator/nodecurator/internal/server/membership"
 	"github.com/nodecurator/nodecurator/internal/server/peer"
+	"github.com/nodecurator/nodecurator/internal/server/schedule"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	"github.com/nodecurator/nodecurator/internal/server/watch"
 	"github.com/nodecurator/nodecurator/internal/wire"
@@ -22,12 +23,13 @@ import (
 // nodeService is the CuratorService, which nodes and watchers call.
 type nodeService struct {
 	curatorv1.UnimplementedCuratorServiceServer
-	ca      *identity.CA
-	store   *store.Store
-	hub     *watch.Hub
-	health  *health.Tracker
-	relay   *peer.Relay
-	members *membership.Manager
+	ca        *identity.CA
+	store     *store.Store
+	hub       *watch.Hub
+	health    *health.Tracker
+	relay     *peer.Relay
+	members   *membership.Manager
+	scheduler *schedule.Scheduler
 
 	failures auth.Throttle
 }

@@ -20,6 +20,7 @@ import (
 func (s *service) GetClusterInfo(ctx context.Context, _ *curatorv1.GetClusterInfoRequest) (*curatorv1.GetClusterInfoResponse, error) {
 	c := s.store.Cluster()
 	info := &curatorv1.GetClusterInfoResponse{Name: c.Name, Id: c.Id, Config: configProto(c.Config), CaExpireTime: timestamppb.New(c.CA.Expiry())}
+	info.BudgetCount, info.Freeze = uint32(len(c.Budgets)), c.Policy.FreezeProto()
 	for _, count := range s.store.Count() {
 		info.NodeCount += uint32(count)
 	}
@@ -31,7 +32,8 @@ func (s *service) UpdateClusterConfig(ctx context.Context, req *curatorv1.Update
 	if len(paths) == 0 {
 		return nil, fault.Field("update_mask", "the mask is empty; name the settings to change")
 	}
-	return store.Apply(ctx, s.store, requestFor(ctx, req), func(tx *store.Tx) (*curatorv1.UpdateClusterConfigResponse, error) {
+	defer s.scheduler.Settle(ctx)
+	return apply(ctx, s, requestFor(ctx, req), func(tx *store.Tx) (*curatorv1.UpdateClusterConfigResponse, error) {
 		config := proto.CloneOf(tx.Cluster().Config)
 		for _, path := range paths {
 			if err := setConfig(config, req.GetConfig(), path); err != nil {
@@ -62,6 +64,10 @@ func setConfig(config *storagev1.Cluster_Config, from *curatorv1.ClusterConfig, 
 		config.HistoryMaxAge = int64(from.GetHistoryMaxAge().AsDuration())
 	case "history_max_bytes":
 		config.HistoryMaxBytes = from.GetHistoryMaxBytes()
+	case "protect_members":
+		config.ProtectMembers = from.GetProtectMembers()
+	case "require_cleanup":
+		config.RequireCleanup = from.GetRequireCleanup()
 	default:
 		return fault.Field("update_mask", "there is no setting %.70q; name fields of ClusterConfig", path)
 	}
@@ -88,5 +94,7 @@ func configProto(c *storagev1.Cluster_Config) *curatorv1.ClusterConfig {
 		HeartbeatTimeout:  durationpb.New(time.Duration(c.HeartbeatTimeout)),
 		HistoryMaxAge:     durationpb.New(time.Duration(c.HistoryMaxAge)),
 		HistoryMaxBytes:   c.HistoryMaxBytes,
+		ProtectMembers:    c.ProtectMembers,
+		RequireCleanup:    c.RequireCleanup,
 	}
 }

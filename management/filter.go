@@ -33,7 +33,7 @@ var filterEnv = sync.OnceValues(func() (*cel.Env, error) {
 		cel.Types(&curatorv1.Node{}),
 		cel.Variable("node", cel.ObjectType("curator.v1.Node")),
 		cel.Variable("id", cel.StringType), cel.Variable("name", cel.StringType),
-		cel.Variable("state", cel.StringType), cel.Variable("health", cel.StringType),
+		cel.Variable("state", cel.StringType), cel.Variable("health", cel.StringType), cel.Variable("maintenance", cel.StringType),
 		cel.Variable("roles", names), cel.Variable("holds", names),
 		cel.Variable("labels", pairs), cel.Variable("capacity", pairs),
 	)
@@ -56,7 +56,7 @@ func compileFilter(text string) (cel.Program, error) {
 	}
 	if issues.Err() != nil {
 		first := issues.Errors()[0]
-		return nil, fault.Field("filter", "filter: %s at position %d; write CEL over id, name, state, health, roles, holds, labels, capacity and node, "+
+		return nil, fault.Field("filter", "filter: %s at position %d; write CEL over id, name, state, health, maintenance, roles, holds, labels, capacity and node, "+
 			`such as state == "UP" && labels.rack == "r4"`, first.Message, first.Location.Column()+1)
 	}
 	if !ast.OutputType().IsExactType(cel.BoolType) {
@@ -120,6 +120,8 @@ func (v variables) ResolveName(name string) (any, bool) {
 	case "health":
 		health, _ := v.service.health.Of(v.Id)
 		return strings.TrimPrefix(health.String(), "HEALTH_"), true
+	case "maintenance":
+		return node.PhaseName(v.MaintenancePhase()), true
 	case "labels":
 		return node.PairMap(v.Labels), true
 	case "capacity":

@@ -73,18 +73,23 @@ func (s *service) HoldNode(ctx context.Context, req *curatorv1.HoldNodeRequest) 
 }
 
 func (s *service) ReleaseNode(ctx context.Context, req *curatorv1.ReleaseNodeRequest) (*curatorv1.ReleaseNodeResponse, error) {
-	n, err := s.update(ctx, req, admission.Update, func(_ *store.Tx, n *node.Node) error {
+	n, err := s.updateRequest(ctx, req, func(_ *store.Tx, n *node.Node) error {
 		return n.Release(req.GetHold(), auth.From(ctx).Name(), req.GetOwner())
 	})
 	return &curatorv1.ReleaseNodeResponse{Node: n}, err
 }
 
 func (s *service) DecommissionNode(ctx context.Context, req *curatorv1.DecommissionNodeRequest) (*curatorv1.DecommissionNodeResponse, error) {
-	n, err := s.update(ctx, req, admission.Update, func(tx *store.Tx, n *node.Node) error {
+	n, err := s.updateRequest(ctx, req, func(tx *store.Tx, n *node.Node) error {
+		request := n.RequestDecommission
 		if req.GetForce() {
-			return n.ForceDecommission(auth.From(ctx).Name(), tx.Now())
+			request = n.ForceDecommission
 		}
-		return n.RequestDecommission(auth.From(ctx).Name(), tx.Now())
+		if err := request(auth.From(ctx).Name(), tx.Now()); err != nil {
+			return err
+		}
+		tx.Policy().Enqueue(n)
+		return nil
 	})
 	return &curatorv1.DecommissionNodeResponse{Node: n}, err
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/server/health"
 	"github.com/nodecurator/nodecurator/internal/server/membership"
+	"github.com/nodecurator/nodecurator/internal/server/schedule"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -22,24 +23,25 @@ import (
 // mirror has caught up.
 type service struct {
 	curatorv1.UnimplementedManagementServiceServer
-	store   *store.Store
-	health  *health.Tracker
-	members *membership.Manager
+	store     *store.Store
+	health    *health.Tracker
+	members   *membership.Manager
+	scheduler *schedule.Scheduler
 	// scans admits the reads whose cost grows with the fleet, so that they leave processor time for all else.
 	scans *semaphore.Weighted
 }
 
 // Register adds the service to a member's server.
-func Register(server grpc.ServiceRegistrar, s *store.Store, tracker *health.Tracker, members *membership.Manager) {
+func Register(server grpc.ServiceRegistrar, s *store.Store, tracker *health.Tracker, members *membership.Manager, scheduler *schedule.Scheduler) {
 	curatorv1.RegisterManagementServiceServer(server, &service{
-		store: s, health: tracker, members: members, scans: semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0))),
+		store: s, health: tracker, members: members, scheduler: scheduler, scans: semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0))),
 	})
 }
 
 // scan runs read, which must not wait for the caller, when it is its turn.
-func scan[Record any](ctx context.Context, s *service, read func() ([]Record, error)) ([]Record, error) {
+func scan[Result any](ctx context.Context, s *service, read func() (Result, error)) (none Result, _ error) {
 	if err := s.scans.Acquire(ctx, 1); err != nil {
-		return nil, err
+		return none, err
 	}
 	defer s.scans.Release(1)
 	return read()

@@ -12,6 +12,7 @@ import (
 	"github.com/nodecurator/nodecurator/internal/server/admission"
 	"github.com/nodecurator/nodecurator/internal/server/auth"
 	"github.com/nodecurator/nodecurator/internal/server/membership"
+	"github.com/nodecurator/nodecurator/internal/server/schedule"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -25,10 +26,10 @@ func requestFor(ctx context.Context, message proto.Message) store.Request {
 	return request
 }
 
-// apply is [store.Apply] for a change that may use a new feature. Asking the members takes too long for the writer,
+// apply is [schedule.Apply] for a change that may use a new feature. Asking the members takes too long for the writer,
 // so it happens between two tries.
 func apply[Result any](ctx context.Context, s *service, request store.Request, decide func(*store.Tx) (Result, error)) (Result, error) {
-	result, err := store.Apply(ctx, s.store, request, decide)
+	result, err := schedule.Apply(ctx, s.scheduler, request, decide)
 	if !errors.Is(err, admission.ErrLevelsUnchecked) {
 		return result, err
 	}
@@ -36,7 +37,7 @@ func apply[Result any](ctx context.Context, s *service, request store.Request, d
 		return result, err
 	}
 	request.LevelsChecked = true
-	return store.Apply(ctx, s.store, request, decide)
+	return schedule.Apply(ctx, s.scheduler, request, decide)
 }
 
 // target is a message that names a node.

@@ -35,8 +35,9 @@ It cleans up only for an explicit decommission, and then exits 0, now and at eve
 	pairs := flags.StringArray("label", nil, "label `K=V` to enrol with; repeatable")
 	flags.StringVar(&cfg.Address, "address", "", "`IP` address to report (default: the one that reaches the cluster)")
 	flags.StringVar(&cfg.HostRoot, "host-root", "", "`DIR` that has the machine's sys and proc, as in a container (default: /)")
-	flags.StringVar(&cfg.HooksDir, "hooks-dir", "", "`DIR` with the executables changed, mesh and decommission, each optional")
+	flags.StringVar(&cfg.HooksDir, "hooks-dir", "", "`DIR` with the executables changed, mesh, decommission, reboot and ready, each optional")
 	flags.DurationVar(&cfg.HookTimeout, "hook-timeout", agent.DefaultHookTimeout, "time limit of the changed and mesh hooks")
+	flags.DurationVar(&cfg.RebootTimeout, "reboot-timeout", agent.DefaultRebootTimeout, "time limit of each run of the reboot and ready hooks")
 	flags.DurationVar(&cfg.DecommissionTimeout, "decommission-timeout", 0, "time limit of each run of the decommission hook (default: none)")
 	flags.StringVar(&cfg.WireGuardConfig, "wireguard-config", "", "join the mesh, and maintain `FILE` for \"wg syncconf\"")
 	prefixes := flags.StringSlice("prefix", nil, "`CIDR` that the mesh routes to this machine; repeatable")
@@ -52,6 +53,8 @@ It cleans up only for an explicit decommission, and then exits 0, now and at eve
 			return daemon.Usagef("--ticket takes the ticket itself; for a file that holds it, use --ticket-file")
 		case cfg.HookTimeout <= 0:
 			return daemon.Usagef("--hook-timeout must be more than 0")
+		case cfg.RebootTimeout <= 0:
+			return daemon.Usagef("--reboot-timeout must be more than 0")
 		case cfg.WireGuardPort == 0:
 			return daemon.Usagef("--wireguard-port must be from 1 to 65535")
 		}

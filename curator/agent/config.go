@@ -22,6 +22,7 @@ import (
 // What the zero values in [Config] stand for.
 const (
 	DefaultHookTimeout   = time.Minute
+	DefaultRebootTimeout = 30 * time.Minute
 	DefaultWireGuardPort = 51820
 )
 
@@ -43,10 +44,12 @@ type Config struct {
 	// missing there is an unknown fact.
 	HostRoot string
 
-	// HooksDir may hold the executables changed, mesh and decommission. Empty means no hooks.
+	// HooksDir may hold the executables changed, mesh, decommission, reboot and ready. Empty means no hooks.
 	HooksDir string
 	// HookTimeout limits one run of the changed or the mesh hook.
 	HookTimeout time.Duration
+	// RebootTimeout limits one run of the reboot or the ready hook.
+	RebootTimeout time.Duration
 	// DecommissionTimeout limits one run of the clean-up. Zero means no limit.
 	DecommissionTimeout time.Duration
 	// Decommission, if set, is called in place of the decommission hook, until it returns nil. After a crash it may
@@ -72,7 +75,7 @@ func (c *Config) Validate() error {
 	switch {
 	case c.StateDir == "":
 		return errors.New("the agent needs a state folder to keep its identity in")
-	case c.HookTimeout < 0 || c.DecommissionTimeout < 0:
+	case c.HookTimeout < 0 || c.RebootTimeout < 0 || c.DecommissionTimeout < 0:
 		return errors.New("a hook's time limit cannot be negative")
 	case len(c.Prefixes) > 0 && c.WireGuardConfig == "":
 		return errors.New("prefixes are routed through WireGuard, so they need a WireGuard config file too")
@@ -121,6 +124,7 @@ func (c *Config) complete() error {
 		return err
 	}
 	c.HookTimeout = cmp.Or(c.HookTimeout, DefaultHookTimeout)
+	c.RebootTimeout = cmp.Or(c.RebootTimeout, DefaultRebootTimeout)
 	c.WireGuardPort = cmp.Or(c.WireGuardPort, DefaultWireGuardPort)
 	if c.Logger == nil {
 		c.Logger = slog.New(slog.DiscardHandler)

@@ -8,6 +8,8 @@ import (
 	"github.com/nodecurator/nodecurator/curator/agent/internal/hooks"
 	"github.com/nodecurator/nodecurator/curator/agent/internal/statefile"
 	"github.com/nodecurator/nodecurator/curator/agent/internal/wireguard"
+	"github.com/nodecurator/nodecurator/curator/client"
+	"github.com/nodecurator/nodecurator/internal/fault"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
@@ -91,6 +93,12 @@ func (s *session) report(ctx context.Context, req *curatorv1.ReportCleanupReques
 	req.Hardware = s.hardware
 	s.try(ctx, &s.retries.report, "cannot report on the clean-up", func(ctx context.Context) (err error) {
 		resp, err = s.api(s.conn).ReportCleanup(ctx, req)
+		if client.Reason(err) == fault.Policy && req.GetSuccess() == curatorv1.Cleanup_CLEANUP_NO_HOOK {
+			// Nothing has run, so the clean-up is owed again, and a hook that is added later gets its run.
+			_ = s.folder.Update(func(st *statefile.State) { st.Cleanup = "" })
+			s.slot.retries[hooks.Decommission].putOff()
+			signal(s.wake)
+		}
 		return err
 	})
 	return resp.GetNode()

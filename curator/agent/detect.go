@@ -34,7 +34,10 @@ func (a *agent) detectStatus(route netip.Addr) *curatorv1.NodeStatus {
 	if result, _ := decide.CleanupResult(a.findCleanup(), a.folder.State()); result == curatorv1.Cleanup_CLEANUP_NO_HOOK {
 		hook = curatorv1.CleanupHook_CLEANUP_HOOK_ABSENT
 	}
-	return &curatorv1.NodeStatus{ExternalAddress: address, BootId: a.bootID, Version: agentVersion(), DetectedCapacity: capacity, CleanupHook: hook}
+	return &curatorv1.NodeStatus{
+		ExternalAddress: address, BootId: a.bootID, Version: agentVersion(), DetectedCapacity: capacity, CleanupHook: hook,
+		RebootHook: a.hasRebootHook(),
+	}
 }
 
 func (a *agent) host() hardware.Host { return hardware.Host(a.cfg.HostRoot) }

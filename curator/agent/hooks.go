@@ -27,7 +27,7 @@ type hookSlot struct {
 }
 
 func newHookSlot(ctx context.Context) *hookSlot {
-	s := &hookSlot{ended: make(chan error, 1), retries: map[hooks.Name]*retry{hooks.Changed: {}, hooks.Mesh: {}, hooks.Decommission: {}}}
+	s := &hookSlot{ended: make(chan error, 1), retries: map[hooks.Name]*retry{hooks.Changed: {}, hooks.Mesh: {}, hooks.Decommission: {}, hooks.Reboot: {}, hooks.Ready: {}}}
 	s.ctx, s.cancel = context.WithCancel(ctx)
 	return s
 }

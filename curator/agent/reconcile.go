@@ -19,7 +19,7 @@ const nodeFile = "node.json"
 // reconcile is one pass: it reads the node's record, and carries out what [decide.Next] makes of it.
 func (s *session) reconcile(ctx context.Context) {
 	s.try(ctx, &s.retries.save, "the state folder is out of date", func(context.Context) error { return s.folder.Save() })
-	n, local := s.seen, decide.Local{Key: s.key, Synced: s.self.Synced(), HasHooks: s.cfg.HooksDir != ""}
+	n, local := s.seen, decide.Local{Key: s.key, Synced: s.self.Synced(), HasHooks: s.cfg.HooksDir != "", BootID: s.bootID}
 	if local.Synced {
 		resynced := s.resynced.Swap(false)
 		n, _ = s.self.Get(s.nodeID)
@@ -46,6 +46,7 @@ func (s *session) observe(ctx context.Context, n *curatorv1.Node, resynced bool)
 		s.retries.commit.reset()
 		s.retries.begin.reset()
 		s.retries.report.reset()
+		s.retries.reboot.reset()
 		s.retries.hardware.reset()
 		s.retries.rollback.reset()
 		s.published.recheck()
@@ -104,6 +105,16 @@ func (s *session) perform(ctx context.Context, action decide.Action, n *curatorv
 		if s.due(s.slot.retries[hooks.Mesh]) {
 			s.launch(action, n, s.cfg.HookTimeout, s.runMeshHook)
 		}
+	case decide.Reboot:
+		s.startReboot(ctx, n)
+	case decide.RunReadyHook:
+		if s.due(s.slot.retries[hooks.Ready]) {
+			s.launch(action, n, s.cfg.RebootTimeout, s.runReadyHook)
+		}
+	case decide.ReportRebootFailure:
+		s.reportRebootFailure(ctx, n)
+	case decide.FinishReboot:
+		s.finishReboot(ctx, n)
 	case decide.Finish:
 		_ = s.writeNodeFile(n) // a courtesy, on a disk that may be wiped
 		s.end(errFinished)
@@ -135,6 +146,9 @@ func (s *session) logChanges(n *curatorv1.Node) {
 		default:
 			s.log.Info("the node is " + nodeview.StateName(state))
 		}
+	}
+	if phase := n.GetMaintenance().GetPhase(); phase != s.seen.GetMaintenance().GetPhase() {
+		s.log.Info("the maintenance is " + cmp.Or(nodeview.PhaseName(phase), "over"))
 	}
 	if n.GetCloned() && !s.seen.GetCloned() {
 		s.log.Warn("another live agent has this identity, as after cloning a disk. On the copy, stop the agent, empty its state folder and enrol it again")

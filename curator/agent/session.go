@@ -52,7 +52,7 @@ type session struct {
 
 	published publishProgress
 	mesh      meshProgress
-	retries   struct{ save, nodeFile, identity, hardware, rollback, commit, rotate, begin, report retry }
+	retries   struct{ save, nodeFile, identity, hardware, rollback, commit, rotate, begin, report, reboot retry }
 }
 
 // runSession returns why the session ended, once its goroutines have.

@@ -9,7 +9,10 @@ groups:
         annotations:
           summary: No member leads, so nothing can be read or changed.
       - alert: CuratorMemberDown
-        expr: up{job="curator"} == 0 or curator_has_quorum == 0
+        # Members whose machines are in maintenance may be down.
+        expr: >-
+          (up{job="curator"} == 0 unless on () count(up{job="curator"} == 0) <= max(curator_members_down_in_maintenance))
+          or curator_has_quorum == 0
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -20,6 +23,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} nodes send no heartbeats."
+      - alert: CuratorMaintenanceOverdue
+        expr: max(curator_maintenance_overdue_nodes) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} nodes have been in maintenance, or rebooting, for longer than they were meant to."
       - alert: CuratorCommitsSlow
         expr: histogram_quantile(0.99, sum by (le) (rate(curator_commit_duration_seconds_bucket[5m]))) > 0.5
         for: 10m

@@ -48,6 +48,7 @@ const (
 	EnrolmentThrottled = curatorv1.ErrorReason_ERROR_REASON_ENROLMENT_THROTTLED
 	MemberTooOld       = curatorv1.ErrorReason_ERROR_REASON_MEMBER_TOO_OLD
 	OtherHardware      = curatorv1.ErrorReason_ERROR_REASON_OTHER_HARDWARE
+	Policy             = curatorv1.ErrorReason_ERROR_REASON_POLICY
 )
 
 var codeOf = map[Reason]codes.Code{
@@ -67,6 +68,7 @@ var codeOf = map[Reason]codes.Code{
 	EnrolmentThrottled: codes.ResourceExhausted,
 	MemberTooOld:       codes.FailedPrecondition,
 	OtherHardware:      codes.FailedPrecondition,
+	Policy:             codes.FailedPrecondition,
 }
 
 // Error is a failure that a caller can act on.

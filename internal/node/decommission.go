@@ -21,7 +21,7 @@ func (n *Node) RequestDecommission(by string, now time.Time) error {
 	if err := n.checkCanDecommission(); err != nil || n.State != Up {
 		return err
 	}
-	if err := n.checkOneMachine(); err != nil {
+	if err := cmp.Or(n.checkOneMachine(), n.checkMaintenanceAtRest()); err != nil {
 		return err
 	}
 	n.State = Requested
@@ -44,13 +44,17 @@ func (n *Node) ForceDecommission(by string, now time.Time) error {
 	if n.wasCloned() {
 		// Nobody knows which of the two was meant, so neither may learn of this and wipe itself.
 		n.revokeKey()
+		if n.Decommission != nil {
+			n.leaveQueue()
+		}
 	}
 	if n.State == Decommissioned {
 		return nil
 	}
-	if err := n.checkNoHolds(); err != nil {
+	if err := n.checkOnlyBudgetHolds(); err != nil {
 		return err
 	}
+	n.EndMaintenance()
 	if n.Decommission == nil {
 		n.Decommission = n.newDecommission(by, now)
 	}
@@ -70,11 +74,13 @@ func (n *Node) CancelDecommission() error {
 	switch {
 	case n.State == Up:
 	case n.State == Requested:
+		n.leaveQueue()
 		n.State, n.Decommission = Up, nil
 	case n.forcedAndWaiting() && n.Decommission.Undo == nil:
 		return fault.New(fault.WrongState, "%[1]s is DECOMMISSIONED: it is too late to cancel, since an older curatord forced it and may have approved its clean-up; "+
 			"to keep a machine that is off from cleaning up, run curatorctl node delete %[1]s and enrol it anew", n.Name)
 	case n.forcedAndWaiting():
+		n.leaveQueue()
 		undo := n.Decommission.Undo
 		n.State, n.Roles, n.Decommission = Up, undo.Roles, nil
 		if n.Key != nil {
@@ -97,6 +103,7 @@ func (n *Node) BeginDecommission() error {
 		return err
 	}
 	if n.State == Requested {
+		n.EndMaintenance()
 		n.State, n.Roles = Decommissioning, nil
 	}
 	n.Decommission.Begun, n.Decommission.Undo = true, nil
@@ -108,8 +115,12 @@ func (n *Node) FailCleanup(message string) error {
 	if !n.cleaning() {
 		return n.wrongState("reported on", "no clean-up is under way")
 	}
-	n.Decommission.LastError = strings.ToValidUTF8(message[:min(len(message), maxReasonBytes)], "")
+	n.Decommission.LastError = clipReason(message)
 	return nil
+}
+
+func clipReason(text string) string {
+	return strings.ToValidUTF8(text[:min(len(text), maxReasonBytes)], "")
 }
 
 // FinishCleanup records that the machine is clean. Only the first report counts.
@@ -145,6 +156,7 @@ func (n *Node) AwaitsCleanup() bool { return n.Key != nil && (n.State == Request
 
 // retire frees all that a node in service has. The key stays, so that the machine can learn what became of it.
 func (n *Node) retire() {
+	n.EndMaintenance()
 	n.State = Decommissioned
 	n.Roles, n.TicketRoles, n.Clusternet = nil, nil, nil
 	n.KeyRotationRequested, n.ReplacementTicket, n.Cloned = false, "", false

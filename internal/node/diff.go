@@ -3,6 +3,7 @@ package node
 import (
 	"cmp"
 	"encoding/hex"
+	"time"
 
 	"github.com/nodecurator/nodecurator/internal/hardware"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
@@ -67,7 +68,44 @@ func Diff(before, after *Node) Changes {
 	}
 	c.Add("hardware", "other", otherHardwareText(before), otherHardwareText(after))
 	c.Add("cleanup", "", cleanupText(before), cleanupText(after))
+	c.addMaintenance(before, after)
 	return c
+}
+
+func (c *Changes) addMaintenance(before, after *Node) {
+	b, a := before.Maintenance, after.Maintenance
+	if b == nil && a == nil {
+		return
+	}
+	c.Add("maintenance", "", PhaseName(b.GetPhase()), PhaseName(a.GetPhase()))
+	c.Add("maintenance", "reboot", rebootText(before), rebootText(after))
+	if a != nil {
+		c.Add("maintenance", "reason", b.GetReason(), a.GetReason())
+		c.Add("maintenance", "for", durationText(b.GetDuration()), durationText(a.GetDuration()))
+		c.Add("maintenance", "overdue", flag(b.GetOverdue()), flag(a.GetOverdue()))
+		for _, d := range a.Drains {
+			c.Add("maintenance", "drained."+d.Hold, flag(before.drain(d.Hold).GetDone()), flag(d.Done))
+		}
+	}
+}
+
+func rebootText(n *Node) string {
+	switch {
+	case n.RebootBegun():
+		return "begun"
+	case n.Rebooting():
+		return "requested"
+	case n.RebootTime != 0:
+		return "done"
+	}
+	return ""
+}
+
+func durationText(d int64) string {
+	if d == 0 {
+		return ""
+	}
+	return time.Duration(d).String()
 }
 
 func (c *Changes) addPairs(kind string, before, after []*Pair) {

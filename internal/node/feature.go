@@ -9,9 +9,11 @@ const (
 	FirstLevel FeatureLevel = 1
 	// TypedHolds is the level from which every leader keeps the owners of holds and the list of released ones.
 	TypedHolds FeatureLevel = 2
+	// Budgets is the level from which every leader obeys budgets, a freeze, protections and maintenance.
+	Budgets FeatureLevel = 2
 
 	// SupportedLevel is the highest level that this code understands.
-	SupportedLevel = TypedHolds
+	SupportedLevel = Budgets
 )
 
 // AnnouncedLevel reads a level from a request or a record. A curatord of the first level announces none.

@@ -175,7 +175,7 @@ func TestACloneHasEveryField(t *testing.T) {
 		Instance: &storagev1.Node_Instance{Missing: true}, Decommission: &storagev1.Node_Decommission{Forced: true},
 		Member: &storagev1.Node_Member{Endpoint: "e"}, KeyRotationRequested: true, ReplacementTicket: "t", Cloned: true,
 		Hardware: &Hardware{SystemUuid: "u"}, OtherHardware: &Hardware{SystemUuid: "o"}, HardwareBoot: 1, RollbackId: "r", RestoredVersion: 1,
-		DisplacedStatus: &storagev1.Node_Status{Time: 2},
+		DisplacedStatus: &storagev1.Node_Status{Time: 2}, Maintenance: &storagev1.Node_Maintenance{Reason: "r"}, RebootTime: 1,
 	}}
 	fields := n.ProtoReflect().Descriptor().Fields()
 	for i := range fields.Len() {
@@ -211,6 +211,7 @@ func TestStoredEnumsMatchTheAPIs(t *testing.T) {
 		{storagev1.State_name, curatorv1.NodeState_name}, {storagev1.Role_name, curatorv1.Role_name},
 		{storagev1.Source_name, curatorv1.Source_name}, {storagev1.Cleanup_name, curatorv1.Cleanup_name},
 		{storagev1.UserRole_name, curatorv1.UserRole_name}, {storagev1.CleanupHook_name, curatorv1.CleanupHook_name},
+		{storagev1.MaintenancePhase_name, curatorv1.MaintenancePhase_name},
 	} {
 		if !maps.EqualFunc(pair[0], pair[1], func(stored, api string) bool { return stored == strings.TrimPrefix(api, "NODE_") }) {
 			t.Errorf("%v differs from %v", pair[0], pair[1])

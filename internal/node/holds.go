@@ -20,6 +20,7 @@ const (
 
 	restoredHold = nodeview.RestoredHold
 	clonedHold   = nodeview.ClonedHold
+	budgetHold   = nodeview.BudgetHold
 
 	// untyped is the source of a hold that a curatord of the first feature level wrote.
 	untyped = storagev1.Source_SOURCE_UNSPECIFIED
@@ -38,6 +39,8 @@ func (n *Node) Hold(name, reason, owner string) error {
 	}
 	old := n.hold(name)
 	switch {
+	case name == budgetHold && n.budgetHold() != nil:
+		return fault.Field("hold", "the cluster keeps the hold %q on %s, and will release it; choose another name", name, n.Name)
 	case old == nil && len(n.Holds) >= maxHolds:
 		return fault.New(fault.Limit, "%s has %d holds, which is the limit; release one first", n.Name, maxHolds)
 	case old != nil && old.Value == reason && holdOwner(old) == owner:
@@ -73,13 +76,22 @@ func (n *Node) Release(name, by, owner string) error {
 	if err := cmp.Or(validateHoldName(name), validateHoldOwner("owner", owner)); err != nil {
 		return err
 	}
-	hold, d := n.hold(name), n.Decommission
 	if name == clonedHold {
 		// If both machines still run, the leader flags the node again, and so asks again.
 		n.Cloned = false
 	}
+	if name == budgetHold && n.budgetHold() != nil && n.Turn() != nil {
+		n.overrideTurn(by)
+	} else {
+		n.release(name, by, owner)
+	}
+	return nil
+}
+
+func (n *Node) release(name, by, owner string) {
+	hold, d := n.hold(name), n.Decommission
 	if hold == nil {
-		return nil
+		return
 	}
 	n.Holds = drop(n.Holds, name)
 	switch {
@@ -96,7 +108,6 @@ func (n *Node) Release(name, by, owner string) error {
 			d.ReleasedHolds = slices.Insert(d.ReleasedHolds, i, released)
 		}
 	}
-	return nil
 }
 
 func (n *Node) listsAllReleasedHolds() bool {
@@ -137,12 +148,22 @@ func validateHoldOwner(field, owner string) error {
 	return nil
 }
 
-func (n *Node) checkNoHolds() error {
-	if len(n.Holds) == 0 {
+func (n *Node) checkNoHolds() error { return n.refuseFor(n.Holds) }
+
+// checkOnlyBudgetHolds is for a change that admission weighs against the budgets by itself.
+func (n *Node) checkOnlyBudgetHolds() error {
+	if n.budgetHold() == nil || n.Turn().GetDisplacedHold() != nil {
+		return n.checkNoHolds()
+	}
+	return n.refuseFor(drop(slices.Clone(n.Holds), budgetHold))
+}
+
+func (n *Node) refuseFor(holds []*Pair) error {
+	if len(holds) == 0 {
 		return nil
 	}
-	held := make([]string, len(n.Holds))
-	for i, h := range n.Holds {
+	held := make([]string, len(holds))
+	for i, h := range holds {
 		held[i] = fmt.Sprintf("%q", h.Key)
 		if h.Value != "" {
 			held[i] += fmt.Sprintf(" (%.100q)", h.Value)

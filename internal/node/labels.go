@@ -39,12 +39,7 @@ func ParseSelector(text string) (labels.Selector, error) {
 }
 
 // Label returns the value of a label.
-func (n *Node) Label(key string) (string, bool) {
-	if i, found := find(n.Labels, key); found {
-		return n.Labels[i].Value, true
-	}
-	return "", false
-}
+func (n *Node) Label(key string) (string, bool) { return LabelSet(n.Labels).Label(key) }
 
 // Matches reports whether the node's labels satisfy s.
 func (n *Node) Matches(s labels.Selector) bool { return s.MatchesFunc(n.Label) }

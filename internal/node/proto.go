@@ -26,6 +26,8 @@ func (n *Node) Proto() *curatorv1.Node {
 		OtherHardware:        hardwareProto(n.OtherHardware),
 		RollbackId:           n.RollbackId,
 		RestoredVersion:      n.RestoredVersion,
+		Maintenance:          n.maintenanceProto(),
+		RebootTime:           Timestamp(n.RebootTime),
 	}
 	for _, c := range n.Capacity {
 		out.Capacity = append(out.Capacity, &curatorv1.Capacity{Name: c.Key, Quantity: c.Value, Source: curatorv1.Source(c.Source)})
@@ -36,7 +38,7 @@ func (n *Node) Proto() *curatorv1.Node {
 	if s := n.Status; s != nil {
 		out.Status = &curatorv1.NodeStatus{
 			ExternalAddress: s.Address, Timestamp: Timestamp(s.Time), BootId: s.BootId, Version: s.Version,
-			DetectedCapacity: PairMap(s.DetectedCapacity), CleanupHook: curatorv1.CleanupHook(s.CleanupHook),
+			DetectedCapacity: PairMap(s.DetectedCapacity), CleanupHook: curatorv1.CleanupHook(s.CleanupHook), RebootHook: s.RebootHook,
 		}
 	}
 	if c := n.Clusternet; c != nil {

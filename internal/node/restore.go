@@ -19,19 +19,33 @@ func (n *Node) MakeFirstMember(key identity.Fingerprint, at *storagev1.Node_Memb
 	return nil
 }
 
+const restoredMaintenance = "the cluster was restored, and this maintenance may have been done or called off since"
+
 // Restore fits a record from a backup, or from the survivor of a lost quorum, for the cluster that goes on from it.
 func (n *Node) Restore(now time.Time) {
-	// Later versions were handed out and are lost. None may come again, even if one backup is restored twice, and
-	// microseconds stay below the 2^53 that JSON readers keep exact.
-	n.setVersion(max(n.Version+1<<32, uint64(max(now.UnixMicro(), 0))))
+	n.setVersion(versionAfterRestore(n.Version, now))
 	n.RestoredVersion = n.Version
 	if n.AwaitsCleanup() {
 		n.placeSystemHold(restoredHold, "the cluster was restored, and this decommission may have been called off since")
 		// Whoever releases the hold makes the request anew, so its agent need not take it for one that it saw cancelled.
 		n.Decommission.RequestVersion = n.Version
 	}
+	if n.MaintenancePhase() == Waiting || n.Rebooting() && !n.RebootBegun() {
+		n.placeSystemHold(restoredHold, restoredMaintenance)
+	}
 	if n.HasRole(ConsensusMember) {
+		n.dropSystemHold(restoredHold)
 		n.retire()
 		n.Key = nil
 	}
+}
+
+// versionAfterRestore is past the versions that were handed out and are lost. None may come again, even if one backup is
+// restored twice, so it is the time unless the clock is wrong. Microseconds stay below the 2^53 that JSON readers keep exact.
+func versionAfterRestore(version uint64, now time.Time) uint64 {
+	const jump = 1 << 32
+	if micros := uint64(max(now.UnixMicro(), 0)); micros > max(version, 2*jump) {
+		return micros
+	}
+	return version + jump
 }

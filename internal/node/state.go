@@ -49,7 +49,7 @@ func (n *Node) CheckDelete(force bool) error {
 	case len(n.Roles) > 0:
 		return fault.New(fault.WrongState, "%s has the role %s; remove its roles first, or use --force", n.Name, RoleName(n.Roles[0]))
 	}
-	return n.checkNoHolds()
+	return n.checkOnlyBudgetHolds()
 }
 
 func (n *Node) wrongState(verb, wayOut string) error {

@@ -21,7 +21,7 @@ func ParseStatus(s *curatorv1.NodeStatus) (*storagev1.Node_Status, error) {
 	if size := proto.Size(s); size > maxStatusBytes {
 		return nil, fault.New(fault.Limit, "the status has %d bytes; the limit is %d", size, maxStatusBytes)
 	}
-	status := &storagev1.Node_Status{BootId: s.BootId, Version: s.Version, CleanupHook: storagev1.CleanupHook(s.CleanupHook)}
+	status := &storagev1.Node_Status{BootId: s.BootId, Version: s.Version, CleanupHook: storagev1.CleanupHook(s.CleanupHook), RebootHook: s.RebootHook}
 	if s.ExternalAddress != "" {
 		addr, err := netip.ParseAddr(s.ExternalAddress)
 		if err != nil || addr.Zone() != "" {

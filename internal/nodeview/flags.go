@@ -2,6 +2,7 @@ package nodeview
 
 import (
 	"slices"
+	"strings"
 
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -29,6 +30,12 @@ func Flags(n *curatorv1.Node) []Flag {
 	flag(n.GetReplacementPending(), "replacement-pending", "the old key is shut out, and no agent has used the replacement ticket")
 	flag(n.GetKeyRotationRequested(), "key-rotation-requested", "the agent has yet to replace its key")
 	flag(n.GetInstance().GetMissing(), "missing-from-inventory", "its inventory no longer lists it")
+	m := n.GetMaintenance()
+	phase := ":" + strings.ToLower(PhaseName(m.GetPhase()))
+	flag(m != nil && m.GetReboot() == nil, "maintenance"+phase, "an operator is taking it out of service for a time; curatorctl node maintenance end puts it back")
+	flag(m.GetReboot() != nil, "reboot"+phase, "it is to reboot, and then goes back into service by itself")
+	flag(m.GetOverdue(), "overdue", "its maintenance has lasted longer than it was meant to")
+	flag(m.GetReboot().GetLastError() != "", "reboot-failing", "a hook keeps its reboot from finishing")
 	flag(n.GetDecommission().GetLastError() != "", "clean-up-failing", "the clean-up hook has failed, and will run again")
 	flag(Unconfirmed(n), "clean-up-unconfirmed", "the decommission was forced, and the machine may still hold its data")
 	flag(n.GetDecommission().GetCleanup() == curatorv1.Cleanup_CLEANUP_NO_HOOK, "not-cleaned", "its agent had no clean-up hook, so the machine still holds its data")
@@ -69,6 +76,8 @@ const (
 	ClonedHold = "cloned"
 	// RolledBackHold marks a node whose agent says that its record has gone back in time.
 	RolledBackHold = "rolled-back"
+	// BudgetHold keeps a decommission or a maintenance waiting for its turn. The cluster releases it too.
+	BudgetHold = "budget"
 )
 
 // HasHold reports whether n has the hold of that name.

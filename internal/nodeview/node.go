@@ -44,6 +44,9 @@ type Node struct {
 	// HostedMembers names the members that run on the node's machine. Like Health, it is empty in a watch.
 	HostedMembers []string      `json:"hosted_members,omitempty" yaml:"hosted_members,omitempty"`
 	Decommission  *Decommission `json:"decommission,omitempty" yaml:"decommission,omitempty"`
+	Maintenance   *Maintenance  `json:"maintenance,omitempty" yaml:"maintenance,omitempty"`
+	// RebootTime is when the last reboot that was requested finished.
+	RebootTime string `json:"reboot_time,omitempty" yaml:"reboot_time,omitempty"`
 
 	KeyFingerprint       string `json:"key_fingerprint,omitempty" yaml:"key_fingerprint,omitempty"`
 	KeyRotationRequested bool   `json:"key_rotation_requested,omitempty" yaml:"key_rotation_requested,omitempty"`
@@ -81,6 +84,7 @@ type Status struct {
 	DetectedCapacity map[string]string `json:"detected_capacity,omitempty" yaml:"detected_capacity,omitempty"`
 	// CleanupHook is "PRESENT" or "ABSENT", or empty if the agent does not say.
 	CleanupHook string `json:"cleanup_hook,omitempty" yaml:"cleanup_hook,omitempty"`
+	RebootHook  bool   `json:"reboot_hook,omitempty" yaml:"reboot_hook,omitempty"`
 	Timestamp   string `json:"timestamp,omitempty" yaml:"timestamp,omitempty"`
 }
 
@@ -133,6 +137,8 @@ func From(n *curatorv1.Node) Node {
 		Status:               statusFrom(n.GetStatus()),
 		Clusternet:           clusternetFrom(n.GetClusternet()),
 		Decommission:         decommissionFrom(n.GetDecommission()),
+		Maintenance:          maintenanceFrom(n.GetMaintenance()),
+		RebootTime:           timeFrom(n.GetRebootTime()),
 		Hardware:             hardwareFrom(n.GetHardware()),
 		OtherHardware:        hardwareFrom(n.GetOtherHardware()),
 		HostedMembers:        slices.Clone(n.GetHostedMembers()),
@@ -182,6 +188,7 @@ func statusFrom(s *curatorv1.NodeStatus) *Status {
 		BootID:           hex.EncodeToString(s.GetBootId()),
 		DetectedCapacity: maps.Clone(s.GetDetectedCapacity()),
 		CleanupHook:      enumName(s.GetCleanupHook(), "CLEANUP_HOOK_"),
+		RebootHook:       s.GetRebootHook(),
 		Timestamp:        timeFrom(s.GetTimestamp()),
 	}
 }

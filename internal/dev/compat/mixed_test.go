@@ -79,7 +79,30 @@ func TestCuratorKube(t *testing.T) {
 func TestANewCommandSaysThatTheServerIsTooOld(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, released)
-	for _, line := range []string{"cluster upgrade", "cluster upgrade --finalize"} {
+	for _, line := range []string{
+		"cluster upgrade", "cluster upgrade --finalize", "cluster protect", "cluster freeze --reason test", "budget list", "budget set all --max-out 1",
+		"node maintenance start m1", "node reboot m1",
+	} {
 		s.ctlFails(today, line, "the server is too old")
 	}
+}
+
+func TestAReleasedAgentObeysABudget(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, today)
+	s.ctl(today, "budget set all --max-wipes 1 --window 1h")
+	for _, name := range []string{"first", "second"} {
+		s.startAgent(released, name, s.ctl(released, "ticket create --auto-approve"))
+		s.ctl(released, "node decommission "+name)
+	}
+	s.wait("first")
+	s.ctlFails(released, "node decommission second --wait --timeout 3s", "budget")
+	s.wantWiped("first")
+	s.ctl(released, "node release second budget")
+	s.wait("second")
+	s.wantWiped("first", "second")
+
+	// A leader of that release would ignore the budget.
+	s.stop("m1")
+	fails(t, "newer", s.dir, released(t, "curatord"), s.flags["m1"]...)
 }

@@ -50,6 +50,8 @@ func populate(t *testing.T, s sample, admin *client.Client, config client.Config
 	f.arriving()
 	f.serving()
 	f.decommissioning()
+	f.maintained()
+	f.limited()
 }
 
 func (f *sampleFleet) settings() {

@@ -83,6 +83,7 @@ func (s sample) check(t *testing.T, config curator.Config, restored bool) {
 	must(t, start(t, config).WaitReady(limit(t)))
 	admin := s.dial(t, config.Listen, "admin")
 	s.checkRecords(t, admin, restored)
+	checkBudgets(t, admin)
 	s.checkSecrets(t, admin, config.Listen, restored)
 	s.checkAgents(t, admin, config.Listen)
 }
@@ -162,11 +163,13 @@ func (s sample) checkRecords(t *testing.T, admin *client.Client, restored bool) 
 		if n.Name == sampleMember {
 			was.KeyFingerprint = n.KeyFingerprint
 		}
-		if slices.Contains([]string{"held", "failing", "forced"}, n.Name) { // their clean-ups are still to come
+		if slices.Contains([]string{"held", "failing", "forced", "overridden", "waiting"}, n.Name) { // their requests are yet to be carried out
 			held := len(n.Holds)
 			n.Holds = slices.DeleteFunc(n.Holds, func(h *v1.Hold) bool { return h.Name == "restored" })
 			equal(t, held-1, len(n.Holds))
-			was.Decommission.RequestVersion = n.Version
+			if was.Decommission != nil {
+				was.Decommission.RequestVersion = n.Version
+			}
 		}
 	}
 	if restored {

@@ -28,6 +28,9 @@ var writeSample = flag.String("write-sample", "", "keep the sample that TestANew
 // movedFrom lasts only from a member's start at a new address until the leader's next pass, a quarter of a second.
 const movedFrom = "curator.storage.v1.Node.Member.moved_from"
 
+// provisional never outlasts a leader, since the next one does not know yet that the node is down.
+const provisional = "curator.storage.v1.Node.Turn.provisional"
+
 // Only a restore writes these, so every sample is checked for them as its backup is restored.
 var fromRestore = []string{"curator.storage.v1.Ticket.suspended_secret_hash", "curator.storage.v1.Node.restored_version"}
 
@@ -62,7 +65,9 @@ func TestANewSample(t *testing.T) {
 		backup = takeBackup(t, admin)
 		missing = unusedInStorage(t, backup)
 	}
-	missing = slices.DeleteFunc(missing, func(name string) bool { return name == movedFrom && !keep || slices.Contains(fromRestore, name) })
+	missing = slices.DeleteFunc(missing, func(name string) bool {
+		return name == movedFrom && !keep || name == provisional || slices.Contains(fromRestore, name)
+	})
 	if len(missing) > 0 {
 		t.Fatalf("no record in the sample has %v; add one in populate", missing)
 	}
@@ -106,7 +111,7 @@ func unusedInStorage(t *testing.T, backup []byte) []string {
 		unused.removeUsed(record.ProtoReflect())
 		for prefix, message := range map[string]proto.Message{
 			"data/cluster": &storagev1.Cluster{}, "data/head": &storagev1.Head{}, "data/nodes/": &storagev1.Node{},
-			"data/tickets/": &storagev1.Ticket{}, "data/users/": &storagev1.User{}, "history/": &storagev1.HistoryPage{},
+			"data/tickets/": &storagev1.Ticket{}, "data/users/": &storagev1.User{}, "data/wipes/": &storagev1.Wipe{}, "history/": &storagev1.HistoryPage{},
 		} {
 			if strings.HasPrefix(record.Key, prefix) {
 				must(t, proto.Unmarshal(record.Value, message))

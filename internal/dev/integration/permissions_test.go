@@ -64,12 +64,14 @@ var allowed = map[string]string{
 	"WhoAmI":           "pending forced node member viewer operator admin",
 	"Watch":            "node member viewer operator admin",
 
-	"Commit ReportHardware ReportRollback BeginDecommission ReportCleanup": "pending forced node member",
-	"UpdateStatus UpdateClusternet Heartbeat RotateKey":                    "node member",
-	"Join Announce RelayHeartbeats Probe IssueAdmin":                       "member",
-	"AddUser RevokeUser UpdateClusterConfig FinalizeUpgrade Backup":        "admin",
-	"GetNode ListNodes WatchHealth ListTickets ListUsers ListHistory":      "viewer operator admin",
-	"GetClusterInfo": "viewer operator admin",
+	"Commit ReportHardware ReportRollback BeginDecommission ReportCleanup":       "pending forced node member",
+	"UpdateStatus UpdateClusternet Heartbeat RotateKey BeginReboot ReportReboot": "node member",
+	"Join Announce RelayHeartbeats Probe IssueAdmin":                             "member",
+	"AddUser RevokeUser UpdateClusterConfig FinalizeUpgrade Backup":              "admin",
+	"GetNode ListNodes WatchHealth ListTickets ListUsers ListHistory":            "viewer operator admin",
+	"GetClusterInfo ListBudgets Forecast":                                        "viewer operator admin",
+	"SetBudget DeleteBudget UnfreezeCluster ProtectCluster":                      "admin",
+	"StartMaintenance EndMaintenance ReportDrain FreezeCluster":                  "operator admin",
 
 	"SetNodeLabels SetLabelsBySelector UpdateNode ApproveNode RejectNode UpdateNodeRoles HoldNode ReleaseNode": "operator admin",
 	"DecommissionNode CancelDecommission DeleteNode ReplaceNode RequestKeyRotation AcceptHardware":             "operator admin",
@@ -309,7 +311,7 @@ func TestEmptyAndMalformedRequestsGetAClearError(t *testing.T) {
 		"CuratorService": plain(t, all["node"], endpoint), "ManagementService": plain(t, all["admin"], endpoint), "PeerService": plain(t, all["member"], endpoint),
 	}
 	needsNothing := strings.Fields("GetCACertificate WhoAmI Commit UpdateClusternet Heartbeat ListNodes WatchHealth CreateTicket ListTickets " +
-		"ListUsers ListHistory GetClusterInfo FinalizeUpgrade Backup Join RelayHeartbeats Probe")
+		"ListUsers ListHistory GetClusterInfo FinalizeUpgrade Backup Join RelayHeartbeats Probe Forecast ListBudgets UnfreezeCluster ProtectCluster")
 	for _, m := range everyMethod() {
 		conn := conns[m.Parent().Name()]
 		for try := range 40 {

@@ -17,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nodecurator/nodecurator/curator"
 	"github.com/nodecurator/nodecurator/curator/client"
 	"github.com/nodecurator/nodecurator/internal/dev/child"
 	"github.com/nodecurator/nodecurator/internal/dev/testenv"
@@ -227,24 +228,26 @@ func TestGrpcurlWorksThroughReflection(t *testing.T) {
 	}
 }
 
+// fetch gets a page from a member's metrics port.
+func fetch(t *testing.T, member curator.Config, path string) (int, string) {
+	web := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	reply := is(web.Get("http://" + member.MetricsListen + path)).ok(t) //nolint:bodyclose // it is, just below
+	body := is(io.ReadAll(reply.Body)).ok(t)
+	must(t, reply.Body.Close())
+	return reply.StatusCode, string(body)
+}
+
 func TestMetricsProbesAndAlertRules(t *testing.T) {
 	t.Parallel()
 	config := newConfig(t, "a")
 	config.MetricsListen = testenv.FreeAddr(t)
 	_, adminConfig := found(t, config)
 	admin := dial(t, adminConfig)
-	fetch := func(path string) (int, string) {
-		web := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
-		reply := is(web.Get("http://" + config.MetricsListen + path)).ok(t) //nolint:bodyclose // it is, just below
-		body := is(io.ReadAll(reply.Body)).ok(t)
-		must(t, reply.Body.Close())
-		return reply.StatusCode, string(body)
-	}
-	code := func(path string) func() int { return func() int { code, _ := fetch(path); return code } }
+	code := func(path string) func() int { return func() int { code, _ := fetch(t, config, path); return code } }
 	expect(t, admin, "some-node", 3, unlabelled)
 	backlog(t, is(admin.Curator().Watch(limit(t), watchAll)).ok(t))
 
-	_, metrics := fetch("/metrics")
+	_, metrics := fetch(t, config, "/metrics")
 	for _, line := range []string{
 		`curator_calls_total{code="OK",method="ImportMachines"} 1`, `curator_nodes{state="EXPECTED"} 3`, `curator_node_health{health="HEALTHY"} 1`,
 		"curator_watchers 1", "curator_watch_lag_revisions 0", "curator_is_leader 1", "curator_commit_batch_size_count",
@@ -265,6 +268,6 @@ func TestMetricsProbesAndAlertRules(t *testing.T) {
 		}
 	}
 	promtool := testenv.Require(t, "promtool")
-	run(t, "", promtool, "check", "rules", rules)
+	run(t, "", promtool, "test", "rules", "testdata/alerts.yaml")
 	run(t, metrics, promtool, "check", "metrics")
 }

@@ -103,6 +103,7 @@ func TestFaults(t *testing.T) {
 
 func (r *run) inflictAll(plans []plan) {
 	r.prepare()
+	roll := r.startRoll()
 	kinds := map[string]int{}
 	defer r.report(kinds)
 	// The first interrupt ends a long run after the fault under way, with every check and the report.
@@ -124,6 +125,7 @@ func (r *run) inflictAll(plans []plan) {
 		}
 	}
 	r.finishMachines()
+	roll.finish()
 	r.awaitHeartbeats()
 	r.settle(r.watchers, r.subjects)
 	r.must(nil)

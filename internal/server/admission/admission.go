@@ -4,7 +4,10 @@
 // The package does no I/O and reads no clock. What is not in the record comes in as an argument.
 package admission
 
-import "github.com/nodecurator/nodecurator/internal/node"
+import (
+	"github.com/nodecurator/nodecurator/internal/node"
+	"github.com/nodecurator/nodecurator/internal/server/budget"
+)
 
 // Request is who asks for a write and for what, with the evidence that is not stored.
 type Request struct {
@@ -18,6 +21,8 @@ type Request struct {
 	QuorumChecked bool
 	// LevelsChecked says that every member has just been asked for its feature level.
 	LevelsChecked bool
+	// Census is the fleet's size and health, a moment ago. Without it nothing is approved that a budget bears on.
+	Census *budget.Census
 }
 
 // An Action names a request that the records before and after do not reveal, as when it changes nothing.
@@ -42,12 +47,16 @@ type Heartbeats interface {
 	HasConflictingAgent(nodeID string, runID uint64) bool
 	// HasListened reports whether the leader would have heard such an agent by now.
 	HasListened(nodeID string, runID uint64) bool
+	IsHealthy(nodeID string) bool
 }
 
 // Fleet is the rest of the records, as they are before the write.
 type Fleet interface {
 	Count(node.State) int
 	FeatureLevel() node.FeatureLevel
+	Members() []*node.Node
+	Policy() *budget.Policy
+	BudgetRecords() budget.Records
 }
 
 // Write is one change to one node. Before is nil for a new node, and After is nil for a deleted one.
@@ -64,11 +73,17 @@ var rules = []func(Write) error{
 	ownRecordOnly,
 	adminForMembers,
 	ownAgentBeginsCleanup,
+	adminReleasesBudgetHold,
 	quorumBeforeRemoval,
 	memberSupportsLevel,
 	roomForPending,
 	boundHardwareOnly,
 	oneAgentOnly,
+	protectedMachines,
+	newRequestsQueue,
+	forcedWithinBudget,
+	turnsWithinBudget,
+	healthyAfterReboot,
 }
 
 // Check returns why a write is refused, or nil.

@@ -9,6 +9,7 @@ import (
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/identity"
 	"github.com/nodecurator/nodecurator/internal/node"
+	"github.com/nodecurator/nodecurator/internal/server/budget"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 )
 
@@ -26,12 +27,18 @@ func (f fleet) Count(state node.State) int {
 
 func (f fleet) FeatureLevel() node.FeatureLevel { return f.level }
 
+func (fleet) Members() []*node.Node         { return nil }
+func (fleet) Policy() *budget.Policy        { return &budget.Policy{} }
+func (fleet) BudgetRecords() budget.Records { return budget.Records{} }
+
 // conflict says whether another agent was heard.
 type conflict bool
 
 func (c conflict) HasConflictingAgent(string, uint64) bool { return bool(c) }
 
 func (conflict) HasListened(string, uint64) bool { return true }
+
+func (conflict) IsHealthy(string) bool { return true }
 
 // newLeader has heard no other agent yet.
 type newLeader struct{ conflict }

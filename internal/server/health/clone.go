@@ -75,6 +75,10 @@ func (c *cloneDetector) ofBoot(id uint64) *run {
 	return nil
 }
 
+func (c *cloneDetector) heardWithin(timeout time.Duration, now time.Time) bool {
+	return slices.ContainsFunc(c.runs, func(r run) bool { return now.Sub(r.heard) < timeout })
+}
+
 // setFlag follows the record. After an operator has cleared the flag, two more turns bring it back.
 func (c *cloneDetector) setFlag(flagged bool) {
 	if c.flagged && !flagged {

@@ -176,9 +176,14 @@ func (t *Tracker) Of(id string) (curatorv1.Health, time.Duration) {
 }
 
 func (t *Tracker) healthOf(p *nodeState, now time.Time) curatorv1.Health {
-	switch {
-	case p.forced:
+	if p.forced {
 		return Unknown
+	}
+	return t.agentHealth(p, now)
+}
+
+func (t *Tracker) agentHealth(p *nodeState, now time.Time) curatorv1.Health {
+	switch {
 	case !p.heard.IsZero() && now.Sub(p.heard) < t.timeout:
 		return Healthy
 	case now.Sub(t.swept) > stallThreshold || now.Sub(t.listening) < t.timeout || now.Sub(p.expected) < t.timeout:
@@ -221,4 +226,28 @@ func (t *Tracker) Count() map[curatorv1.Health]int {
 		}
 	}
 	return count
+}
+
+// IsHealthy reports whether a node's heartbeats arrive.
+func (t *Tracker) IsHealthy(id string) bool {
+	health, _ := t.Of(id)
+	return health == Healthy
+}
+
+// Unwell returns the health, by id, of each node that has an agent and is not known to be healthy. It is for budgets,
+// where being down lets a node pass. So it takes any call of an agent for a sign of life, also that of a forced node.
+func (t *Tracker) Unwell() map[string]curatorv1.Health {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	unwell, now := map[string]curatorv1.Health{}, time.Now()
+	for id, p := range t.nodes {
+		switch health := t.agentHealth(p, now); {
+		case health == Healthy:
+		case p.clone.heardWithin(t.timeout, now):
+			unwell[id] = Unknown
+		default:
+			unwell[id] = health
+		}
+	}
+	return unwell
 }

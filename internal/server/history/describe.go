@@ -5,11 +5,14 @@ package history
 import (
 	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/nodecurator/nodecurator/internal/node"
+	"github.com/nodecurator/nodecurator/internal/nodeview"
 	"github.com/nodecurator/nodecurator/internal/server/admission"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
@@ -82,5 +85,15 @@ func describeCluster(changes *node.Changes, before, after *store.Cluster) {
 	changes.Add("config", "heartbeat_timeout", duration(old.HeartbeatTimeout), duration(next.HeartbeatTimeout))
 	changes.Add("config", "history_max_age", duration(old.HistoryMaxAge), duration(next.HistoryMaxAge))
 	changes.Add("config", "history_max_bytes", strconv.FormatInt(old.HistoryMaxBytes, 10), strconv.FormatInt(next.HistoryMaxBytes, 10))
+	changes.Add("config", "protect_members", strconv.FormatBool(old.ProtectMembers), strconv.FormatBool(next.ProtectMembers))
+	changes.Add("config", "require_cleanup", strconv.FormatBool(old.RequireCleanup), strconv.FormatBool(next.RequireCleanup))
+	changes.Add("cluster", "freeze", before.Freeze.GetReason(), after.Freeze.GetReason())
+	names := map[string]bool{}
+	for _, b := range slices.Concat(before.Budgets, after.Budgets) {
+		names[b.Name] = true
+	}
+	for _, name := range slices.Sorted(maps.Keys(names)) {
+		changes.Add("budget", name, nodeview.BudgetFlags(before.Policy.BudgetProto(name)), nodeview.BudgetFlags(after.Policy.BudgetProto(name)))
+	}
 	changes.Add("config", "feature_level", fmt.Sprint(before.FeatureLevel()), fmt.Sprint(after.FeatureLevel()))
 }

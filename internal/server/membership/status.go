@@ -79,6 +79,16 @@ func (m *Manager) Describe(ctx context.Context, info *curatorv1.GetClusterInfoRe
 	return nil
 }
 
+// Silent asks every member, and returns the ids of those that cannot be counted on for a quorum.
+func (m *Manager) Silent(ctx context.Context) (map[string]bool, error) {
+	info, silent := &curatorv1.GetClusterInfoResponse{}, map[string]bool{}
+	err := m.Describe(ctx, info)
+	for _, member := range info.Members {
+		silent[member.NodeId] = !member.Healthy || !member.Voter
+	}
+	return silent, err
+}
+
 // probeAll asks every member now, since a heartbeat can be many seconds old.
 func (m *Manager) probeAll(ctx context.Context, peers []consensus.Peer, how probe) []*curatorv1.Member {
 	var wg sync.WaitGroup

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nodecurator/nodecurator/internal/identity"
 	"github.com/nodecurator/nodecurator/internal/node"
+	"github.com/nodecurator/nodecurator/internal/server/budget"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 )
 
@@ -22,6 +23,7 @@ type Cluster struct {
 	*storagev1.Cluster
 	CA       *identity.CA
 	Networks []netip.Prefix
+	Policy   *budget.Policy
 }
 
 // HeartbeatInterval returns how often nodes send heartbeats.
@@ -50,6 +52,9 @@ func parseCluster(record *storagev1.Cluster) (c *Cluster, err error) {
 	if c.CA, err = identity.ParseCA(record.Ca.GetCertificate(), record.Ca.GetKey()); err != nil {
 		return nil, fmt.Errorf("the cluster's CA: %w", err)
 	}
+	if c.Policy, err = budget.ParsePolicy(record); err != nil {
+		return nil, err
+	}
 	c.Networks, err = node.ParsePrefixes("networks", record.Config.GetNetworks())
 	return c, err
 }
@@ -65,9 +70,16 @@ func (tx *Tx) Configure(config *storagev1.Cluster_Config) error {
 // latestCluster is [Tx.Cluster] with what this change has done to it.
 func (tx *Tx) latestCluster() *Cluster { return cmp.Or(tx.cluster, tx.Cluster()) }
 
-func (tx *Tx) updateCluster(change func(*storagev1.Cluster)) (err error) {
+func (tx *Tx) updateCluster(change func(*storagev1.Cluster)) error {
 	record := proto.CloneOf(tx.latestCluster().Cluster)
 	change(record)
-	tx.cluster, err = parseCluster(record)
-	return err
+	return tx.replaceCluster(record)
+}
+
+// replaceCluster raises the feature level for any policy, which an older leader would ignore.
+func (tx *Tx) replaceCluster(record *storagev1.Cluster) (err error) {
+	if tx.cluster, err = parseCluster(record); err != nil || tx.cluster.Policy.Empty() {
+		return err
+	}
+	return tx.UseFeature(node.Budgets)
 }

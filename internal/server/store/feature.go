@@ -20,14 +20,14 @@ func (tx *Tx) UseFeature(level node.FeatureLevel) error {
 	if level <= tx.latestCluster().FeatureLevel() {
 		return nil
 	}
-	if err := tx.request.CheckFeature(level, tx.members()); err != nil {
+	if err := tx.request.CheckFeature(level, tx.Members()); err != nil {
 		return err
 	}
 	return tx.updateCluster(func(record *storagev1.Cluster) { record.Format = uint32(level) })
 }
 
-// members returns the current members, by name.
-func (tx *Tx) members() (members []*node.Node) {
+// Members returns the current members, by name.
+func (tx *Tx) Members() (members []*node.Node) {
 	for _, e := range tx.mirror.nodes.members {
 		if _, changed := tx.batch.nodes[e.Id]; !changed {
 			members = append(members, e.Node)

@@ -34,7 +34,9 @@ type nodeIndex struct {
 	// claims never overlap, so their first addresses order them.
 	claims  *btree.BTreeG[claim]
 	inState map[node.State]int
-	serial  uint32
+	// disrupted has the nodes with a request, by id, and takenOut those of them that have been let through.
+	disrupted, takenOut map[string]*slot
+	serial              uint32
 	// members and endpoints are replaced, never changed, so readers can keep them.
 	members   []*Entry
 	endpoints []string
@@ -46,7 +48,7 @@ func newNodeIndex() *nodeIndex {
 		byKey:   map[identity.Fingerprint]*slot{},
 		byLabel: labelIndex{},
 		claims:  btree.NewG(16, func(a, b claim) bool { return a.prefix.Addr().Less(b.prefix.Addr()) }),
-		inState: map[node.State]int{},
+		inState: map[node.State]int{}, disrupted: map[string]*slot{}, takenOut: map[string]*slot{},
 	}
 }
 
@@ -85,6 +87,7 @@ func (x *nodeIndex) apply(next map[string]*Entry) []NodeChange {
 		}
 		x.byLabel.update(s, old, e)
 		x.updateMembers(old, e)
+		x.updateDisrupted(s, old, e)
 		if old != nil {
 			x.inState[old.State]--
 		}
@@ -126,6 +129,19 @@ func (x *nodeIndex) take(s *slot) {
 	}
 	for _, p := range s.Prefixes() {
 		x.claims.ReplaceOrInsert(claim{p, s})
+	}
+}
+
+func (x *nodeIndex) updateDisrupted(s *slot, old, e *Entry) {
+	if old != nil && old.Disrupted() {
+		delete(x.disrupted, old.Id)
+		delete(x.takenOut, old.Id)
+	}
+	if e != nil && e.Disrupted() {
+		x.disrupted[e.Id] = s
+		if e.TakenOut() {
+			x.takenOut[e.Id] = s
+		}
 	}
 }
 

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/dustin/go-humanize"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -97,7 +98,10 @@ func (tx *Tx) addsData() bool {
 		node.DiffPairs(a, b, func(_, _ *node.Pair) { differ = true })
 		return differ
 	}
-	return slices.ContainsFunc(tx.writes, func(w write) bool { return tx.batch.footprint(w.key).bytes == 0 }) ||
+	makesRecord := func(w write) bool {
+		return tx.batch.footprint(w.key).bytes == 0 && !strings.HasPrefix(w.key, Wipes.prefix())
+	}
+	return slices.ContainsFunc(tx.writes, makesRecord) ||
 		slices.ContainsFunc(tx.nodes, func(e NodeEdit) bool {
 			return e.Before != nil && e.After != nil && (differ(e.Before.Labels, e.After.Labels) || differ(e.Before.Capacity, e.After.Capacity))
 		})

@@ -45,12 +45,17 @@ func (e *env) change(ctx context.Context, targets []target, width int, do func(c
 
 // changeNodes is change for records that have been read. It also returns those that it changed.
 func (e *env) changeNodes(ctx context.Context, nodes []*curatorv1.Node, do func(context.Context, *curatorv1.Node) (string, error)) ([]*curatorv1.Node, error) {
+	return e.changeNodesAt(ctx, nodes, fleet.InParallel, do)
+}
+
+// changeNodesAt is changeNodes for width nodes at a time.
+func (e *env) changeNodesAt(ctx context.Context, nodes []*curatorv1.Node, width int, do func(context.Context, *curatorv1.Node) (string, error)) ([]*curatorv1.Node, error) {
 	position := make(map[string]int, len(nodes))
 	for i, n := range nodes {
 		position[n.GetId()] = i
 	}
 	changed := make([]*curatorv1.Node, len(nodes))
-	err := e.change(ctx, pinned(nodes), fleet.InParallel, func(ctx context.Context, t target) (string, error) {
+	err := e.change(ctx, pinned(nodes), width, func(ctx context.Context, t target) (string, error) {
 		i := position[t.id]
 		line, err := do(ctx, nodes[i])
 		if err == nil {

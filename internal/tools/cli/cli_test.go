@@ -60,7 +60,7 @@ func TestNodeTextCannotDriveATerminal(t *testing.T) {
 		Holds: []*curatorv1.Hold{{Name: "h", Reason: text}}, Decommission: &curatorv1.Decommission{LastError: text},
 	}
 	outputs := map[string]string{
-		"describe": describe(n, []*curatorv1.HistoryEntry{{Changes: []*curatorv1.Change{{NewValue: text}}}}).String(),
+		"describe": describe(n, nil, []*curatorv1.HistoryEntry{{Changes: []*curatorv1.Change{{NewValue: text}}}}).String(),
 		"error":    message(errors.New(text)),
 	}
 	for _, format := range []string{"wide", "yaml"} {

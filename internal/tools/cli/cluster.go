@@ -12,6 +12,7 @@ import (
 
 	"github.com/nodecurator/nodecurator/curator/client"
 	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/nodeview"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
@@ -24,7 +25,9 @@ const (
 )
 
 func clusterCommand(e *env) *cobra.Command {
-	return group("cluster", "Check, back up, configure and upgrade the cluster", clusterStatusCommand(e), clusterBackupCommand(e), clusterConfigCommand(e), clusterUpgradeCommand(e))
+	return group("cluster", "Check, back up, configure, protect, freeze and upgrade the cluster",
+		clusterStatusCommand(e), clusterBackupCommand(e), clusterConfigCommand(e), clusterUpgradeCommand(e),
+		clusterProtectCommand(e), clusterFreezeCommand(e), clusterUnfreezeCommand(e))
 }
 
 func clusterStatusCommand(e *env) *cobra.Command {
@@ -79,6 +82,12 @@ func clusterSheet(info *curatorv1.GetClusterInfoResponse) *sheet {
 	if len(info.GetAlarms()) > 0 {
 		alarms = strings.Join(info.GetAlarms(), ", ")
 	}
+	var budgets string // an older server has none to tell of
+	if info.GetBudgetCount() > 0 {
+		budgets = fmt.Sprint(info.GetBudgetCount())
+	} else if info.GetFeatureLevel() > 0 {
+		budgets = nodeview.NoBudget
+	}
 	s := &sheet{}
 	s.fields("",
 		[]string{"Cluster:", fmt.Sprintf("%s (%s)", info.GetName(), info.GetId())},
@@ -86,6 +95,8 @@ func clusterSheet(info *curatorv1.GetClusterInfoResponse) *sheet {
 		[]string{"Failures tolerated:", fmt.Sprint(info.GetFailuresTolerated())},
 		[]string{"Alarms:", alarms},
 		[]string{"Nodes:", fmt.Sprint(info.GetNodeCount())},
+		[]string{"Budgets:", budgets},
+		[]string{"Frozen:", nodeview.FreezeInWords(info.GetFreeze())},
 		[]string{"Storage:", storage},
 		[]string{"CA expires:", when(info.GetCaExpireTime())},
 	)
@@ -121,6 +132,14 @@ type clusterView struct {
 	ExternalEtcd      bool         `json:"external_etcd" yaml:"external_etcd"`
 	CAExpireTime      string       `json:"ca_expire_time" yaml:"ca_expire_time"`
 	NodeCount         uint32       `json:"node_count" yaml:"node_count"`
+	BudgetCount       uint32       `json:"budget_count" yaml:"budget_count"`
+	Freeze            *freezeView  `json:"freeze,omitempty" yaml:"freeze,omitempty"`
+}
+
+type freezeView struct {
+	Reason   string `json:"reason" yaml:"reason"`
+	FrozenBy string `json:"frozen_by" yaml:"frozen_by"`
+	Time     string `json:"time" yaml:"time"`
 }
 
 type memberView struct {
@@ -136,7 +155,12 @@ type memberView struct {
 }
 
 func viewCluster(info *curatorv1.GetClusterInfoResponse) clusterView {
+	var freeze *freezeView
+	if f := info.GetFreeze(); f != nil {
+		freeze = &freezeView{Reason: f.GetReason(), FrozenBy: f.GetFrozenBy(), Time: timestamp(f.GetTime())}
+	}
 	return clusterView{
+		BudgetCount: info.GetBudgetCount(), Freeze: freeze,
 		Name: info.GetName(), ID: info.GetId(), Leader: info.GetLeader(), FailuresTolerated: info.GetFailuresTolerated(),
 		Alarms: append([]string{}, info.GetAlarms()...), ExternalEtcd: info.GetExternalEtcd(),
 		CAExpireTime: timestamp(info.GetCaExpireTime()), NodeCount: info.GetNodeCount(),

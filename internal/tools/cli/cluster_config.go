@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -21,6 +22,8 @@ var settingFields = map[string]string{
 	"heartbeat-timeout":  "heartbeat_timeout",
 	"history-max-age":    "history_max_age",
 	"history-max-size":   "history_max_bytes",
+	"protect-members":    "protect_members",
+	"require-cleanup":    "require_cleanup",
 }
 
 func clusterConfigCommand(e *env) *cobra.Command {
@@ -41,6 +44,8 @@ func clusterConfigCommand(e *env) *cobra.Command {
 	flags.Var(&timeout, "heartbeat-timeout", "the `DURATION` of silence after which a node is unhealthy")
 	flags.Var(&maxAge, "history-max-age", "drop history older than this `DURATION`")
 	maxSize := flags.String("history-max-size", "", "keep history below this `SIZE`, such as 64MiB")
+	protectMembers := flags.Bool("protect-members", false, "refuse to decommission a machine that runs a member")
+	requireCleanup := flags.Bool("require-cleanup", false, "never count a machine without a clean-up hook as finished")
 	reset := flags.StringArray("reset", nil, "put a `SETTING`, named as its flag, back to its default (repeatable)")
 	completeFlag(cmd, "reset", words(settings...))
 	format := outputFlag(cmd, "table", "json", "yaml")
@@ -48,6 +53,7 @@ func clusterConfigCommand(e *env) *cobra.Command {
 		req := &curatorv1.UpdateClusterConfigRequest{
 			Config: &curatorv1.ClusterConfig{
 				Networks: *networks, HeartbeatInterval: interval.proto(), HeartbeatTimeout: timeout.proto(), HistoryMaxAge: maxAge.proto(),
+				ProtectMembers: *protectMembers, RequireCleanup: *requireCleanup,
 			},
 			UpdateMask: &fieldmaskpb.FieldMask{},
 		}
@@ -100,6 +106,8 @@ type settingsView struct {
 	HeartbeatTimeout  string   `json:"heartbeat_timeout" yaml:"heartbeat_timeout"`
 	HistoryMaxAge     string   `json:"history_max_age" yaml:"history_max_age"`
 	HistoryMaxBytes   int64    `json:"history_max_bytes" yaml:"history_max_bytes"`
+	ProtectMembers    bool     `json:"protect_members" yaml:"protect_members"`
+	RequireCleanup    bool     `json:"require_cleanup" yaml:"require_cleanup"`
 }
 
 func (e *env) writeSettings(format string, config *curatorv1.ClusterConfig) error {
@@ -109,6 +117,8 @@ func (e *env) writeSettings(format string, config *curatorv1.ClusterConfig) erro
 		HeartbeatTimeout:  formatSpan(config.GetHeartbeatTimeout().AsDuration()),
 		HistoryMaxAge:     formatSpan(config.GetHistoryMaxAge().AsDuration()),
 		HistoryMaxBytes:   config.GetHistoryMaxBytes(),
+		ProtectMembers:    config.GetProtectMembers(),
+		RequireCleanup:    config.GetRequireCleanup(),
 	}
 	if isData(format) {
 		return writeData(e.stdout, format, v)
@@ -119,5 +129,7 @@ func (e *env) writeSettings(format string, config *curatorv1.ClusterConfig) erro
 	t.row("heartbeat-timeout", v.HeartbeatTimeout)
 	t.row("history-max-age", v.HistoryMaxAge)
 	t.row("history-max-size", humanize.IBytes(uint64(max(0, v.HistoryMaxBytes))))
+	t.row("protect-members", strconv.FormatBool(v.ProtectMembers))
+	t.row("require-cleanup", strconv.FormatBool(v.RequireCleanup))
 	return t.flush()
 }

@@ -99,6 +99,14 @@ func (e *env) confirm(ctx context.Context, question string) error {
 	return e.ask(ctx, question+" [y/N]", "y", "yes")
 }
 
+// confirmAtTerminal is [env.confirm] for a change that a script may make without --yes.
+func (e *env) confirmAtTerminal(ctx context.Context, question string) error {
+	if !e.willAsk() {
+		return nil
+	}
+	return e.confirm(ctx, question)
+}
+
 // ask returns nil if the answer is one of those accepted, or --yes was given. The clock stands still meanwhile.
 func (e *env) ask(ctx context.Context, prompt string, accepted ...string) error {
 	if e.yes {

@@ -92,14 +92,15 @@ func (e *env) awaitEach(ctx context.Context, nodes []*curatorv1.Node, judge func
 		options.Node = nodes[0].GetId()
 	}
 	left := nodes
-	said := map[string]string{}
+	said, explainer := map[string]string{}, e.explainWaits(nodes)
 	var waits []string
 	var failures []error
 	err := e.follow(ctx, options, func(f *fleet.View) bool {
 		var still []*curatorv1.Node
 		waits = waits[:0]
 		for _, n := range left {
-			switch s := judge(ctx, n, f.WithHealth(n.GetId())); {
+			now := f.WithHealth(n.GetId())
+			switch s := judge(ctx, n, now); {
 			case s.done != "":
 				e.resultf("%s %s", n.GetName(), s.done)
 			case s.err != nil:
@@ -108,7 +109,7 @@ func (e *env) awaitEach(ctx context.Context, nodes []*curatorv1.Node, judge func
 					e.notef("Error: %s", message(s.err))
 				}
 			default:
-				wait := n.GetName() + " is waiting for " + s.waitingFor
+				wait := n.GetName() + " is waiting for " + s.waitingFor + explainer.suffix(ctx, now)
 				if said[n.GetId()] != wait && (s.stuck || !e.live) {
 					e.notef("%s", wait)
 				}

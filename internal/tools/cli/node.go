@@ -21,7 +21,7 @@ func nodeCommand(e *env) *cobra.Command {
 		nodeListCommand(e), nodeLabelCommand(e), nodeDecommissionCommand(e), nodeGetCommand(e), nodeDescribeCommand(e),
 		nodeWatchCommand(e), nodeWaitCommand(e), nodeApproveCommand(e), nodeRejectCommand(e), nodeRoleCommand(e),
 		nodeHoldCommand(e), nodeReleaseCommand(e), nodeCapacityCommand(e), nodeDeleteCommand(e), nodeReplaceCommand(e),
-		nodeRotateKeyCommand(e), nodeAcceptHardwareCommand(e),
+		nodeRotateKeyCommand(e), nodeAcceptHardwareCommand(e), nodeMaintenanceCommand(e), nodeRebootCommand(e),
 	)
 	cmd.Aliases = []string{"nodes"}
 	return cmd
@@ -34,9 +34,9 @@ func nodeListCommand(e *env) *cobra.Command {
 		Short:   "List nodes",
 		Long: `List nodes, sorted by name.
 
-A filter is a CEL expression over the strings id, name, state and health, the lists
-roles and holds, the maps labels and capacity, and node, which is the API's whole
-message. A node that lacks a key that the filter reads does not match.
+A filter is a CEL expression over the strings id, name, state, health and
+maintenance, the lists roles and holds, the maps labels and capacity, and node, which
+is the API's whole message. A node that lacks a key that the filter reads does not match.
 
 "inventory plan" can read the CSV. A cell that a spreadsheet would take for a
 formula gets a leading apostrophe. The last column, cleanup, is the outcome of a

@@ -7,7 +7,6 @@ import (
 	"github.com/nodecurator/nodecurator/curator/client"
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/nodeview"
-	"github.com/nodecurator/nodecurator/internal/tools/fleet"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
@@ -43,7 +42,7 @@ func (e *env) cancelDecommission(ctx context.Context, s *selection, dryRun bool)
 			return nil
 		}
 	}
-	return e.change(ctx, targets, fleet.InParallel, func(ctx context.Context, t target) (string, error) {
+	return e.takeBack(ctx, targets, func(ctx context.Context, t target) (string, error) {
 		return cancelOne(ctx, e.timedManagement(), t.id, dryRun)
 	})
 }

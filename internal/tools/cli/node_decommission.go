@@ -39,6 +39,9 @@ With -l or --all, members and nodes in the wrong state are skipped. A negative t
 (!=, notin, !key) whose key no node has is refused if the selector has no positive
 term, or if the key is close to one that exists.
 
+A request past a budget is accepted, and waits under the hold "budget". The command
+says which nodes must wait, and when it can finish. Past a budget, --force is refused.
+
 --wait fails if a request is cancelled or forced meanwhile. After waiting for the
 rest, it also fails if it skipped a node that is cloned, is being replaced or has
 no key.
@@ -105,6 +108,9 @@ type decommissionPlan struct {
 	stranded []string
 	// oldServer says that the server is of a release that cannot cancel a forced decommission.
 	oldServer bool
+	byLabel   bool
+	// forecast is nil if the server has none.
+	forecast *curatorv1.ForecastResponse
 }
 
 // planDecommission sets the plan's stranded even if it fails.
@@ -136,6 +142,13 @@ func (e *env) planDecommission(ctx context.Context, s *selection, flags decommis
 	})
 	slices.Sort(plan.stranded)
 	plan.going = slices.DeleteFunc(slices.Clone(plan.accepted), func(n *curatorv1.Node) bool { return !inService(n) })
+	if plan.byLabel = s.byLabel(); len(plan.going) > 0 {
+		assume := curatorv1.ForecastRequest_ASSUME_DECOMMISSION
+		if flags.force {
+			assume = curatorv1.ForecastRequest_ASSUME_FORCED_DECOMMISSION
+		}
+		plan.forecast = e.forecast(ctx, plan.going, assume)
+	}
 	if errors.Is(err, errNoneEligible) && finished {
 		err = nil // as a second run of the same command finds
 	}
@@ -161,12 +174,13 @@ func (e *env) decommission(ctx context.Context, plan decommissionPlan, flags dec
 			}
 		}
 		e.warnOfMachines(plan.going)
+		e.noteForecast(plan.forecast, len(plan.going), plan.byLabel)
 		return nil
 	}
 	if err := e.confirmDecommission(ctx, plan, flags.force); err != nil {
 		return err
 	}
-	asked, err := e.changeNodes(ctx, plan.accepted, func(ctx context.Context, n *curatorv1.Node) (string, error) {
+	asked, err := e.changeNodesAt(ctx, plan.accepted, requestWidth(plan.forecast, len(plan.accepted)), func(ctx context.Context, n *curatorv1.Node) (string, error) {
 		now, err := fleet.DecommissionAsShown(ctx, e.timedManagement(), n, flags.force)
 		return n.GetName() + " " + stateInWords(now), err
 	})

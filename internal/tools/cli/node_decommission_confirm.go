@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/nodecurator/nodecurator/internal/nodeview"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
@@ -24,6 +25,10 @@ func (e *env) confirmDecommission(ctx context.Context, plan decommissionPlan, fo
 		e.notef("Each machine will run its clean-up hook, which may wipe it for good.")
 	}
 	e.warnOfMachines(plan.going)
+	e.noteForecast(plan.forecast, mostForYes, plan.byLabel)
+	if plan.forecast != nil && plan.forecast.GetBudgetCount() == 0 {
+		e.notef("%s", nodeview.NoBudget)
+	}
 
 	asked := plan.going
 	if len(asked) == 0 {

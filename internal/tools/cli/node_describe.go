@@ -33,7 +33,11 @@ func nodeDescribeCommand(e *env) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			_, err = describe(n, history).WriteTo(e.stdout)
+			var waits []*curatorv1.Wait
+			if nodeview.BudgetReason(n) != "" {
+				waits = e.forecast(cmd.Context(), []*curatorv1.Node{n}, noAssumption).GetWaits()
+			}
+			_, err = describe(n, waits, history).WriteTo(e.stdout)
 			return err
 		},
 	}
@@ -64,7 +68,7 @@ func (s *sheet) section(title string, rows [][]string) {
 	_ = t.flush() // A buffer takes everything.
 }
 
-func describe(n *curatorv1.Node, history []*curatorv1.HistoryEntry) *sheet {
+func describe(n *curatorv1.Node, waits []*curatorv1.Wait, history []*curatorv1.HistoryEntry) *sheet {
 	v, s := nodeview.From(n), &sheet{}
 	health := v.Health
 	if age := n.GetHeartbeatAge(); age != nil {
@@ -78,6 +82,7 @@ func describe(n *curatorv1.Node, history []*curatorv1.HistoryEntry) *sheet {
 		[]string{"Roles:", cmp.Or(strings.Join(v.Roles, ", "), "none")},
 		[]string{"Runs a member:", strings.Join(v.HostedMembers, ", ")},
 		[]string{"Created:", when(n.GetCreateTime())},
+		[]string{"Rebooted:", when(n.GetRebootTime())},
 		[]string{"Version:", fmt.Sprint(v.Version)},
 		[]string{"Key:", v.KeyFingerprint},
 	)
@@ -90,6 +95,26 @@ func describe(n *curatorv1.Node, history []*curatorv1.HistoryEntry) *sheet {
 			[]string{"Outcome:", cleanupWords[d.GetCleanup()]},
 			[]string{"Released holds:", strings.Join(convert(v.Decommission.ReleasedHolds, describeRelease), ", ")},
 			[]string{"Last error:", d.GetLastError()},
+		)
+	}
+	if m := n.GetMaintenance(); m != nil {
+		s.fields("Maintenance",
+			[]string{"Phase:", v.Maintenance.Phase},
+			[]string{"Reason:", m.GetReason()},
+			[]string{"Requested:", when(m.GetRequestTime())},
+			[]string{"By:", m.GetRequestedBy()},
+			[]string{"Started:", when(m.GetStartTime())},
+			[]string{"Active:", when(m.GetActiveTime())},
+			[]string{"Due:", when(m.GetDueTime())},
+			[]string{"Waiting for:", nodeview.MaintenanceWaitsFor(n)},
+		)
+	}
+	for _, w := range waits {
+		s.fields("Waiting",
+			[]string{"Budget:", w.GetBudget()},
+			[]string{"Because:", w.GetReason()},
+			[]string{"In use by:", nodeview.UsersInWords(w.GetUse())},
+			[]string{"Can go:", nodeview.NextChance(w)},
 		)
 	}
 	s.section("Holds", convert(v.Holds, describeHold))
@@ -110,6 +135,7 @@ func describe(n *curatorv1.Node, history []*curatorv1.HistoryEntry) *sheet {
 			[]string{"Agent version:", status.Version},
 			[]string{"Boot id:", status.BootID},
 			[]string{"Clean-up hook:", hookWords[n.GetStatus().GetCleanupHook()]},
+			[]string{"Reboot hook:", map[bool]string{true: "present"}[status.RebootHook]},
 			[]string{"Capacity:", strings.Join(detected, ", ")},
 			[]string{"Changed:", when(n.GetStatus().GetTimestamp())},
 		)

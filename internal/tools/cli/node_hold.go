@@ -21,18 +21,22 @@ func nodeHoldCommand(e *env) *cobra.Command {
 		Short: "Keep a node's decommission from starting",
 		Long: `Place a named hold on a node, or change its reason. A decommission can still be
 requested, but the clean-up does not start until every hold is released. A node
-can be held until its agent is approved to begin, even after --force.`,
+can be held until its agent is approved to begin, even after --force.
+
+A hold with --owner is a controller's. A maintenance of the node then waits for
+"node maintenance drained" too.`,
 		Example:           "  curatorctl node hold db-1 backup --reason 'copying the last snapshot'",
 		Args:              arguments(2, 2),
 		ValidArgsFunction: positions(e.completeNodes(), nothing),
 	}
 	reason := cmd.Flags().String("reason", "", "`TEXT` that tells others why")
+	owner := cmd.Flags().String("owner", "", "the `NAME` of the controller that keeps the hold")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		m, err := e.management(cmd.Context())
 		if err != nil {
 			return err
 		}
-		resp, err := call(cmd.Context(), e, m.HoldNode, &curatorv1.HoldNodeRequest{Id: args[0], Hold: &curatorv1.Hold{Name: args[1], Reason: *reason}})
+		resp, err := call(cmd.Context(), e, m.HoldNode, &curatorv1.HoldNodeRequest{Id: args[0], Hold: &curatorv1.Hold{Name: args[1], Reason: *reason, Owner: *owner}})
 		if err != nil {
 			return err
 		}
@@ -51,7 +55,8 @@ clean-up starts. At a terminal the command then asks first. Without one it says 
 and goes on. It does the same if only controllers, such as curator-kube, have holds
 left, since they release those by themselves.
 
-Releasing "cloned" also clears that flag. Do it once only the right machine is left.`,
+Releasing "cloned" also clears that flag. Do it once only the right machine is left.
+Only an admin can release "budget", which lets the request pass every budget.`,
 		Example:           "  curatorctl node release db-1 backup",
 		Args:              arguments(2, 2),
 		ValidArgsFunction: positions(e.completeNodes(), e.completeHolds(), nothing),
@@ -113,10 +118,10 @@ func releasable(n *curatorv1.Node) []string {
 }
 
 // startsCleanup reports whether hold is the last that a person must release before the machine of n cleans up. A hold
-// with an owner goes by itself, and that of curator-kube always goes last.
+// with an owner goes by itself, as does that of the budgets, and that of curator-kube always goes last.
 func startsCleanup(n *curatorv1.Node, hold string) bool {
 	another := slices.ContainsFunc(n.GetHolds(), func(h *curatorv1.Hold) bool {
-		return h.GetName() != hold && (h.GetOwner() == "" || h.GetPlacedByCluster())
+		return h.GetName() != hold && (h.GetOwner() == "" || h.GetPlacedByCluster()) && (h.GetName() != nodeview.BudgetHold || !h.GetPlacedByCluster())
 	})
 	return nodeview.AwaitsCleanup(n) && slices.Contains(releasable(n), hold) && !another
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -17,22 +18,27 @@ import (
 
 func nodeWaitCommand(e *env) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "wait (NODE... | -l SELECTOR | --all) --for state=STATE|health=HEALTH|deleted",
-		Short: "Wait until nodes have a state or a health, or are deleted",
-		Long: `Wait until every node has a state or a health, or is deleted. Give --for twice to
-wait for a state and a health. There is no time limit unless --timeout sets one.
+		Use:   "wait (NODE... | -l SELECTOR | --all) --for CONDITION",
+		Short: "Wait until nodes have a state, a health or a phase of maintenance, or are rebooted or deleted",
+		Long: `Wait until every node has a state, a health or a phase of maintenance, or is rebooted
+or deleted. Give --for again to wait for several of these at once. There is no time
+limit unless --timeout sets one.
+
+maintenance=NONE is a node that has no maintenance. A node counts as rebooted once its
+last "node reboot" has finished, or it is healthy in a boot that began during the wait.
 
 A name that does not exist yet is waited for, and a selector must match at least one
 node. With --for deleted, a name that does not exist counts as deleted, but a node
 that only leaves the selector does not.`,
 		Example: `  curatorctl node wait web-1 web-2 --for state=UP --timeout 5m
   curatorctl node wait -l rack=r4 --for health=HEALTHY
+  curatorctl node wait web-1 --for maintenance=ACTIVE
   curatorctl node wait web-1 --for deleted`,
 		Args:              arguments(0, -1),
 		ValidArgsFunction: e.completeNodes(),
 	}
 	nodes := selectionFlags(e, cmd)
-	texts := cmd.Flags().StringArray("for", nil, "the `CONDITION`: state=STATE, health=HEALTH or deleted")
+	texts := cmd.Flags().StringArray("for", nil, "the `CONDITION`: state=STATE, health=HEALTH, maintenance=PHASE, rebooted or deleted")
 	completeFlag(cmd, "for", words(conditions()...))
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := nodes.take(args); err != nil {
@@ -49,7 +55,10 @@ that only leaves the selector does not.`,
 
 // conditions returns all that --for takes.
 func conditions() []string {
-	all := []string{"deleted"}
+	all := []string{"deleted", "rebooted"}
+	for number := range curatorv1.MaintenancePhase_name {
+		all = append(all, "maintenance="+phaseOrNone(curatorv1.MaintenancePhase(number)))
+	}
 	for number := range curatorv1.NodeState_name {
 		if number != 0 {
 			all = append(all, "state="+nodeview.StateName(curatorv1.NodeState(number)))
@@ -64,17 +73,26 @@ func conditions() []string {
 	return all
 }
 
-// goal is what to wait for. An empty state or health means any.
+func phaseOrNone(p curatorv1.MaintenancePhase) string { return cmp.Or(nodeview.PhaseName(p), "NONE") }
+
+// goal is what to wait for. An empty state, health or phase means any.
 type goal struct {
-	state, health string
-	deleted       bool
+	state, health, phase string
+	rebooted, deleted    bool
 }
 
 func (g goal) String() string {
 	if g.deleted {
 		return "deleted"
 	}
-	return strings.Join(strings.Fields(g.state+" "+g.health), " and ")
+	parts := strings.Fields(g.state + " " + g.health)
+	if g.phase != "" {
+		parts = append(parts, "maintenance="+g.phase)
+	}
+	if g.rebooted {
+		parts = append(parts, "rebooted")
+	}
+	return strings.Join(parts, " and ")
 }
 
 func parseGoal(texts []string) (goal, error) {
@@ -93,17 +111,21 @@ func parseGoal(texts []string) (goal, error) {
 			g.state = value
 		case kind == "health" && g.health == "":
 			g.health = value
+		case kind == "maintenance" && g.phase == "":
+			g.phase = value
+		case kind == "rebooted":
+			g.rebooted = true
 		case kind == "deleted" && len(texts) == 1:
 			g.deleted = true
 		default:
-			return g, usagef("--for takes one state and one health, or else deleted")
+			return g, usagef("--for takes one state, one health and one phase of maintenance, or else deleted")
 		}
 	}
 	return g, nil
 }
 
-// lacks says how a node that exists falls short of g, or nothing.
-func (g goal) lacks(n *curatorv1.Node, health curatorv1.Health) string {
+// lacks says how a node that exists falls short of g, or nothing. firstBoot is the one that it had as the wait began.
+func (g goal) lacks(n *curatorv1.Node, health curatorv1.Health, firstBoot string) string {
 	if state := nodeview.StateName(n.GetState()); g.deleted || (g.state != "" && state != g.state) {
 		if what := nodeview.WaitingFor(n); what != "" {
 			return "is " + state + ", waiting for " + what
@@ -113,7 +135,18 @@ func (g goal) lacks(n *curatorv1.Node, health curatorv1.Health) string {
 	if name := nodeview.HealthName(health); g.health != "" && name != g.health {
 		return "is " + name
 	}
-	return ""
+	m := n.GetMaintenance()
+	newBoot := string(n.GetStatus().GetBootId()) != firstBoot && firstBoot != "" && health == curatorv1.Health_HEALTH_HEALTHY
+	rebooted := m.GetReboot() == nil && (newBoot || n.GetRebootTime() != nil && m == nil)
+	switch what := nodeview.MaintenanceWaitsFor(n); {
+	case (g.phase == "" || g.phase == phaseOrNone(m.GetPhase())) && (!g.rebooted || rebooted):
+		return ""
+	case m == nil:
+		return "has no maintenance or reboot under way"
+	case what != "":
+		return "is " + nodeview.PhaseName(m.GetPhase()) + ", waiting for " + what
+	}
+	return "is " + nodeview.PhaseName(m.GetPhase())
 }
 
 // waiter decides whether a fleet has reached a goal.
@@ -122,6 +155,8 @@ type waiter struct {
 	nodes *selection
 	// doomed has the name of each id that must go, if the goal is deletion. It outlasts labels and names.
 	doomed map[string]string
+	// boots has the first boot id that was seen of each node.
+	boots map[string]string
 }
 
 // look returns the names of the nodes that have reached the goal, and what keeps the rest.
@@ -151,7 +186,10 @@ func (w *waiter) look(f *fleet.View) (reached, short []string) {
 		short = append(short, w.nodes.noMatch())
 	}
 	for _, n := range nodes {
-		if lack := w.want.lacks(n, f.Health(n.GetId())); lack != "" {
+		if w.want.rebooted && w.boots[n.GetId()] == "" {
+			w.boots[n.GetId()] = string(n.GetStatus().GetBootId())
+		}
+		if lack := w.want.lacks(n, f.Health(n.GetId()), w.boots[n.GetId()]); lack != "" {
 			short = append(short, n.GetName()+" "+lack)
 		} else {
 			reached = append(reached, n.GetName())
@@ -167,7 +205,7 @@ func (e *env) waitFor(ctx context.Context, nodes *selection, want goal) error {
 	} else if !want.deleted {
 		options.Selector = *nodes.selector
 	}
-	w := &waiter{want: want, nodes: nodes, doomed: map[string]string{}}
+	w := &waiter{want: want, nodes: nodes, doomed: map[string]string{}, boots: map[string]string{}}
 	var reached, short []string
 	err := e.follow(ctx, options, func(f *fleet.View) bool {
 		reached, short = w.look(f)

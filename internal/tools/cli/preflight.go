@@ -55,7 +55,7 @@ func (e *env) preflight(ctx context.Context, s *selection, check func(context.Co
 	return accepted, nil
 }
 
-// unlessIneligible runs try, but skips a node that a selector matched if it is a member or in the wrong state.
+// unlessIneligible runs try, but skips a node that a selector matched if it is a member, in the wrong state or protected.
 func (s *selection) unlessIneligible(n *curatorv1.Node, try func() error) error {
 	if !s.byLabel() {
 		return try()
@@ -64,7 +64,7 @@ func (s *selection) unlessIneligible(n *curatorv1.Node, try func() error) error 
 		return fleet.Skip{Reason: fmt.Errorf("%s is a member of the cluster", n.GetName())}
 	}
 	err := try()
-	if client.Reason(err) == fault.WrongState {
+	if client.Reason(err) == fault.WrongState || client.Reason(err) == fault.Policy {
 		return fleet.Skip{Reason: err}
 	}
 	return err
@@ -102,10 +102,7 @@ func (e *env) confirmCleanup(ctx context.Context, n *curatorv1.Node, consequence
 	}
 	e.notef("%s", consequence)
 	e.warnOfMachines(nodes)
-	if !e.willAsk() {
-		return nil
-	}
-	return e.confirm(ctx, e.questionAbout(nodes, verb))
+	return e.confirmAtTerminal(ctx, e.questionAbout(nodes, verb))
 }
 
 func changedSinceShown(n *curatorv1.Node, what string) error {

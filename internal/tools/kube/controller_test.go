@@ -35,6 +35,8 @@ func TestController(t *testing.T) {
 		{"stands by after losing the lease", standsByAfterLosingTheLease},
 		{"has little access", hasLittleAccess},
 		{"drains before the clean-up", drainsBeforeTheCleanup},
+		{"drains for a maintenance", drainsForAMaintenance},
+		{"leaves a request that waits for a budget", leavesARequestThatWaitsForABudget},
 		{"lifts only its own cordon", liftsOnlyItsOwnCordon},
 		{"gives up on the pods of a dead Node", givesUpOnADeadNode},
 		{"waits for finalizers", waitsForFinalizers},

@@ -37,10 +37,12 @@ const (
 	Refuse Action = "Refuse"
 	// Sync brings a Node, or the hold on its record, into line.
 	Sync Action = "Sync"
-	// Pause is Sync for a decommission that an operator has to confirm, since curator itself holds it.
+	// Pause is Sync for a decommission that curator itself holds, for a doubt or a budget.
 	Pause Action = "Pause"
 	// Drain cordons a Node, evicts its pods and deletes it.
 	Drain Action = "Drain"
+	// Maintain cordons a Node and evicts its pods, for a maintenance.
+	Maintain Action = "Maintain"
 	// Delete deletes the Node of a decommissioned machine.
 	Delete Action = "Delete"
 	// Prune deletes a Node for the absence of its record, if the guard allows that.
@@ -60,7 +62,9 @@ const (
 )
 
 // irreversible reports whether a later pass could not make good an action that was based on stale data.
-func (a Action) irreversible() bool { return a == Drain || a == Delete || a == Prune || a == Release }
+func (a Action) irreversible() bool {
+	return a == Drain || a == Maintain || a == Delete || a == Prune || a == Release
+}
 
 // A Subject is a Node, a record, or a Node and its record, with what else is known of them.
 type Subject struct {
@@ -208,6 +212,8 @@ func decommissioning(rec *curatorv1.Node) bool {
 // paused reports whether curator itself holds rec's decommission, which may be cancelled or meant for another machine.
 func paused(rec *curatorv1.Node) bool { return decommissioning(rec) && len(pausedBy(rec)) > 0 }
 
+func decommissionRuns(rec *curatorv1.Node) bool { return decommissioning(rec) && !paused(rec) }
+
 func (p *Policy) decidePresent(kn *corev1.Node, rec *curatorv1.Node) Decision {
 	next := kn.DeepCopy()
 	metav1.SetMetaDataAnnotation(&next.ObjectMeta, clusterIDAnnotation, p.ClusterID)
@@ -254,6 +260,9 @@ func (p *Policy) decidePresent(kn *corev1.Node, rec *curatorv1.Node) Decision {
 		changes = append(changes, fmt.Sprintf("keep the hold %q on the record", p.HoldName))
 	}
 	switch {
+	case paused(rec) && slices.Equal(pausedBy(rec), []string{nodeview.BudgetHold}):
+		d.Action, d.BlockedBy = Pause, blockedByBudget
+		d.Reason = fmt.Sprintf("Its decommission waits under the hold budget, so it is not drained yet: %s.", nodeview.Printable(nodeview.BudgetReason(rec)))
 	case paused(rec):
 		d.Action, d.BlockedBy = Pause, blockedByHold
 		if slices.Contains(pausedBy(rec), nodeview.RestoredHold) {
@@ -262,6 +271,8 @@ func (p *Policy) decidePresent(kn *corev1.Node, rec *curatorv1.Node) Decision {
 		d.Reason = fmt.Sprintf("Curator doubts its decommission, so the drain waits for a cancel or the release of %s.", nameHolds(pausedBy(rec)))
 	case decommissioning(rec):
 		d.Action, d.Reason = Drain, "It is being decommissioned, so it is cordoned, drained and deleted."
+	case maintenanceRuns(rec) && !drainOf(rec, p.HoldName).GetDone():
+		d.Action, d.Reason = Maintain, "It is in maintenance, so it is cordoned and drained."
 	case len(changes) > 0:
 		d.Action, d.Reason = Sync, "It differs from its record: "+strings.Join(changes, "; ")+"."
 	default:
@@ -270,18 +281,18 @@ func (p *Policy) decidePresent(kn *corev1.Node, rec *curatorv1.Node) Decision {
 	return d
 }
 
-// cordon cordons the Node of a machine that is being decommissioned, and otherwise lifts a cordon that the controller placed.
+// cordon cordons the Node of a machine that is being decommissioned or maintained, and otherwise lifts a cordon that the controller placed.
 func cordon(kn *corev1.Node, rec *curatorv1.Node) (changes []string) {
 	_, ours := kn.Annotations[cordonAnnotation]
 	switch {
-	case decommissioning(rec) && !paused(rec) && !kn.Spec.Unschedulable:
+	case (decommissionRuns(rec) || maintenanceRuns(rec)) && !kn.Spec.Unschedulable:
 		kn.Spec.Unschedulable = true
 		annotate(kn, cordonAnnotation, "true")
 		return []string{"cordon it"}
-	case !decommissioning(rec) && ours:
+	case !decommissioning(rec) && !nodeview.OutForMaintenance(rec) && ours:
 		kn.Spec.Unschedulable = false
 		annotate(kn, cordonAnnotation, "")
-		return []string{"lift the cordon of a decommission that no longer stands"}
+		return []string{"lift the cordon of a decommission or a maintenance that is over"}
 	}
 	return nil
 }

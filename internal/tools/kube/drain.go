@@ -22,26 +22,34 @@ import (
 // drain takes the cordoned kn one step towards deletion. It never waits for a pod, so that a stuck drain occupies no
 // worker and a cancel takes effect at once.
 func (c *Controller) drain(ctx context.Context, kn *corev1.Node, rec *curatorv1.Node) error {
-	left, err := c.evictAll(ctx, kn, rec)
+	left, err := c.evictAll(ctx, kn, rec, decommissionRuns)
 	if err == nil && len(left) == 0 {
 		return c.finishDrain(ctx, kn, rec)
 	}
 	if outdated(err) || errors.Is(err, errNotSynced) {
 		return err
 	}
+	return c.drainWaits(ctx, kn, left, err, func(progress string) error {
+		_, err := c.hold(ctx, rec, progress)
+		return err
+	})
+}
+
+// drainWaits records what a drain still waits for: the pods that are left, or else why they could not be evicted.
+func (c *Controller) drainWaits(ctx context.Context, kn *corev1.Node, left []string, failure error, record func(progress string) error) error {
 	progress := fmt.Sprintf("%s left: %s", count(len(left), "pod"), listSome(left, 4))
-	if err != nil {
-		progress = err.Error()
+	if failure != nil {
+		progress = failure.Error()
 	}
-	if _, holdErr := c.hold(ctx, rec, progress); err != nil || holdErr != nil {
-		return cmp.Or(err, holdErr)
+	if err := cmp.Or(failure, record(progress)); err != nil {
+		return err
 	}
 	c.reporter.changed(ctx, kn, corev1.EventTypeNormal, "DrainWaiting", "The drain waits, with "+progress+".")
 	return &blockedError{by: blockedByDrain, error: errors.New("the drain is unfinished, with " + progress)}
 }
 
-// evictAll evicts each pod, and describes those that are still there.
-func (c *Controller) evictAll(ctx context.Context, kn *corev1.Node, rec *curatorv1.Node) (left []string, err error) {
+// evictAll evicts each pod, and describes those that are still there. It stops at a record that no longer wants that.
+func (c *Controller) evictAll(ctx context.Context, kn *corev1.Node, rec *curatorv1.Node, wanted func(*curatorv1.Node) bool) (left []string, err error) {
 	pods, err := c.podsToDrain(ctx, kn)
 	if err != nil {
 		return nil, err
@@ -54,7 +62,7 @@ func (c *Controller) evictAll(ctx context.Context, kn *corev1.Node, rec *curator
 		if !c.recordsCurrent() {
 			return nil, errNotSynced
 		}
-		if latest, _ := c.records.Get(rec.GetId()); latest.GetVersion() > rec.GetVersion() && (!decommissioning(latest) || paused(latest)) {
+		if latest, _ := c.records.Get(rec.GetId()); latest.GetVersion() > rec.GetVersion() && !wanted(latest) {
 			return nil, errOutdated
 		}
 		switch err := c.evict(ctx, &pod); {

@@ -25,7 +25,7 @@ func placedByCluster(hold *curatorv1.Hold) bool {
 	return hold.GetPlacedByCluster() || slices.Contains(clusterHolds, hold.GetName())
 }
 
-// pausedBy names the holds by which curator itself doubts that a decommission of rec is meant.
+// pausedBy names the holds by which curator itself doubts a decommission of rec, or has it wait for its turn.
 func pausedBy(rec *curatorv1.Node) (names []string) {
 	for _, hold := range rec.GetHolds() {
 		if placedByCluster(hold) {

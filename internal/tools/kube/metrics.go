@@ -60,7 +60,7 @@ func newMetrics(c *Controller) *metrics {
 		blockedBy: map[string]string{},
 	}
 	for _, by := range []string{
-		blockedByAmbiguity, blockedByDrain, blockedByFinalizer, blockedByForeign, blockedByGuard, blockedByHold, blockedByPods,
+		blockedByAmbiguity, blockedByBudget, blockedByDrain, blockedByFinalizer, blockedByForeign, blockedByGuard, blockedByHold, blockedByPods,
 		blockedByRecord, blockedByRestore, blockedByVolume,
 	} {
 		m.blocked.WithLabelValues(by)

@@ -35,6 +35,7 @@ type blockedError struct {
 
 const (
 	blockedByAmbiguity = "ambiguous"
+	blockedByBudget    = "budget"
 	blockedByHold      = "hold"
 	blockedByPods      = "undrained"
 	blockedByVolume    = "volume"
@@ -123,7 +124,7 @@ func (c *Controller) printDryRun(ctx context.Context, name string, s Subject, d 
 		return nil
 	}
 	sentences := append([]string{d.Reason}, d.Problems...)
-	if d.Action == Drain {
+	if d.Action == Drain || d.Action == Maintain {
 		pods, err := c.podsToDrain(ctx, s.Node)
 		if err != nil {
 			return err
@@ -131,6 +132,8 @@ func (c *Controller) printDryRun(ctx context.Context, name string, s Subject, d 
 		for _, pod := range pods {
 			sentences = append(sentences, fmt.Sprintf("Pod %s has to be evicted.", podName(&pod)))
 		}
+	}
+	if d.Action == Drain {
 		if volumes := attachedVolumes(s.Node); volumes != "" && ready(s.Node) {
 			sentences = append(sentences, "Its deletion waits while it has "+volumes+".")
 		}
@@ -188,7 +191,7 @@ func (c *Controller) act(ctx context.Context, name string, kn *corev1.Node, rec 
 			kind = corev1.EventTypeNormal
 		}
 		c.reporter.changed(ctx, kn, kind, string(d.Action), d.Reason)
-	case Sync, Pause, Drain:
+	case Sync, Pause, Drain, Maintain:
 		return c.follow(ctx, kn, rec, d)
 	case Delete, Prune:
 		return c.delete(ctx, kn, d)
@@ -233,8 +236,11 @@ func (c *Controller) follow(ctx context.Context, kn *corev1.Node, rec *curatorv1
 		c.reporter.forget(kn.Name)
 		c.reporter.report(ctx, kn.Name, kn, corev1.EventTypeNormal, string(d.Action), d.Reason)
 	}
-	if d.Action == Drain {
+	switch d.Action {
+	case Drain:
 		return c.drain(ctx, kn, rec)
+	case Maintain:
+		return cmp.Or(c.drainForMaintenance(ctx, kn, rec), holdErr)
 	}
 	return errors.Join(holdErr, blocker(d))
 }

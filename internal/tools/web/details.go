@@ -41,6 +41,8 @@ type history struct {
 	LastHeartbeat time.Time `json:"last_heartbeat,omitzero"`
 	// HostedMembers names the members that run on the node's machine.
 	HostedMembers []string `json:"hosted_members,omitempty"`
+	// Wait says who uses the budget that the node waits for, and when it can go.
+	Wait string `json:"wait,omitempty"`
 	// Entries is newest first. More says that there are older ones.
 	Entries []historyEntry `json:"entries"`
 	More    bool           `json:"more"`
@@ -72,6 +74,15 @@ func readHistory(ctx context.Context, m curatorv1.ManagementServiceClient, id st
 	h.HostedMembers = got.GetNode().GetHostedMembers()
 	if age := got.GetNode().GetHeartbeatAge(); age != nil {
 		h.LastHeartbeat = time.Now().Add(-age.AsDuration())
+	}
+	if nodeview.BudgetReason(got.GetNode()) != "" {
+		forecast, err := m.Forecast(ctx, &curatorv1.ForecastRequest{Ids: []string{id}})
+		if err != nil {
+			return h, err
+		}
+		for _, w := range forecast.GetWaits() {
+			h.Wait = nodeview.WaitDetails(w)
+		}
 	}
 	stream, err := m.ListHistory(ctx, &curatorv1.ListHistoryRequest{Id: id, Limit: historyEntries + 1})
 	for err == nil {

@@ -46,7 +46,7 @@ func TestPage(t *testing.T) {
 	t.Run("no two conditions differ by colour alone", func(t *testing.T) {
 		p := browser.open(t, url)
 		p.holds(`new Set([...document.querySelectorAll("#legend svg")].map((tile) =>
-			[tile.querySelector(".glyph")?.getAttribute("d"), getComputedStyle(tile.querySelector(".box")).fill === "none"].join())).size === 7`)
+			[tile.querySelector(".glyph")?.getAttribute("d"), getComputedStyle(tile.querySelector(".box")).fill === "none"].join())).size === 8`)
 	})
 
 	t.Run("keyboard", func(t *testing.T) {
@@ -173,4 +173,28 @@ func TestDetailsExplainFlagsAndHardware(t *testing.T) {
 	p.shows("#summary", "other-hardware")
 	p.shows("#record", "node accept-hardware", "Hardware Serial BOARD-A", "Other hardware Serial BOARD-B", "Clean-up hook none")
 	p.shows("#history", "runs a member of the cluster: curatord-1")
+}
+
+func TestThePageSaysWhatWaitsForABudget(t *testing.T) {
+	t.Parallel()
+	browser := newTab(t)
+	s := newSite(t)
+	for _, name := range []string{"a-1", "a-2"} {
+		s.beat(s.Dial(s.AddNode(name, map[string]string{"rack": "a"}).Config))
+	}
+	server, _ := serve(t, s.viewer())
+	p := browser.open(t, server.URL())
+	p.shows("#policy", "No budget is set")
+	p.shows("#legend", "3 Healthy")
+
+	budget := &curatorv1.Budget{Name: "racks", Per: []string{"rack"}, MaxOut: &curatorv1.BudgetLimit{Count: 1}}
+	s.check(s.admin.SetBudget(t.Context(), &curatorv1.SetBudgetRequest{Budget: budget}))
+	s.check(s.admin.StartMaintenance(t.Context(), &curatorv1.StartMaintenanceRequest{Id: "a-1", Reason: "<i>a disk"}))
+	s.check(s.admin.DecommissionNode(t.Context(), &curatorv1.DecommissionNodeRequest{Id: "a-2"}))
+	p.shows("#legend", "1 Maintenance")
+	p.shows("#maintenance", "a-1", "active", "<i>a disk")
+	p.shows("#decommissions", "the budget racks allows 1 node out at once in rack=a", "in use by a-1 (in maintenance)", "it can go")
+	p.holds(`document.querySelector("#policy").hidden`)
+	s.check(s.admin.FreezeCluster(t.Context(), &curatorv1.FreezeClusterRequest{Reason: "an incident"}))
+	p.shows("#policy", "Frozen by admin", "an incident")
 }

@@ -22,10 +22,16 @@ type row struct {
 	Notes      []string          `json:"notes,omitempty"`
 	WaitingFor string            `json:"waiting_for,omitempty"`
 	// Requested is when its decommission was asked for.
-	Requested string `json:"requested,omitempty"`
+	Requested   string          `json:"requested,omitempty"`
+	Maintenance *maintenanceRow `json:"maintenance,omitempty"`
 
 	// node has its health set.
 	node *curatorv1.Node
+}
+
+type maintenanceRow struct {
+	*nodeview.Maintenance
+	WaitingFor string `json:"waiting_for,omitempty"`
 }
 
 // newRow keeps n, which has its health set.
@@ -41,6 +47,9 @@ func newRow(n *curatorv1.Node) *row {
 	}
 	if v.Decommission != nil {
 		r.Requested = v.Decommission.RequestTime
+	}
+	if v.Maintenance != nil {
+		r.Maintenance = &maintenanceRow{v.Maintenance, nodeview.MaintenanceWaitsFor(n)}
 	}
 	return r
 }
@@ -62,6 +71,8 @@ func condition(n *curatorv1.Node) string {
 		}
 	}
 	switch {
+	case nodeview.OutForMaintenance(n) && (!down || !n.GetMaintenance().GetOverdue()):
+		return "maintenance"
 	case down:
 		return "down"
 	case n.GetHealth() == curatorv1.Health_HEALTH_HEALTHY:

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/nodecurator/nodecurator/curator/client"
+	"github.com/nodecurator/nodecurator/internal/nodeview"
 	"github.com/nodecurator/nodecurator/internal/tools/fleet"
 	"github.com/nodecurator/nodecurator/internal/wait"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
@@ -94,6 +95,8 @@ func (f *state) poll(ctx context.Context, c *client.Client) {
 	limited, cancel := context.WithTimeout(ctx, callLimit)
 	defer cancel()
 	info, err := c.Management().GetClusterInfo(limited, &curatorv1.GetClusterInfoRequest{})
+	// An older server has no forecast, and the page then says nothing of budgets.
+	forecast, _ := c.Management().Forecast(limited, &curatorv1.ForecastRequest{})
 	if ctx.Err() != nil {
 		return
 	}
@@ -103,6 +106,7 @@ func (f *state) poll(ctx context.Context, c *client.Client) {
 			return
 		}
 		f.cluster = viewCluster(info)
+		f.cluster.addForecast(forecast)
 		if f.streamErr == nil {
 			f.heard = time.Now()
 		}
@@ -125,6 +129,27 @@ type clusterView struct {
 	FailuresTolerated uint32       `json:"failures_tolerated"`
 	Alarms            []string     `json:"alarms,omitempty"`
 	Members           []memberView `json:"members"`
+	// NoBudget and Frozen are each a sentence, or empty.
+	NoBudget string `json:"no_budget,omitempty"`
+	Frozen   string `json:"frozen,omitempty"`
+	// Waits has, by id, who uses the budget that a node waits for, and when the node can go.
+	Waits map[string]string `json:"waits,omitempty"`
+}
+
+// maxWaits is more than the lists of the page show. Every frame has them all.
+const maxWaits = 100
+
+func (v *clusterView) addForecast(f *curatorv1.ForecastResponse) {
+	if f != nil && f.GetBudgetCount() == 0 {
+		v.NoBudget = nodeview.NoBudget
+	}
+	if f.GetFreeze() != nil {
+		v.Frozen = "Frozen " + nodeview.FreezeInWords(f.GetFreeze())
+	}
+	v.Waits = map[string]string{}
+	for _, w := range f.GetWaits()[:min(len(f.GetWaits()), maxWaits)] {
+		v.Waits[w.GetNodeId()] = nodeview.WaitDetails(w)
+	}
 }
 
 type memberView struct {

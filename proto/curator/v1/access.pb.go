@@ -222,7 +222,7 @@ const (
 	UserRole_USER_ROLE_VIEWER UserRole = 1
 	// Changes nodes, imports inventories and makes ordinary tickets.
 	UserRole_USER_ROLE_OPERATOR UserRole = 2
-	// Manages users, members, backups and the cluster's configuration.
+	// Manages users, members, budgets, backups and the cluster's configuration.
 	UserRole_USER_ROLE_ADMIN UserRole = 3
 )
 

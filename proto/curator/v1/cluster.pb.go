@@ -36,8 +36,12 @@ type ClusterConfig struct {
 	HistoryMaxAge *durationpb.Duration `protobuf:"bytes,4,opt,name=history_max_age,json=historyMaxAge,proto3" json:"history_max_age,omitempty"`
 	// The oldest history is dropped to stay below this size. 64 MiB by default.
 	HistoryMaxBytes int64 `protobuf:"varint,5,opt,name=history_max_bytes,json=historyMaxBytes,proto3" json:"history_max_bytes,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Refuse to decommission a machine that runs a member.
+	ProtectMembers bool `protobuf:"varint,6,opt,name=protect_members,json=protectMembers,proto3" json:"protect_members,omitempty"`
+	// Refuse to decommission a machine that has no clean-up, unless forced, and never record CLEANUP_NO_HOOK.
+	RequireCleanup bool `protobuf:"varint,7,opt,name=require_cleanup,json=requireCleanup,proto3" json:"require_cleanup,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ClusterConfig) Reset() {
@@ -105,6 +109,82 @@ func (x *ClusterConfig) GetHistoryMaxBytes() int64 {
 	return 0
 }
 
+func (x *ClusterConfig) GetProtectMembers() bool {
+	if x != nil {
+		return x.ProtectMembers
+	}
+	return false
+}
+
+func (x *ClusterConfig) GetRequireCleanup() bool {
+	if x != nil {
+		return x.RequireCleanup
+	}
+	return false
+}
+
+// While the cluster is frozen, no drain, maintenance, reboot or clean-up begins.
+type Freeze struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Reason string                 `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The user who asked for it.
+	FrozenBy      string                 `protobuf:"bytes,2,opt,name=frozen_by,json=frozenBy,proto3" json:"frozen_by,omitempty"`
+	Time          *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=time,proto3" json:"time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Freeze) Reset() {
+	*x = Freeze{}
+	mi := &file_curator_v1_cluster_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Freeze) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Freeze) ProtoMessage() {}
+
+func (x *Freeze) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_cluster_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Freeze.ProtoReflect.Descriptor instead.
+func (*Freeze) Descriptor() ([]byte, []int) {
+	return file_curator_v1_cluster_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Freeze) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Freeze) GetFrozenBy() string {
+	if x != nil {
+		return x.FrozenBy
+	}
+	return ""
+}
+
+func (x *Freeze) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
 // One curatord, as the leader sees it now.
 type Member struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -132,7 +212,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_curator_v1_cluster_proto_msgTypes[1]
+	mi := &file_curator_v1_cluster_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -144,7 +224,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_cluster_proto_msgTypes[1]
+	mi := &file_curator_v1_cluster_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -157,7 +237,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_curator_v1_cluster_proto_rawDescGZIP(), []int{1}
+	return file_curator_v1_cluster_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Member) GetNodeId() string {
@@ -253,7 +333,7 @@ type Ticket struct {
 
 func (x *Ticket) Reset() {
 	*x = Ticket{}
-	mi := &file_curator_v1_cluster_proto_msgTypes[2]
+	mi := &file_curator_v1_cluster_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -265,7 +345,7 @@ func (x *Ticket) String() string {
 func (*Ticket) ProtoMessage() {}
 
 func (x *Ticket) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_cluster_proto_msgTypes[2]
+	mi := &file_curator_v1_cluster_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -278,7 +358,7 @@ func (x *Ticket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ticket.ProtoReflect.Descriptor instead.
 func (*Ticket) Descriptor() ([]byte, []int) {
-	return file_curator_v1_cluster_proto_rawDescGZIP(), []int{2}
+	return file_curator_v1_cluster_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Ticket) GetId() string {
@@ -374,7 +454,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_curator_v1_cluster_proto_msgTypes[3]
+	mi := &file_curator_v1_cluster_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -386,7 +466,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_cluster_proto_msgTypes[3]
+	mi := &file_curator_v1_cluster_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -399,7 +479,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_curator_v1_cluster_proto_rawDescGZIP(), []int{3}
+	return file_curator_v1_cluster_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *User) GetName() string {
@@ -440,8 +520,8 @@ func (x *User) GetKeyFingerprint() []byte {
 // One value that changed.
 type Change struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// What it is: "state", "label", "role", "hold", "capacity", "instance", "key", "clone", "hardware", "cleanup", "ticket",
-	// "user", "config" or "cluster". More may be added.
+	// What it is: "state", "label", "role", "hold", "capacity", "instance", "key", "clone", "hardware", "cleanup",
+	// "maintenance", "ticket", "user", "budget", "config" or "cluster". More may be added.
 	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
 	// Which one, where there are several: the label's key, the hold's name, the instance's field and so on.
 	Key string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
@@ -455,7 +535,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_curator_v1_cluster_proto_msgTypes[4]
+	mi := &file_curator_v1_cluster_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -467,7 +547,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_cluster_proto_msgTypes[4]
+	mi := &file_curator_v1_cluster_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -480,7 +560,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_curator_v1_cluster_proto_rawDescGZIP(), []int{4}
+	return file_curator_v1_cluster_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Change) GetKind() string {
@@ -529,7 +609,7 @@ type HistoryEntry struct {
 
 func (x *HistoryEntry) Reset() {
 	*x = HistoryEntry{}
-	mi := &file_curator_v1_cluster_proto_msgTypes[5]
+	mi := &file_curator_v1_cluster_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -541,7 +621,7 @@ func (x *HistoryEntry) String() string {
 func (*HistoryEntry) ProtoMessage() {}
 
 func (x *HistoryEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_cluster_proto_msgTypes[5]
+	mi := &file_curator_v1_cluster_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -554,7 +634,7 @@ func (x *HistoryEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryEntry.ProtoReflect.Descriptor instead.
 func (*HistoryEntry) Descriptor() ([]byte, []int) {
-	return file_curator_v1_cluster_proto_rawDescGZIP(), []int{5}
+	return file_curator_v1_cluster_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *HistoryEntry) GetTime() *timestamppb.Timestamp {
@@ -604,13 +684,19 @@ var File_curator_v1_cluster_proto protoreflect.FileDescriptor
 const file_curator_v1_cluster_proto_rawDesc = "" +
 	"\n" +
 	"\x18curator/v1/cluster.proto\x12\n" +
-	"curator.v1\x1a\x17curator/v1/access.proto\x1a\x15curator/v1/node.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xac\x02\n" +
+	"curator.v1\x1a\x17curator/v1/access.proto\x1a\x15curator/v1/node.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xfe\x02\n" +
 	"\rClusterConfig\x12\x1a\n" +
 	"\bnetworks\x18\x01 \x03(\tR\bnetworks\x12H\n" +
 	"\x12heartbeat_interval\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x11heartbeatInterval\x12F\n" +
 	"\x11heartbeat_timeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x10heartbeatTimeout\x12A\n" +
 	"\x0fhistory_max_age\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\rhistoryMaxAge\x12*\n" +
-	"\x11history_max_bytes\x18\x05 \x01(\x03R\x0fhistoryMaxBytes\"\x93\x02\n" +
+	"\x11history_max_bytes\x18\x05 \x01(\x03R\x0fhistoryMaxBytes\x12'\n" +
+	"\x0fprotect_members\x18\x06 \x01(\bR\x0eprotectMembers\x12'\n" +
+	"\x0frequire_cleanup\x18\a \x01(\bR\x0erequireCleanup\"m\n" +
+	"\x06Freeze\x12\x16\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x1b\n" +
+	"\tfrozen_by\x18\x02 \x01(\tR\bfrozenBy\x12.\n" +
+	"\x04time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"\x93\x02\n" +
 	"\x06Member\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1a\n" +
@@ -672,40 +758,42 @@ func file_curator_v1_cluster_proto_rawDescGZIP() []byte {
 	return file_curator_v1_cluster_proto_rawDescData
 }
 
-var file_curator_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_curator_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_curator_v1_cluster_proto_goTypes = []any{
 	(*ClusterConfig)(nil),         // 0: curator.v1.ClusterConfig
-	(*Member)(nil),                // 1: curator.v1.Member
-	(*Ticket)(nil),                // 2: curator.v1.Ticket
-	(*User)(nil),                  // 3: curator.v1.User
-	(*Change)(nil),                // 4: curator.v1.Change
-	(*HistoryEntry)(nil),          // 5: curator.v1.HistoryEntry
-	(*durationpb.Duration)(nil),   // 6: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
-	(*Label)(nil),                 // 8: curator.v1.Label
-	(Role)(0),                     // 9: curator.v1.Role
-	(UserRole)(0),                 // 10: curator.v1.UserRole
-	(Cleanup)(0),                  // 11: curator.v1.Cleanup
+	(*Freeze)(nil),                // 1: curator.v1.Freeze
+	(*Member)(nil),                // 2: curator.v1.Member
+	(*Ticket)(nil),                // 3: curator.v1.Ticket
+	(*User)(nil),                  // 4: curator.v1.User
+	(*Change)(nil),                // 5: curator.v1.Change
+	(*HistoryEntry)(nil),          // 6: curator.v1.HistoryEntry
+	(*durationpb.Duration)(nil),   // 7: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
+	(*Label)(nil),                 // 9: curator.v1.Label
+	(Role)(0),                     // 10: curator.v1.Role
+	(UserRole)(0),                 // 11: curator.v1.UserRole
+	(Cleanup)(0),                  // 12: curator.v1.Cleanup
 }
 var file_curator_v1_cluster_proto_depIdxs = []int32{
-	6,  // 0: curator.v1.ClusterConfig.heartbeat_interval:type_name -> google.protobuf.Duration
-	6,  // 1: curator.v1.ClusterConfig.heartbeat_timeout:type_name -> google.protobuf.Duration
-	6,  // 2: curator.v1.ClusterConfig.history_max_age:type_name -> google.protobuf.Duration
-	7,  // 3: curator.v1.Ticket.create_time:type_name -> google.protobuf.Timestamp
-	7,  // 4: curator.v1.Ticket.expire_time:type_name -> google.protobuf.Timestamp
-	8,  // 5: curator.v1.Ticket.labels:type_name -> curator.v1.Label
-	9,  // 6: curator.v1.Ticket.roles:type_name -> curator.v1.Role
-	10, // 7: curator.v1.User.role:type_name -> curator.v1.UserRole
-	7,  // 8: curator.v1.User.create_time:type_name -> google.protobuf.Timestamp
-	7,  // 9: curator.v1.User.expire_time:type_name -> google.protobuf.Timestamp
-	7,  // 10: curator.v1.HistoryEntry.time:type_name -> google.protobuf.Timestamp
-	4,  // 11: curator.v1.HistoryEntry.changes:type_name -> curator.v1.Change
-	11, // 12: curator.v1.HistoryEntry.cleanup:type_name -> curator.v1.Cleanup
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	7,  // 0: curator.v1.ClusterConfig.heartbeat_interval:type_name -> google.protobuf.Duration
+	7,  // 1: curator.v1.ClusterConfig.heartbeat_timeout:type_name -> google.protobuf.Duration
+	7,  // 2: curator.v1.ClusterConfig.history_max_age:type_name -> google.protobuf.Duration
+	8,  // 3: curator.v1.Freeze.time:type_name -> google.protobuf.Timestamp
+	8,  // 4: curator.v1.Ticket.create_time:type_name -> google.protobuf.Timestamp
+	8,  // 5: curator.v1.Ticket.expire_time:type_name -> google.protobuf.Timestamp
+	9,  // 6: curator.v1.Ticket.labels:type_name -> curator.v1.Label
+	10, // 7: curator.v1.Ticket.roles:type_name -> curator.v1.Role
+	11, // 8: curator.v1.User.role:type_name -> curator.v1.UserRole
+	8,  // 9: curator.v1.User.create_time:type_name -> google.protobuf.Timestamp
+	8,  // 10: curator.v1.User.expire_time:type_name -> google.protobuf.Timestamp
+	8,  // 11: curator.v1.HistoryEntry.time:type_name -> google.protobuf.Timestamp
+	5,  // 12: curator.v1.HistoryEntry.changes:type_name -> curator.v1.Change
+	12, // 13: curator.v1.HistoryEntry.cleanup:type_name -> curator.v1.Cleanup
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_curator_v1_cluster_proto_init() }
@@ -721,7 +809,7 @@ func file_curator_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_curator_v1_cluster_proto_rawDesc), len(file_curator_v1_cluster_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1773,7 +1773,7 @@ var File_curator_v1_curator_proto protoreflect.FileDescriptor
 const file_curator_v1_curator_proto_rawDesc = "" +
 	"\n" +
 	"\x18curator/v1/curator.proto\x12\n" +
-	"curator.v1\x1a\x17curator/v1/access.proto\x1a\x15curator/v1/node.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xad\x02\n" +
+	"curator.v1\x1a\x17curator/v1/access.proto\x1a\x1ccurator/v1/maintenance.proto\x1a\x15curator/v1/node.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xad\x02\n" +
 	"\fWatchRequest\x12P\n" +
 	"\x0fnode_in_cluster\x18\x01 \x01(\v2&.curator.v1.WatchRequest.NodeInClusterH\x00R\rnodeInCluster\x12S\n" +
 	"\x10nodes_in_cluster\x18\x02 \x01(\v2'.curator.v1.WatchRequest.NodesInClusterH\x00R\x0enodesInCluster\x12\x16\n" +
@@ -1882,7 +1882,8 @@ const file_curator_v1_curator_proto_rawDesc = "" +
 	"\fRollbackSign\x12\x1d\n" +
 	"\x19ROLLBACK_SIGN_UNSPECIFIED\x10\x00\x12\x1f\n" +
 	"\x1bROLLBACK_SIGN_OLDER_VERSION\x10\x01\x12\x1e\n" +
-	"\x1aROLLBACK_SIGN_ONCE_REFUSED\x10\x022\xaa\t\n" +
+	"\x1aROLLBACK_SIGN_ONCE_REFUSED\x10\x022\xdf\n" +
+	"\n" +
 	"\x0eCuratorService\x12L\n" +
 	"\x05Watch\x12\x18.curator.v1.WatchRequest\x1a\x16.curator.v1.WatchEvent\"\x0f\xf0\xa0&\x06\xf8\xa0&\x01\x80\xa1&\x01\x90\x02\x010\x01\x12f\n" +
 	"\x10GetCACertificate\x12#.curator.v1.GetCACertificateRequest\x1a$.curator.v1.GetCACertificateResponse\"\a\xf0\xa0&\x01\x90\x02\x01\x12L\n" +
@@ -1896,7 +1897,9 @@ const file_curator_v1_curator_proto_rawDesc = "" +
 	"\x0eReportHardware\x12!.curator.v1.ReportHardwareRequest\x1a\".curator.v1.ReportHardwareResponse\"\a\xf0\xa0&\x04\x90\x02\x02\x12`\n" +
 	"\x0eReportRollback\x12!.curator.v1.ReportRollbackRequest\x1a\".curator.v1.ReportRollbackResponse\"\a\xf0\xa0&\x04\x90\x02\x02\x12i\n" +
 	"\x11BeginDecommission\x12$.curator.v1.BeginDecommissionRequest\x1a%.curator.v1.BeginDecommissionResponse\"\a\xf0\xa0&\x04\x90\x02\x02\x12]\n" +
-	"\rReportCleanup\x12 .curator.v1.ReportCleanupRequest\x1a!.curator.v1.ReportCleanupResponse\"\a\xf0\xa0&\x04\x90\x02\x02B?Z=github.com/nodecurator/nodecurator/proto/curator/v1;curatorv1b\x06proto3"
+	"\rReportCleanup\x12 .curator.v1.ReportCleanupRequest\x1a!.curator.v1.ReportCleanupResponse\"\a\xf0\xa0&\x04\x90\x02\x02\x12W\n" +
+	"\vBeginReboot\x12\x1e.curator.v1.BeginRebootRequest\x1a\x1f.curator.v1.BeginRebootResponse\"\a\xf0\xa0&\x05\x90\x02\x02\x12Z\n" +
+	"\fReportReboot\x12\x1f.curator.v1.ReportRebootRequest\x1a .curator.v1.ReportRebootResponse\"\a\xf0\xa0&\x05\x90\x02\x02B?Z=github.com/nodecurator/nodecurator/proto/curator/v1;curatorv1b\x06proto3"
 
 var (
 	file_curator_v1_curator_proto_rawDescOnce sync.Once
@@ -1954,6 +1957,10 @@ var file_curator_v1_curator_proto_goTypes = []any{
 	(*NodeClusterNetworking)(nil),       // 38: curator.v1.NodeClusterNetworking
 	(*durationpb.Duration)(nil),         // 39: google.protobuf.Duration
 	(Cleanup)(0),                        // 40: curator.v1.Cleanup
+	(*BeginRebootRequest)(nil),          // 41: curator.v1.BeginRebootRequest
+	(*ReportRebootRequest)(nil),         // 42: curator.v1.ReportRebootRequest
+	(*BeginRebootResponse)(nil),         // 43: curator.v1.BeginRebootResponse
+	(*ReportRebootResponse)(nil),        // 44: curator.v1.ReportRebootResponse
 }
 var file_curator_v1_curator_proto_depIdxs = []int32{
 	28, // 0: curator.v1.WatchRequest.node_in_cluster:type_name -> curator.v1.WatchRequest.NodeInCluster
@@ -1996,21 +2003,25 @@ var file_curator_v1_curator_proto_depIdxs = []int32{
 	22, // 37: curator.v1.CuratorService.ReportRollback:input_type -> curator.v1.ReportRollbackRequest
 	24, // 38: curator.v1.CuratorService.BeginDecommission:input_type -> curator.v1.BeginDecommissionRequest
 	26, // 39: curator.v1.CuratorService.ReportCleanup:input_type -> curator.v1.ReportCleanupRequest
-	3,  // 40: curator.v1.CuratorService.Watch:output_type -> curator.v1.WatchEvent
-	5,  // 41: curator.v1.CuratorService.GetCACertificate:output_type -> curator.v1.GetCACertificateResponse
-	7,  // 42: curator.v1.CuratorService.WhoAmI:output_type -> curator.v1.WhoAmIResponse
-	9,  // 43: curator.v1.CuratorService.Register:output_type -> curator.v1.RegisterResponse
-	11, // 44: curator.v1.CuratorService.Commit:output_type -> curator.v1.CommitResponse
-	13, // 45: curator.v1.CuratorService.UpdateStatus:output_type -> curator.v1.UpdateStatusResponse
-	15, // 46: curator.v1.CuratorService.UpdateClusternet:output_type -> curator.v1.UpdateClusternetResponse
-	17, // 47: curator.v1.CuratorService.Heartbeat:output_type -> curator.v1.HeartbeatResponse
-	19, // 48: curator.v1.CuratorService.RotateKey:output_type -> curator.v1.RotateKeyResponse
-	21, // 49: curator.v1.CuratorService.ReportHardware:output_type -> curator.v1.ReportHardwareResponse
-	23, // 50: curator.v1.CuratorService.ReportRollback:output_type -> curator.v1.ReportRollbackResponse
-	25, // 51: curator.v1.CuratorService.BeginDecommission:output_type -> curator.v1.BeginDecommissionResponse
-	27, // 52: curator.v1.CuratorService.ReportCleanup:output_type -> curator.v1.ReportCleanupResponse
-	40, // [40:53] is the sub-list for method output_type
-	27, // [27:40] is the sub-list for method input_type
+	41, // 40: curator.v1.CuratorService.BeginReboot:input_type -> curator.v1.BeginRebootRequest
+	42, // 41: curator.v1.CuratorService.ReportReboot:input_type -> curator.v1.ReportRebootRequest
+	3,  // 42: curator.v1.CuratorService.Watch:output_type -> curator.v1.WatchEvent
+	5,  // 43: curator.v1.CuratorService.GetCACertificate:output_type -> curator.v1.GetCACertificateResponse
+	7,  // 44: curator.v1.CuratorService.WhoAmI:output_type -> curator.v1.WhoAmIResponse
+	9,  // 45: curator.v1.CuratorService.Register:output_type -> curator.v1.RegisterResponse
+	11, // 46: curator.v1.CuratorService.Commit:output_type -> curator.v1.CommitResponse
+	13, // 47: curator.v1.CuratorService.UpdateStatus:output_type -> curator.v1.UpdateStatusResponse
+	15, // 48: curator.v1.CuratorService.UpdateClusternet:output_type -> curator.v1.UpdateClusternetResponse
+	17, // 49: curator.v1.CuratorService.Heartbeat:output_type -> curator.v1.HeartbeatResponse
+	19, // 50: curator.v1.CuratorService.RotateKey:output_type -> curator.v1.RotateKeyResponse
+	21, // 51: curator.v1.CuratorService.ReportHardware:output_type -> curator.v1.ReportHardwareResponse
+	23, // 52: curator.v1.CuratorService.ReportRollback:output_type -> curator.v1.ReportRollbackResponse
+	25, // 53: curator.v1.CuratorService.BeginDecommission:output_type -> curator.v1.BeginDecommissionResponse
+	27, // 54: curator.v1.CuratorService.ReportCleanup:output_type -> curator.v1.ReportCleanupResponse
+	43, // 55: curator.v1.CuratorService.BeginReboot:output_type -> curator.v1.BeginRebootResponse
+	44, // 56: curator.v1.CuratorService.ReportReboot:output_type -> curator.v1.ReportRebootResponse
+	42, // [42:57] is the sub-list for method output_type
+	27, // [27:42] is the sub-list for method input_type
 	27, // [27:27] is the sub-list for extension type_name
 	27, // [27:27] is the sub-list for extension extendee
 	0,  // [0:27] is the sub-list for field type_name
@@ -2022,6 +2033,7 @@ func file_curator_v1_curator_proto_init() {
 		return
 	}
 	file_curator_v1_access_proto_init()
+	file_curator_v1_maintenance_proto_init()
 	file_curator_v1_node_proto_init()
 	file_curator_v1_curator_proto_msgTypes[0].OneofWrappers = []any{
 		(*WatchRequest_NodeInCluster_)(nil),

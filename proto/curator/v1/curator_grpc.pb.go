@@ -32,6 +32,8 @@ const (
 	CuratorService_ReportRollback_FullMethodName    = "/curator.v1.CuratorService/ReportRollback"
 	CuratorService_BeginDecommission_FullMethodName = "/curator.v1.CuratorService/BeginDecommission"
 	CuratorService_ReportCleanup_FullMethodName     = "/curator.v1.CuratorService/ReportCleanup"
+	CuratorService_BeginReboot_FullMethodName       = "/curator.v1.CuratorService/BeginReboot"
+	CuratorService_ReportReboot_FullMethodName      = "/curator.v1.CuratorService/ReportReboot"
 )
 
 // CuratorServiceClient is the client API for CuratorService service.
@@ -80,12 +82,19 @@ type CuratorServiceClient interface {
 	// Asks for approval to clean up, which nothing else gives. The node is then DECOMMISSIONING, or was forced out and
 	// has yet to confirm. Ask again before each run of the clean-up.
 	//
-	// It fails with HELD while a hold is left. It fails with WRONG_STATE if the request was cancelled, the clean-up is
-	// confirmed already or a clone is flagged, and until the leader has listened for one heartbeat time-out and heard
-	// no other machine with this identity.
+	// It fails with HELD while a hold is left or a budget says to wait. It fails with WRONG_STATE if the request was
+	// cancelled, the clean-up is confirmed already or a clone is flagged, and until the leader has listened for one
+	// heartbeat time-out and heard no other machine with this identity.
 	BeginDecommission(ctx context.Context, in *BeginDecommissionRequest, opts ...grpc.CallOption) (*BeginDecommissionResponse, error)
 	// Reports one run of the clean-up. A success makes the node DECOMMISSIONED; a failure shows on the node.
+	// CLEANUP_NO_HOOK fails with POLICY in a cluster that requires a clean-up.
 	ReportCleanup(ctx context.Context, in *ReportCleanupRequest, opts ...grpc.CallOption) (*ReportCleanupResponse, error)
+	// Asks for approval to reboot, once the caller's maintenance is an ACTIVE reboot. It records the boot that is to
+	// end, and fails with WRONG_STATE for any other boot from then on, so one request reboots a machine once.
+	BeginReboot(ctx context.Context, in *BeginRebootRequest, opts ...grpc.CallOption) (*BeginRebootResponse, error)
+	// Reports on a reboot. A new boot ends the maintenance, but fails with WRONG_STATE until the node is HEALTHY. A
+	// failure shows on the node. It changes nothing if that request has ended.
+	ReportReboot(ctx context.Context, in *ReportRebootRequest, opts ...grpc.CallOption) (*ReportRebootResponse, error)
 }
 
 type curatorServiceClient struct {
@@ -235,6 +244,26 @@ func (c *curatorServiceClient) ReportCleanup(ctx context.Context, in *ReportClea
 	return out, nil
 }
 
+func (c *curatorServiceClient) BeginReboot(ctx context.Context, in *BeginRebootRequest, opts ...grpc.CallOption) (*BeginRebootResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(BeginRebootResponse)
+	err := c.cc.Invoke(ctx, CuratorService_BeginReboot_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *curatorServiceClient) ReportReboot(ctx context.Context, in *ReportRebootRequest, opts ...grpc.CallOption) (*ReportRebootResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReportRebootResponse)
+	err := c.cc.Invoke(ctx, CuratorService_ReportReboot_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // CuratorServiceServer is the server API for CuratorService service.
 // All implementations must embed UnimplementedCuratorServiceServer
 // for forward compatibility.
@@ -281,12 +310,19 @@ type CuratorServiceServer interface {
 	// Asks for approval to clean up, which nothing else gives. The node is then DECOMMISSIONING, or was forced out and
 	// has yet to confirm. Ask again before each run of the clean-up.
 	//
-	// It fails with HELD while a hold is left. It fails with WRONG_STATE if the request was cancelled, the clean-up is
-	// confirmed already or a clone is flagged, and until the leader has listened for one heartbeat time-out and heard
-	// no other machine with this identity.
+	// It fails with HELD while a hold is left or a budget says to wait. It fails with WRONG_STATE if the request was
+	// cancelled, the clean-up is confirmed already or a clone is flagged, and until the leader has listened for one
+	// heartbeat time-out and heard no other machine with this identity.
 	BeginDecommission(context.Context, *BeginDecommissionRequest) (*BeginDecommissionResponse, error)
 	// Reports one run of the clean-up. A success makes the node DECOMMISSIONED; a failure shows on the node.
+	// CLEANUP_NO_HOOK fails with POLICY in a cluster that requires a clean-up.
 	ReportCleanup(context.Context, *ReportCleanupRequest) (*ReportCleanupResponse, error)
+	// Asks for approval to reboot, once the caller's maintenance is an ACTIVE reboot. It records the boot that is to
+	// end, and fails with WRONG_STATE for any other boot from then on, so one request reboots a machine once.
+	BeginReboot(context.Context, *BeginRebootRequest) (*BeginRebootResponse, error)
+	// Reports on a reboot. A new boot ends the maintenance, but fails with WRONG_STATE until the node is HEALTHY. A
+	// failure shows on the node. It changes nothing if that request has ended.
+	ReportReboot(context.Context, *ReportRebootRequest) (*ReportRebootResponse, error)
 	mustEmbedUnimplementedCuratorServiceServer()
 }
 
@@ -335,6 +371,12 @@ func (UnimplementedCuratorServiceServer) BeginDecommission(context.Context, *Beg
 }
 func (UnimplementedCuratorServiceServer) ReportCleanup(context.Context, *ReportCleanupRequest) (*ReportCleanupResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ReportCleanup not implemented")
+}
+func (UnimplementedCuratorServiceServer) BeginReboot(context.Context, *BeginRebootRequest) (*BeginRebootResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method BeginReboot not implemented")
+}
+func (UnimplementedCuratorServiceServer) ReportReboot(context.Context, *ReportRebootRequest) (*ReportRebootResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReportReboot not implemented")
 }
 func (UnimplementedCuratorServiceServer) mustEmbedUnimplementedCuratorServiceServer() {}
 func (UnimplementedCuratorServiceServer) testEmbeddedByValue()                        {}
@@ -584,6 +626,42 @@ func _CuratorService_ReportCleanup_Handler(srv interface{}, ctx context.Context,
 	return interceptor(ctx, in, info, handler)
 }
 
+func _CuratorService_BeginReboot_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(BeginRebootRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(CuratorServiceServer).BeginReboot(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: CuratorService_BeginReboot_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(CuratorServiceServer).BeginReboot(ctx, req.(*BeginRebootRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _CuratorService_ReportReboot_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReportRebootRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(CuratorServiceServer).ReportReboot(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: CuratorService_ReportReboot_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(CuratorServiceServer).ReportReboot(ctx, req.(*ReportRebootRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // CuratorService_ServiceDesc is the grpc.ServiceDesc for CuratorService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -638,6 +716,14 @@ var CuratorService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ReportCleanup",
 			Handler:    _CuratorService_ReportCleanup_Handler,
+		},
+		{
+			MethodName: "BeginReboot",
+			Handler:    _CuratorService_BeginReboot_Handler,
+		},
+		{
+			MethodName: "ReportReboot",
+			Handler:    _CuratorService_ReportReboot_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

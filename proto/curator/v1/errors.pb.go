@@ -33,7 +33,7 @@ const (
 	ErrorReason_ERROR_REASON_UNSPECIFIED ErrorReason = 0
 	// INVALID_ARGUMENT: the request is malformed.
 	ErrorReason_ERROR_REASON_INVALID ErrorReason = 1
-	// NOT_FOUND: there is no such node, ticket or user.
+	// NOT_FOUND: there is no such node, ticket, user or budget.
 	ErrorReason_ERROR_REASON_NOT_FOUND ErrorReason = 2
 	// ALREADY_EXISTS: a name, key or prefix belongs to someone else.
 	ErrorReason_ERROR_REASON_TAKEN ErrorReason = 3
@@ -41,7 +41,7 @@ const (
 	ErrorReason_ERROR_REASON_LIMIT ErrorReason = 4
 	// FAILED_PRECONDITION: the state of the node or the cluster does not allow this.
 	ErrorReason_ERROR_REASON_WRONG_STATE ErrorReason = 5
-	// FAILED_PRECONDITION: holds keep the decommission from starting.
+	// FAILED_PRECONDITION: holds, a budget or a freeze keep the decommission or the reboot from starting.
 	ErrorReason_ERROR_REASON_HELD ErrorReason = 6
 	// ABORTED: the node has changed since expected_version.
 	ErrorReason_ERROR_REASON_STALE_VERSION ErrorReason = 7
@@ -64,6 +64,8 @@ const (
 	ErrorReason_ERROR_REASON_MEMBER_TOO_OLD ErrorReason = 15
 	// FAILED_PRECONDITION: the node is bound to other hardware than the caller's.
 	ErrorReason_ERROR_REASON_OTHER_HARDWARE ErrorReason = 16
+	// FAILED_PRECONDITION: a budget, a freeze or a protection refuses a change that cannot wait.
+	ErrorReason_ERROR_REASON_POLICY ErrorReason = 17
 )
 
 // Enum value maps for ErrorReason.
@@ -86,6 +88,7 @@ var (
 		14: "ERROR_REASON_ENROLMENT_THROTTLED",
 		15: "ERROR_REASON_MEMBER_TOO_OLD",
 		16: "ERROR_REASON_OTHER_HARDWARE",
+		17: "ERROR_REASON_POLICY",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":         0,
@@ -105,6 +108,7 @@ var (
 		"ERROR_REASON_ENROLMENT_THROTTLED": 14,
 		"ERROR_REASON_MEMBER_TOO_OLD":      15,
 		"ERROR_REASON_OTHER_HARDWARE":      16,
+		"ERROR_REASON_POLICY":              17,
 	}
 )
 
@@ -140,7 +144,7 @@ var File_curator_v1_errors_proto protoreflect.FileDescriptor
 const file_curator_v1_errors_proto_rawDesc = "" +
 	"\n" +
 	"\x17curator/v1/errors.proto\x12\n" +
-	"curator.v1*\x84\x04\n" +
+	"curator.v1*\x9d\x04\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14ERROR_REASON_INVALID\x10\x01\x12\x1a\n" +
@@ -159,7 +163,8 @@ const file_curator_v1_errors_proto_rawDesc = "" +
 	"\x17ERROR_REASON_OVERLOADED\x10\r\x12$\n" +
 	" ERROR_REASON_ENROLMENT_THROTTLED\x10\x0e\x12\x1f\n" +
 	"\x1bERROR_REASON_MEMBER_TOO_OLD\x10\x0f\x12\x1f\n" +
-	"\x1bERROR_REASON_OTHER_HARDWARE\x10\x10B?Z=github.com/nodecurator/nodecurator/proto/curator/v1;curatorv1b\x06proto3"
+	"\x1bERROR_REASON_OTHER_HARDWARE\x10\x10\x12\x17\n" +
+	"\x13ERROR_REASON_POLICY\x10\x11B?Z=github.com/nodecurator/nodecurator/proto/curator/v1;curatorv1b\x06proto3"
 
 var (
 	file_curator_v1_errors_proto_rawDescOnce sync.Once

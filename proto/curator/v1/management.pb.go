@@ -182,11 +182,11 @@ type ListNodesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A label selector in Kubernetes' syntax, of at most 16 KiB. Empty matches every node.
 	Selector string `protobuf:"bytes,1,opt,name=selector,proto3" json:"selector,omitempty"`
-	// A CEL expression of at most 16 KiB that must be true. Its variables are the strings id, name, state ("UP") and
-	// health ("HEALTHY"), the lists of names roles ("kubernetes-worker") and holds, the string maps labels and
-	// capacity, and node, which is the whole Node message. A node that lacks a key that the expression reads does
-	// not match. Of the macros there are has, all, exists and exists_one; lists, maps and regular expressions that
-	// are written out must be constant. Empty matches every node.
+	// A CEL expression of at most 16 KiB that must be true. Its variables are the strings id, name, state ("UP"),
+	// health ("HEALTHY") and maintenance ("ACTIVE" or ""), the lists of names roles ("kubernetes-worker") and holds,
+	// the string maps labels and capacity, and node, which is the whole Node message. A node that lacks a key that the
+	// expression reads does not match. Of the macros there are has, all, exists and exists_one; lists, maps and
+	// regular expressions that are written out must be constant. Empty matches every node.
 	Filter string `protobuf:"bytes,2,opt,name=filter,proto3" json:"filter,omitempty"`
 	// Also set Node.hosted_members. A filter can read that field in any case.
 	WithHostedMembers bool `protobuf:"varint,3,opt,name=with_hosted_members,json=withHostedMembers,proto3" json:"with_hosted_members,omitempty"`
@@ -3021,8 +3021,12 @@ type GetClusterInfoResponse struct {
 	FeatureLevel uint32 `protobuf:"varint,11,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
 	// The highest feature level that every member supports.
 	SupportedFeatureLevel uint32 `protobuf:"varint,12,opt,name=supported_feature_level,json=supportedFeatureLevel,proto3" json:"supported_feature_level,omitempty"`
-	unknownFields         protoimpl.UnknownFields
-	sizeCache             protoimpl.SizeCache
+	// How many budgets there are.
+	BudgetCount uint32 `protobuf:"varint,13,opt,name=budget_count,json=budgetCount,proto3" json:"budget_count,omitempty"`
+	// Unset unless the cluster is frozen.
+	Freeze        *Freeze `protobuf:"bytes,14,opt,name=freeze,proto3" json:"freeze,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetClusterInfoResponse) Reset() {
@@ -3137,6 +3141,20 @@ func (x *GetClusterInfoResponse) GetSupportedFeatureLevel() uint32 {
 		return x.SupportedFeatureLevel
 	}
 	return 0
+}
+
+func (x *GetClusterInfoResponse) GetBudgetCount() uint32 {
+	if x != nil {
+		return x.BudgetCount
+	}
+	return 0
+}
+
+func (x *GetClusterInfoResponse) GetFreeze() *Freeze {
+	if x != nil {
+		return x.Freeze
+	}
+	return nil
 }
 
 type UpdateClusterConfigRequest struct {
@@ -3714,7 +3732,7 @@ var File_curator_v1_management_proto protoreflect.FileDescriptor
 const file_curator_v1_management_proto_rawDesc = "" +
 	"\n" +
 	"\x1bcurator/v1/management.proto\x12\n" +
-	"curator.v1\x1a\x17curator/v1/access.proto\x1a\x18curator/v1/cluster.proto\x1a\x15curator/v1/node.proto\x1a\x1egoogle/protobuf/duration.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"P\n" +
+	"curator.v1\x1a\x17curator/v1/access.proto\x1a\x17curator/v1/budget.proto\x1a\x18curator/v1/cluster.proto\x1a\x1ccurator/v1/maintenance.proto\x1a\x15curator/v1/node.proto\x1a\x1egoogle/protobuf/duration.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"P\n" +
 	"\x0eGetNodeRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12.\n" +
 	"\x13with_hosted_members\x18\x02 \x01(\bR\x11withHostedMembers\"7\n" +
@@ -3910,7 +3928,7 @@ const file_curator_v1_management_proto_rawDesc = "" +
 	"\x05limit\x18\x03 \x01(\rR\x05limit\"I\n" +
 	"\x13ListHistoryResponse\x122\n" +
 	"\aentries\x18\x01 \x03(\v2\x18.curator.v1.HistoryEntryR\aentries\"\x17\n" +
-	"\x15GetClusterInfoRequest\"\xdf\x03\n" +
+	"\x15GetClusterInfoRequest\"\xae\x04\n" +
 	"\x16GetClusterInfoResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x121\n" +
@@ -3925,7 +3943,9 @@ const file_curator_v1_management_proto_rawDesc = "" +
 	"node_count\x18\n" +
 	" \x01(\rR\tnodeCount\x12#\n" +
 	"\rfeature_level\x18\v \x01(\rR\ffeatureLevel\x126\n" +
-	"\x17supported_feature_level\x18\f \x01(\rR\x15supportedFeatureLevel\"\x8c\x01\n" +
+	"\x17supported_feature_level\x18\f \x01(\rR\x15supportedFeatureLevel\x12!\n" +
+	"\fbudget_count\x18\r \x01(\rR\vbudgetCount\x12*\n" +
+	"\x06freeze\x18\x0e \x01(\v2\x12.curator.v1.FreezeR\x06freeze\"\x8c\x01\n" +
 	"\x1aUpdateClusterConfigRequest\x121\n" +
 	"\x06config\x18\x01 \x01(\v2\x19.curator.v1.ClusterConfigR\x06config\x12;\n" +
 	"\vupdate_mask\x18\x02 \x01(\v2\x1a.google.protobuf.FieldMaskR\n" +
@@ -3939,7 +3959,7 @@ const file_curator_v1_management_proto_rawDesc = "" +
 	"\rfeature_level\x18\x02 \x01(\rR\ffeatureLevel\"\x0f\n" +
 	"\rBackupRequest\"$\n" +
 	"\x0eBackupResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\xab\x16\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\xba\x1d\n" +
 	"\x11ManagementService\x12K\n" +
 	"\aGetNode\x12\x1a.curator.v1.GetNodeRequest\x1a\x1b.curator.v1.GetNodeResponse\"\a\xf0\xa0&\a\x90\x02\x01\x12W\n" +
 	"\tListNodes\x12\x1c.curator.v1.ListNodesRequest\x1a\x1d.curator.v1.ListNodesResponse\"\v\xf0\xa0&\a\x80\xa1&\x02\x90\x02\x010\x01\x12]\n" +
@@ -3960,7 +3980,17 @@ const file_curator_v1_management_proto_rawDesc = "" +
 	"DeleteNode\x12\x1d.curator.v1.DeleteNodeRequest\x1a\x1e.curator.v1.DeleteNodeResponse\"\x04\xf0\xa0&\b\x12T\n" +
 	"\vReplaceNode\x12\x1e.curator.v1.ReplaceNodeRequest\x1a\x1f.curator.v1.ReplaceNodeResponse\"\x04\xf0\xa0&\b\x12i\n" +
 	"\x12RequestKeyRotation\x12%.curator.v1.RequestKeyRotationRequest\x1a&.curator.v1.RequestKeyRotationResponse\"\x04\xf0\xa0&\b\x12]\n" +
-	"\x0eAcceptHardware\x12!.curator.v1.AcceptHardwareRequest\x1a\".curator.v1.AcceptHardwareResponse\"\x04\xf0\xa0&\b\x12`\n" +
+	"\x0eAcceptHardware\x12!.curator.v1.AcceptHardwareRequest\x1a\".curator.v1.AcceptHardwareResponse\"\x04\xf0\xa0&\b\x12c\n" +
+	"\x10StartMaintenance\x12#.curator.v1.StartMaintenanceRequest\x1a$.curator.v1.StartMaintenanceResponse\"\x04\xf0\xa0&\b\x12]\n" +
+	"\x0eEndMaintenance\x12!.curator.v1.EndMaintenanceRequest\x1a\".curator.v1.EndMaintenanceResponse\"\x04\xf0\xa0&\b\x12T\n" +
+	"\vReportDrain\x12\x1e.curator.v1.ReportDrainRequest\x1a\x1f.curator.v1.ReportDrainResponse\"\x04\xf0\xa0&\b\x12N\n" +
+	"\bForecast\x12\x1b.curator.v1.ForecastRequest\x1a\x1c.curator.v1.ForecastResponse\"\a\xf0\xa0&\a\x90\x02\x01\x12N\n" +
+	"\tSetBudget\x12\x1c.curator.v1.SetBudgetRequest\x1a\x1d.curator.v1.SetBudgetResponse\"\x04\xf0\xa0&\t\x12W\n" +
+	"\fDeleteBudget\x12\x1f.curator.v1.DeleteBudgetRequest\x1a .curator.v1.DeleteBudgetResponse\"\x04\xf0\xa0&\t\x12W\n" +
+	"\vListBudgets\x12\x1e.curator.v1.ListBudgetsRequest\x1a\x1f.curator.v1.ListBudgetsResponse\"\a\xf0\xa0&\a\x90\x02\x01\x12]\n" +
+	"\rFreezeCluster\x12 .curator.v1.FreezeClusterRequest\x1a!.curator.v1.FreezeClusterResponse\"\a\xf0\xa0&\b\x90\x02\x02\x12`\n" +
+	"\x0fUnfreezeCluster\x12\".curator.v1.UnfreezeClusterRequest\x1a#.curator.v1.UnfreezeClusterResponse\"\x04\xf0\xa0&\t\x12`\n" +
+	"\x0eProtectCluster\x12!.curator.v1.ProtectClusterRequest\x1a\".curator.v1.ProtectClusterResponse\"\a\xf0\xa0&\t\x90\x02\x02\x12`\n" +
 	"\x0eImportMachines\x12!.curator.v1.ImportMachinesRequest\x1a\".curator.v1.ImportMachinesResponse\"\a\xf0\xa0&\b\x90\x02\x02\x12]\n" +
 	"\rPruneMachines\x12 .curator.v1.PruneMachinesRequest\x1a!.curator.v1.PruneMachinesResponse\"\a\xf0\xa0&\b\x90\x02\x02\x12W\n" +
 	"\fCreateTicket\x12\x1f.curator.v1.CreateTicketRequest\x1a .curator.v1.CreateTicketResponse\"\x04\xf0\xa0&\b\x12]\n" +
@@ -4072,130 +4102,172 @@ var file_curator_v1_management_proto_goTypes = []any{
 	(*HistoryEntry)(nil),                   // 77: curator.v1.HistoryEntry
 	(*ClusterConfig)(nil),                  // 78: curator.v1.ClusterConfig
 	(*Member)(nil),                         // 79: curator.v1.Member
-	(Health)(0),                            // 80: curator.v1.Health
-	(*Capacity)(nil),                       // 81: curator.v1.Capacity
-	(Source)(0),                            // 82: curator.v1.Source
-	(*Change)(nil),                         // 83: curator.v1.Change
+	(*Freeze)(nil),                         // 80: curator.v1.Freeze
+	(Health)(0),                            // 81: curator.v1.Health
+	(*Capacity)(nil),                       // 82: curator.v1.Capacity
+	(Source)(0),                            // 83: curator.v1.Source
+	(*Change)(nil),                         // 84: curator.v1.Change
+	(*StartMaintenanceRequest)(nil),        // 85: curator.v1.StartMaintenanceRequest
+	(*EndMaintenanceRequest)(nil),          // 86: curator.v1.EndMaintenanceRequest
+	(*ReportDrainRequest)(nil),             // 87: curator.v1.ReportDrainRequest
+	(*ForecastRequest)(nil),                // 88: curator.v1.ForecastRequest
+	(*SetBudgetRequest)(nil),               // 89: curator.v1.SetBudgetRequest
+	(*DeleteBudgetRequest)(nil),            // 90: curator.v1.DeleteBudgetRequest
+	(*ListBudgetsRequest)(nil),             // 91: curator.v1.ListBudgetsRequest
+	(*FreezeClusterRequest)(nil),           // 92: curator.v1.FreezeClusterRequest
+	(*UnfreezeClusterRequest)(nil),         // 93: curator.v1.UnfreezeClusterRequest
+	(*ProtectClusterRequest)(nil),          // 94: curator.v1.ProtectClusterRequest
+	(*StartMaintenanceResponse)(nil),       // 95: curator.v1.StartMaintenanceResponse
+	(*EndMaintenanceResponse)(nil),         // 96: curator.v1.EndMaintenanceResponse
+	(*ReportDrainResponse)(nil),            // 97: curator.v1.ReportDrainResponse
+	(*ForecastResponse)(nil),               // 98: curator.v1.ForecastResponse
+	(*SetBudgetResponse)(nil),              // 99: curator.v1.SetBudgetResponse
+	(*DeleteBudgetResponse)(nil),           // 100: curator.v1.DeleteBudgetResponse
+	(*ListBudgetsResponse)(nil),            // 101: curator.v1.ListBudgetsResponse
+	(*FreezeClusterResponse)(nil),          // 102: curator.v1.FreezeClusterResponse
+	(*UnfreezeClusterResponse)(nil),        // 103: curator.v1.UnfreezeClusterResponse
+	(*ProtectClusterResponse)(nil),         // 104: curator.v1.ProtectClusterResponse
 }
 var file_curator_v1_management_proto_depIdxs = []int32{
-	67, // 0: curator.v1.GetNodeResponse.node:type_name -> curator.v1.Node
-	67, // 1: curator.v1.ListNodesResponse.nodes:type_name -> curator.v1.Node
-	63, // 2: curator.v1.WatchHealthResponse.nodes:type_name -> curator.v1.WatchHealthResponse.NodeHealth
-	68, // 3: curator.v1.SetNodeLabelsRequest.upsert:type_name -> curator.v1.Label
-	67, // 4: curator.v1.SetNodeLabelsResponse.node:type_name -> curator.v1.Node
-	68, // 5: curator.v1.SetLabelsBySelectorRequest.upsert:type_name -> curator.v1.Label
-	67, // 6: curator.v1.UpdateNodeRequest.node:type_name -> curator.v1.Node
-	69, // 7: curator.v1.UpdateNodeRequest.update_mask:type_name -> google.protobuf.FieldMask
-	67, // 8: curator.v1.UpdateNodeResponse.node:type_name -> curator.v1.Node
-	67, // 9: curator.v1.ApproveNodeResponse.node:type_name -> curator.v1.Node
-	67, // 10: curator.v1.RejectNodeResponse.node:type_name -> curator.v1.Node
-	70, // 11: curator.v1.UpdateNodeRolesRequest.add:type_name -> curator.v1.Role
-	70, // 12: curator.v1.UpdateNodeRolesRequest.remove:type_name -> curator.v1.Role
-	67, // 13: curator.v1.UpdateNodeRolesResponse.node:type_name -> curator.v1.Node
-	71, // 14: curator.v1.HoldNodeRequest.hold:type_name -> curator.v1.Hold
-	67, // 15: curator.v1.HoldNodeResponse.node:type_name -> curator.v1.Node
-	67, // 16: curator.v1.ReleaseNodeResponse.node:type_name -> curator.v1.Node
-	67, // 17: curator.v1.DecommissionNodeResponse.node:type_name -> curator.v1.Node
-	67, // 18: curator.v1.CancelDecommissionResponse.node:type_name -> curator.v1.Node
-	72, // 19: curator.v1.ReplaceNodeRequest.ttl:type_name -> google.protobuf.Duration
-	67, // 20: curator.v1.ReplaceNodeResponse.node:type_name -> curator.v1.Node
-	67, // 21: curator.v1.RequestKeyRotationResponse.node:type_name -> curator.v1.Node
-	67, // 22: curator.v1.AcceptHardwareResponse.node:type_name -> curator.v1.Node
-	64, // 23: curator.v1.ImportMachinesRequest.machines:type_name -> curator.v1.ImportMachinesRequest.Machine
-	66, // 24: curator.v1.ImportMachinesResponse.results:type_name -> curator.v1.ImportMachinesResponse.Result
-	72, // 25: curator.v1.CreateTicketRequest.ttl:type_name -> google.protobuf.Duration
-	68, // 26: curator.v1.CreateTicketRequest.labels:type_name -> curator.v1.Label
-	70, // 27: curator.v1.CreateTicketRequest.roles:type_name -> curator.v1.Role
-	73, // 28: curator.v1.CreateTicketResponse.info:type_name -> curator.v1.Ticket
-	73, // 29: curator.v1.ListTicketsResponse.tickets:type_name -> curator.v1.Ticket
-	73, // 30: curator.v1.RevokeTicketResponse.info:type_name -> curator.v1.Ticket
-	73, // 31: curator.v1.ResumeTicketResponse.info:type_name -> curator.v1.Ticket
-	74, // 32: curator.v1.AddUserRequest.role:type_name -> curator.v1.UserRole
-	72, // 33: curator.v1.AddUserRequest.ttl:type_name -> google.protobuf.Duration
-	75, // 34: curator.v1.AddUserResponse.user:type_name -> curator.v1.User
-	75, // 35: curator.v1.ListUsersResponse.users:type_name -> curator.v1.User
-	76, // 36: curator.v1.ListHistoryRequest.since:type_name -> google.protobuf.Timestamp
-	77, // 37: curator.v1.ListHistoryResponse.entries:type_name -> curator.v1.HistoryEntry
-	78, // 38: curator.v1.GetClusterInfoResponse.config:type_name -> curator.v1.ClusterConfig
-	79, // 39: curator.v1.GetClusterInfoResponse.members:type_name -> curator.v1.Member
-	76, // 40: curator.v1.GetClusterInfoResponse.ca_expire_time:type_name -> google.protobuf.Timestamp
-	78, // 41: curator.v1.UpdateClusterConfigRequest.config:type_name -> curator.v1.ClusterConfig
-	69, // 42: curator.v1.UpdateClusterConfigRequest.update_mask:type_name -> google.protobuf.FieldMask
-	78, // 43: curator.v1.UpdateClusterConfigResponse.config:type_name -> curator.v1.ClusterConfig
-	80, // 44: curator.v1.WatchHealthResponse.NodeHealth.health:type_name -> curator.v1.Health
-	68, // 45: curator.v1.ImportMachinesRequest.Machine.labels:type_name -> curator.v1.Label
-	81, // 46: curator.v1.ImportMachinesRequest.Machine.capacity:type_name -> curator.v1.Capacity
-	82, // 47: curator.v1.ImportMachinesResponse.Kept.source:type_name -> curator.v1.Source
-	0,  // 48: curator.v1.ImportMachinesResponse.Result.outcome:type_name -> curator.v1.ImportMachinesResponse.Outcome
-	83, // 49: curator.v1.ImportMachinesResponse.Result.changes:type_name -> curator.v1.Change
-	65, // 50: curator.v1.ImportMachinesResponse.Result.kept:type_name -> curator.v1.ImportMachinesResponse.Kept
-	1,  // 51: curator.v1.ManagementService.GetNode:input_type -> curator.v1.GetNodeRequest
-	3,  // 52: curator.v1.ManagementService.ListNodes:input_type -> curator.v1.ListNodesRequest
-	5,  // 53: curator.v1.ManagementService.WatchHealth:input_type -> curator.v1.WatchHealthRequest
-	7,  // 54: curator.v1.ManagementService.SetNodeLabels:input_type -> curator.v1.SetNodeLabelsRequest
-	9,  // 55: curator.v1.ManagementService.SetLabelsBySelector:input_type -> curator.v1.SetLabelsBySelectorRequest
-	11, // 56: curator.v1.ManagementService.UpdateNode:input_type -> curator.v1.UpdateNodeRequest
-	13, // 57: curator.v1.ManagementService.ApproveNode:input_type -> curator.v1.ApproveNodeRequest
-	15, // 58: curator.v1.ManagementService.RejectNode:input_type -> curator.v1.RejectNodeRequest
-	17, // 59: curator.v1.ManagementService.UpdateNodeRoles:input_type -> curator.v1.UpdateNodeRolesRequest
-	19, // 60: curator.v1.ManagementService.HoldNode:input_type -> curator.v1.HoldNodeRequest
-	21, // 61: curator.v1.ManagementService.ReleaseNode:input_type -> curator.v1.ReleaseNodeRequest
-	23, // 62: curator.v1.ManagementService.DecommissionNode:input_type -> curator.v1.DecommissionNodeRequest
-	25, // 63: curator.v1.ManagementService.CancelDecommission:input_type -> curator.v1.CancelDecommissionRequest
-	27, // 64: curator.v1.ManagementService.DeleteNode:input_type -> curator.v1.DeleteNodeRequest
-	29, // 65: curator.v1.ManagementService.ReplaceNode:input_type -> curator.v1.ReplaceNodeRequest
-	31, // 66: curator.v1.ManagementService.RequestKeyRotation:input_type -> curator.v1.RequestKeyRotationRequest
-	33, // 67: curator.v1.ManagementService.AcceptHardware:input_type -> curator.v1.AcceptHardwareRequest
-	35, // 68: curator.v1.ManagementService.ImportMachines:input_type -> curator.v1.ImportMachinesRequest
-	37, // 69: curator.v1.ManagementService.PruneMachines:input_type -> curator.v1.PruneMachinesRequest
-	39, // 70: curator.v1.ManagementService.CreateTicket:input_type -> curator.v1.CreateTicketRequest
-	41, // 71: curator.v1.ManagementService.ListTickets:input_type -> curator.v1.ListTicketsRequest
-	43, // 72: curator.v1.ManagementService.RevokeTicket:input_type -> curator.v1.RevokeTicketRequest
-	45, // 73: curator.v1.ManagementService.ResumeTicket:input_type -> curator.v1.ResumeTicketRequest
-	47, // 74: curator.v1.ManagementService.AddUser:input_type -> curator.v1.AddUserRequest
-	49, // 75: curator.v1.ManagementService.ListUsers:input_type -> curator.v1.ListUsersRequest
-	51, // 76: curator.v1.ManagementService.RevokeUser:input_type -> curator.v1.RevokeUserRequest
-	53, // 77: curator.v1.ManagementService.ListHistory:input_type -> curator.v1.ListHistoryRequest
-	55, // 78: curator.v1.ManagementService.GetClusterInfo:input_type -> curator.v1.GetClusterInfoRequest
-	57, // 79: curator.v1.ManagementService.UpdateClusterConfig:input_type -> curator.v1.UpdateClusterConfigRequest
-	59, // 80: curator.v1.ManagementService.FinalizeUpgrade:input_type -> curator.v1.FinalizeUpgradeRequest
-	61, // 81: curator.v1.ManagementService.Backup:input_type -> curator.v1.BackupRequest
-	2,  // 82: curator.v1.ManagementService.GetNode:output_type -> curator.v1.GetNodeResponse
-	4,  // 83: curator.v1.ManagementService.ListNodes:output_type -> curator.v1.ListNodesResponse
-	6,  // 84: curator.v1.ManagementService.WatchHealth:output_type -> curator.v1.WatchHealthResponse
-	8,  // 85: curator.v1.ManagementService.SetNodeLabels:output_type -> curator.v1.SetNodeLabelsResponse
-	10, // 86: curator.v1.ManagementService.SetLabelsBySelector:output_type -> curator.v1.SetLabelsBySelectorResponse
-	12, // 87: curator.v1.ManagementService.UpdateNode:output_type -> curator.v1.UpdateNodeResponse
-	14, // 88: curator.v1.ManagementService.ApproveNode:output_type -> curator.v1.ApproveNodeResponse
-	16, // 89: curator.v1.ManagementService.RejectNode:output_type -> curator.v1.RejectNodeResponse
-	18, // 90: curator.v1.ManagementService.UpdateNodeRoles:output_type -> curator.v1.UpdateNodeRolesResponse
-	20, // 91: curator.v1.ManagementService.HoldNode:output_type -> curator.v1.HoldNodeResponse
-	22, // 92: curator.v1.ManagementService.ReleaseNode:output_type -> curator.v1.ReleaseNodeResponse
-	24, // 93: curator.v1.ManagementService.DecommissionNode:output_type -> curator.v1.DecommissionNodeResponse
-	26, // 94: curator.v1.ManagementService.CancelDecommission:output_type -> curator.v1.CancelDecommissionResponse
-	28, // 95: curator.v1.ManagementService.DeleteNode:output_type -> curator.v1.DeleteNodeResponse
-	30, // 96: curator.v1.ManagementService.ReplaceNode:output_type -> curator.v1.ReplaceNodeResponse
-	32, // 97: curator.v1.ManagementService.RequestKeyRotation:output_type -> curator.v1.RequestKeyRotationResponse
-	34, // 98: curator.v1.ManagementService.AcceptHardware:output_type -> curator.v1.AcceptHardwareResponse
-	36, // 99: curator.v1.ManagementService.ImportMachines:output_type -> curator.v1.ImportMachinesResponse
-	38, // 100: curator.v1.ManagementService.PruneMachines:output_type -> curator.v1.PruneMachinesResponse
-	40, // 101: curator.v1.ManagementService.CreateTicket:output_type -> curator.v1.CreateTicketResponse
-	42, // 102: curator.v1.ManagementService.ListTickets:output_type -> curator.v1.ListTicketsResponse
-	44, // 103: curator.v1.ManagementService.RevokeTicket:output_type -> curator.v1.RevokeTicketResponse
-	46, // 104: curator.v1.ManagementService.ResumeTicket:output_type -> curator.v1.ResumeTicketResponse
-	48, // 105: curator.v1.ManagementService.AddUser:output_type -> curator.v1.AddUserResponse
-	50, // 106: curator.v1.ManagementService.ListUsers:output_type -> curator.v1.ListUsersResponse
-	52, // 107: curator.v1.ManagementService.RevokeUser:output_type -> curator.v1.RevokeUserResponse
-	54, // 108: curator.v1.ManagementService.ListHistory:output_type -> curator.v1.ListHistoryResponse
-	56, // 109: curator.v1.ManagementService.GetClusterInfo:output_type -> curator.v1.GetClusterInfoResponse
-	58, // 110: curator.v1.ManagementService.UpdateClusterConfig:output_type -> curator.v1.UpdateClusterConfigResponse
-	60, // 111: curator.v1.ManagementService.FinalizeUpgrade:output_type -> curator.v1.FinalizeUpgradeResponse
-	62, // 112: curator.v1.ManagementService.Backup:output_type -> curator.v1.BackupResponse
-	82, // [82:113] is the sub-list for method output_type
-	51, // [51:82] is the sub-list for method input_type
-	51, // [51:51] is the sub-list for extension type_name
-	51, // [51:51] is the sub-list for extension extendee
-	0,  // [0:51] is the sub-list for field type_name
+	67,  // 0: curator.v1.GetNodeResponse.node:type_name -> curator.v1.Node
+	67,  // 1: curator.v1.ListNodesResponse.nodes:type_name -> curator.v1.Node
+	63,  // 2: curator.v1.WatchHealthResponse.nodes:type_name -> curator.v1.WatchHealthResponse.NodeHealth
+	68,  // 3: curator.v1.SetNodeLabelsRequest.upsert:type_name -> curator.v1.Label
+	67,  // 4: curator.v1.SetNodeLabelsResponse.node:type_name -> curator.v1.Node
+	68,  // 5: curator.v1.SetLabelsBySelectorRequest.upsert:type_name -> curator.v1.Label
+	67,  // 6: curator.v1.UpdateNodeRequest.node:type_name -> curator.v1.Node
+	69,  // 7: curator.v1.UpdateNodeRequest.update_mask:type_name -> google.protobuf.FieldMask
+	67,  // 8: curator.v1.UpdateNodeResponse.node:type_name -> curator.v1.Node
+	67,  // 9: curator.v1.ApproveNodeResponse.node:type_name -> curator.v1.Node
+	67,  // 10: curator.v1.RejectNodeResponse.node:type_name -> curator.v1.Node
+	70,  // 11: curator.v1.UpdateNodeRolesRequest.add:type_name -> curator.v1.Role
+	70,  // 12: curator.v1.UpdateNodeRolesRequest.remove:type_name -> curator.v1.Role
+	67,  // 13: curator.v1.UpdateNodeRolesResponse.node:type_name -> curator.v1.Node
+	71,  // 14: curator.v1.HoldNodeRequest.hold:type_name -> curator.v1.Hold
+	67,  // 15: curator.v1.HoldNodeResponse.node:type_name -> curator.v1.Node
+	67,  // 16: curator.v1.ReleaseNodeResponse.node:type_name -> curator.v1.Node
+	67,  // 17: curator.v1.DecommissionNodeResponse.node:type_name -> curator.v1.Node
+	67,  // 18: curator.v1.CancelDecommissionResponse.node:type_name -> curator.v1.Node
+	72,  // 19: curator.v1.ReplaceNodeRequest.ttl:type_name -> google.protobuf.Duration
+	67,  // 20: curator.v1.ReplaceNodeResponse.node:type_name -> curator.v1.Node
+	67,  // 21: curator.v1.RequestKeyRotationResponse.node:type_name -> curator.v1.Node
+	67,  // 22: curator.v1.AcceptHardwareResponse.node:type_name -> curator.v1.Node
+	64,  // 23: curator.v1.ImportMachinesRequest.machines:type_name -> curator.v1.ImportMachinesRequest.Machine
+	66,  // 24: curator.v1.ImportMachinesResponse.results:type_name -> curator.v1.ImportMachinesResponse.Result
+	72,  // 25: curator.v1.CreateTicketRequest.ttl:type_name -> google.protobuf.Duration
+	68,  // 26: curator.v1.CreateTicketRequest.labels:type_name -> curator.v1.Label
+	70,  // 27: curator.v1.CreateTicketRequest.roles:type_name -> curator.v1.Role
+	73,  // 28: curator.v1.CreateTicketResponse.info:type_name -> curator.v1.Ticket
+	73,  // 29: curator.v1.ListTicketsResponse.tickets:type_name -> curator.v1.Ticket
+	73,  // 30: curator.v1.RevokeTicketResponse.info:type_name -> curator.v1.Ticket
+	73,  // 31: curator.v1.ResumeTicketResponse.info:type_name -> curator.v1.Ticket
+	74,  // 32: curator.v1.AddUserRequest.role:type_name -> curator.v1.UserRole
+	72,  // 33: curator.v1.AddUserRequest.ttl:type_name -> google.protobuf.Duration
+	75,  // 34: curator.v1.AddUserResponse.user:type_name -> curator.v1.User
+	75,  // 35: curator.v1.ListUsersResponse.users:type_name -> curator.v1.User
+	76,  // 36: curator.v1.ListHistoryRequest.since:type_name -> google.protobuf.Timestamp
+	77,  // 37: curator.v1.ListHistoryResponse.entries:type_name -> curator.v1.HistoryEntry
+	78,  // 38: curator.v1.GetClusterInfoResponse.config:type_name -> curator.v1.ClusterConfig
+	79,  // 39: curator.v1.GetClusterInfoResponse.members:type_name -> curator.v1.Member
+	76,  // 40: curator.v1.GetClusterInfoResponse.ca_expire_time:type_name -> google.protobuf.Timestamp
+	80,  // 41: curator.v1.GetClusterInfoResponse.freeze:type_name -> curator.v1.Freeze
+	78,  // 42: curator.v1.UpdateClusterConfigRequest.config:type_name -> curator.v1.ClusterConfig
+	69,  // 43: curator.v1.UpdateClusterConfigRequest.update_mask:type_name -> google.protobuf.FieldMask
+	78,  // 44: curator.v1.UpdateClusterConfigResponse.config:type_name -> curator.v1.ClusterConfig
+	81,  // 45: curator.v1.WatchHealthResponse.NodeHealth.health:type_name -> curator.v1.Health
+	68,  // 46: curator.v1.ImportMachinesRequest.Machine.labels:type_name -> curator.v1.Label
+	82,  // 47: curator.v1.ImportMachinesRequest.Machine.capacity:type_name -> curator.v1.Capacity
+	83,  // 48: curator.v1.ImportMachinesResponse.Kept.source:type_name -> curator.v1.Source
+	0,   // 49: curator.v1.ImportMachinesResponse.Result.outcome:type_name -> curator.v1.ImportMachinesResponse.Outcome
+	84,  // 50: curator.v1.ImportMachinesResponse.Result.changes:type_name -> curator.v1.Change
+	65,  // 51: curator.v1.ImportMachinesResponse.Result.kept:type_name -> curator.v1.ImportMachinesResponse.Kept
+	1,   // 52: curator.v1.ManagementService.GetNode:input_type -> curator.v1.GetNodeRequest
+	3,   // 53: curator.v1.ManagementService.ListNodes:input_type -> curator.v1.ListNodesRequest
+	5,   // 54: curator.v1.ManagementService.WatchHealth:input_type -> curator.v1.WatchHealthRequest
+	7,   // 55: curator.v1.ManagementService.SetNodeLabels:input_type -> curator.v1.SetNodeLabelsRequest
+	9,   // 56: curator.v1.ManagementService.SetLabelsBySelector:input_type -> curator.v1.SetLabelsBySelectorRequest
+	11,  // 57: curator.v1.ManagementService.UpdateNode:input_type -> curator.v1.UpdateNodeRequest
+	13,  // 58: curator.v1.ManagementService.ApproveNode:input_type -> curator.v1.ApproveNodeRequest
+	15,  // 59: curator.v1.ManagementService.RejectNode:input_type -> curator.v1.RejectNodeRequest
+	17,  // 60: curator.v1.ManagementService.UpdateNodeRoles:input_type -> curator.v1.UpdateNodeRolesRequest
+	19,  // 61: curator.v1.ManagementService.HoldNode:input_type -> curator.v1.HoldNodeRequest
+	21,  // 62: curator.v1.ManagementService.ReleaseNode:input_type -> curator.v1.ReleaseNodeRequest
+	23,  // 63: curator.v1.ManagementService.DecommissionNode:input_type -> curator.v1.DecommissionNodeRequest
+	25,  // 64: curator.v1.ManagementService.CancelDecommission:input_type -> curator.v1.CancelDecommissionRequest
+	27,  // 65: curator.v1.ManagementService.DeleteNode:input_type -> curator.v1.DeleteNodeRequest
+	29,  // 66: curator.v1.ManagementService.ReplaceNode:input_type -> curator.v1.ReplaceNodeRequest
+	31,  // 67: curator.v1.ManagementService.RequestKeyRotation:input_type -> curator.v1.RequestKeyRotationRequest
+	33,  // 68: curator.v1.ManagementService.AcceptHardware:input_type -> curator.v1.AcceptHardwareRequest
+	85,  // 69: curator.v1.ManagementService.StartMaintenance:input_type -> curator.v1.StartMaintenanceRequest
+	86,  // 70: curator.v1.ManagementService.EndMaintenance:input_type -> curator.v1.EndMaintenanceRequest
+	87,  // 71: curator.v1.ManagementService.ReportDrain:input_type -> curator.v1.ReportDrainRequest
+	88,  // 72: curator.v1.ManagementService.Forecast:input_type -> curator.v1.ForecastRequest
+	89,  // 73: curator.v1.ManagementService.SetBudget:input_type -> curator.v1.SetBudgetRequest
+	90,  // 74: curator.v1.ManagementService.DeleteBudget:input_type -> curator.v1.DeleteBudgetRequest
+	91,  // 75: curator.v1.ManagementService.ListBudgets:input_type -> curator.v1.ListBudgetsRequest
+	92,  // 76: curator.v1.ManagementService.FreezeCluster:input_type -> curator.v1.FreezeClusterRequest
+	93,  // 77: curator.v1.ManagementService.UnfreezeCluster:input_type -> curator.v1.UnfreezeClusterRequest
+	94,  // 78: curator.v1.ManagementService.ProtectCluster:input_type -> curator.v1.ProtectClusterRequest
+	35,  // 79: curator.v1.ManagementService.ImportMachines:input_type -> curator.v1.ImportMachinesRequest
+	37,  // 80: curator.v1.ManagementService.PruneMachines:input_type -> curator.v1.PruneMachinesRequest
+	39,  // 81: curator.v1.ManagementService.CreateTicket:input_type -> curator.v1.CreateTicketRequest
+	41,  // 82: curator.v1.ManagementService.ListTickets:input_type -> curator.v1.ListTicketsRequest
+	43,  // 83: curator.v1.ManagementService.RevokeTicket:input_type -> curator.v1.RevokeTicketRequest
+	45,  // 84: curator.v1.ManagementService.ResumeTicket:input_type -> curator.v1.ResumeTicketRequest
+	47,  // 85: curator.v1.ManagementService.AddUser:input_type -> curator.v1.AddUserRequest
+	49,  // 86: curator.v1.ManagementService.ListUsers:input_type -> curator.v1.ListUsersRequest
+	51,  // 87: curator.v1.ManagementService.RevokeUser:input_type -> curator.v1.RevokeUserRequest
+	53,  // 88: curator.v1.ManagementService.ListHistory:input_type -> curator.v1.ListHistoryRequest
+	55,  // 89: curator.v1.ManagementService.GetClusterInfo:input_type -> curator.v1.GetClusterInfoRequest
+	57,  // 90: curator.v1.ManagementService.UpdateClusterConfig:input_type -> curator.v1.UpdateClusterConfigRequest
+	59,  // 91: curator.v1.ManagementService.FinalizeUpgrade:input_type -> curator.v1.FinalizeUpgradeRequest
+	61,  // 92: curator.v1.ManagementService.Backup:input_type -> curator.v1.BackupRequest
+	2,   // 93: curator.v1.ManagementService.GetNode:output_type -> curator.v1.GetNodeResponse
+	4,   // 94: curator.v1.ManagementService.ListNodes:output_type -> curator.v1.ListNodesResponse
+	6,   // 95: curator.v1.ManagementService.WatchHealth:output_type -> curator.v1.WatchHealthResponse
+	8,   // 96: curator.v1.ManagementService.SetNodeLabels:output_type -> curator.v1.SetNodeLabelsResponse
+	10,  // 97: curator.v1.ManagementService.SetLabelsBySelector:output_type -> curator.v1.SetLabelsBySelectorResponse
+	12,  // 98: curator.v1.ManagementService.UpdateNode:output_type -> curator.v1.UpdateNodeResponse
+	14,  // 99: curator.v1.ManagementService.ApproveNode:output_type -> curator.v1.ApproveNodeResponse
+	16,  // 100: curator.v1.ManagementService.RejectNode:output_type -> curator.v1.RejectNodeResponse
+	18,  // 101: curator.v1.ManagementService.UpdateNodeRoles:output_type -> curator.v1.UpdateNodeRolesResponse
+	20,  // 102: curator.v1.ManagementService.HoldNode:output_type -> curator.v1.HoldNodeResponse
+	22,  // 103: curator.v1.ManagementService.ReleaseNode:output_type -> curator.v1.ReleaseNodeResponse
+	24,  // 104: curator.v1.ManagementService.DecommissionNode:output_type -> curator.v1.DecommissionNodeResponse
+	26,  // 105: curator.v1.ManagementService.CancelDecommission:output_type -> curator.v1.CancelDecommissionResponse
+	28,  // 106: curator.v1.ManagementService.DeleteNode:output_type -> curator.v1.DeleteNodeResponse
+	30,  // 107: curator.v1.ManagementService.ReplaceNode:output_type -> curator.v1.ReplaceNodeResponse
+	32,  // 108: curator.v1.ManagementService.RequestKeyRotation:output_type -> curator.v1.RequestKeyRotationResponse
+	34,  // 109: curator.v1.ManagementService.AcceptHardware:output_type -> curator.v1.AcceptHardwareResponse
+	95,  // 110: curator.v1.ManagementService.StartMaintenance:output_type -> curator.v1.StartMaintenanceResponse
+	96,  // 111: curator.v1.ManagementService.EndMaintenance:output_type -> curator.v1.EndMaintenanceResponse
+	97,  // 112: curator.v1.ManagementService.ReportDrain:output_type -> curator.v1.ReportDrainResponse
+	98,  // 113: curator.v1.ManagementService.Forecast:output_type -> curator.v1.ForecastResponse
+	99,  // 114: curator.v1.ManagementService.SetBudget:output_type -> curator.v1.SetBudgetResponse
+	100, // 115: curator.v1.ManagementService.DeleteBudget:output_type -> curator.v1.DeleteBudgetResponse
+	101, // 116: curator.v1.ManagementService.ListBudgets:output_type -> curator.v1.ListBudgetsResponse
+	102, // 117: curator.v1.ManagementService.FreezeCluster:output_type -> curator.v1.FreezeClusterResponse
+	103, // 118: curator.v1.ManagementService.UnfreezeCluster:output_type -> curator.v1.UnfreezeClusterResponse
+	104, // 119: curator.v1.ManagementService.ProtectCluster:output_type -> curator.v1.ProtectClusterResponse
+	36,  // 120: curator.v1.ManagementService.ImportMachines:output_type -> curator.v1.ImportMachinesResponse
+	38,  // 121: curator.v1.ManagementService.PruneMachines:output_type -> curator.v1.PruneMachinesResponse
+	40,  // 122: curator.v1.ManagementService.CreateTicket:output_type -> curator.v1.CreateTicketResponse
+	42,  // 123: curator.v1.ManagementService.ListTickets:output_type -> curator.v1.ListTicketsResponse
+	44,  // 124: curator.v1.ManagementService.RevokeTicket:output_type -> curator.v1.RevokeTicketResponse
+	46,  // 125: curator.v1.ManagementService.ResumeTicket:output_type -> curator.v1.ResumeTicketResponse
+	48,  // 126: curator.v1.ManagementService.AddUser:output_type -> curator.v1.AddUserResponse
+	50,  // 127: curator.v1.ManagementService.ListUsers:output_type -> curator.v1.ListUsersResponse
+	52,  // 128: curator.v1.ManagementService.RevokeUser:output_type -> curator.v1.RevokeUserResponse
+	54,  // 129: curator.v1.ManagementService.ListHistory:output_type -> curator.v1.ListHistoryResponse
+	56,  // 130: curator.v1.ManagementService.GetClusterInfo:output_type -> curator.v1.GetClusterInfoResponse
+	58,  // 131: curator.v1.ManagementService.UpdateClusterConfig:output_type -> curator.v1.UpdateClusterConfigResponse
+	60,  // 132: curator.v1.ManagementService.FinalizeUpgrade:output_type -> curator.v1.FinalizeUpgradeResponse
+	62,  // 133: curator.v1.ManagementService.Backup:output_type -> curator.v1.BackupResponse
+	93,  // [93:134] is the sub-list for method output_type
+	52,  // [52:93] is the sub-list for method input_type
+	52,  // [52:52] is the sub-list for extension type_name
+	52,  // [52:52] is the sub-list for extension extendee
+	0,   // [0:52] is the sub-list for field type_name
 }
 
 func init() { file_curator_v1_management_proto_init() }
@@ -4204,7 +4276,9 @@ func file_curator_v1_management_proto_init() {
 		return
 	}
 	file_curator_v1_access_proto_init()
+	file_curator_v1_budget_proto_init()
 	file_curator_v1_cluster_proto_init()
+	file_curator_v1_maintenance_proto_init()
 	file_curator_v1_node_proto_init()
 	file_curator_v1_management_proto_msgTypes[8].OneofWrappers = []any{
 		(*SetLabelsBySelectorRequest_Selector)(nil),

@@ -36,6 +36,16 @@ const (
 	ManagementService_ReplaceNode_FullMethodName         = "/curator.v1.ManagementService/ReplaceNode"
 	ManagementService_RequestKeyRotation_FullMethodName  = "/curator.v1.ManagementService/RequestKeyRotation"
 	ManagementService_AcceptHardware_FullMethodName      = "/curator.v1.ManagementService/AcceptHardware"
+	ManagementService_StartMaintenance_FullMethodName    = "/curator.v1.ManagementService/StartMaintenance"
+	ManagementService_EndMaintenance_FullMethodName      = "/curator.v1.ManagementService/EndMaintenance"
+	ManagementService_ReportDrain_FullMethodName         = "/curator.v1.ManagementService/ReportDrain"
+	ManagementService_Forecast_FullMethodName            = "/curator.v1.ManagementService/Forecast"
+	ManagementService_SetBudget_FullMethodName           = "/curator.v1.ManagementService/SetBudget"
+	ManagementService_DeleteBudget_FullMethodName        = "/curator.v1.ManagementService/DeleteBudget"
+	ManagementService_ListBudgets_FullMethodName         = "/curator.v1.ManagementService/ListBudgets"
+	ManagementService_FreezeCluster_FullMethodName       = "/curator.v1.ManagementService/FreezeCluster"
+	ManagementService_UnfreezeCluster_FullMethodName     = "/curator.v1.ManagementService/UnfreezeCluster"
+	ManagementService_ProtectCluster_FullMethodName      = "/curator.v1.ManagementService/ProtectCluster"
 	ManagementService_ImportMachines_FullMethodName      = "/curator.v1.ManagementService/ImportMachines"
 	ManagementService_PruneMachines_FullMethodName       = "/curator.v1.ManagementService/PruneMachines"
 	ManagementService_CreateTicket_FullMethodName        = "/curator.v1.ManagementService/CreateTicket"
@@ -87,10 +97,12 @@ type ManagementServiceClient interface {
 	UpdateNodeRoles(ctx context.Context, in *UpdateNodeRolesRequest, opts ...grpc.CallOption) (*UpdateNodeRolesResponse, error)
 	// Places a hold, or changes its reason. It is refused once the clean-up has begun.
 	HoldNode(ctx context.Context, in *HoldNodeRequest, opts ...grpc.CallOption) (*HoldNodeResponse, error)
-	// Releases a hold. Releasing an absent one is fine. Releasing "cloned" also clears that flag.
+	// Releases a hold. Releasing an absent one is fine. Releasing "cloned" also clears that flag. Releasing the cluster's
+	// hold "budget" needs an admin, and lets the request pass every budget, but no freeze or protection.
 	ReleaseNode(ctx context.Context, in *ReleaseNodeRequest, opts ...grpc.CallOption) (*ReleaseNodeResponse, error)
 	// Asks an UP node to clean up and go out of service. It changes nothing if that has been asked already. It is
-	// refused for a member, and, unless forced, while the node has no key or a clone is flagged.
+	// refused for a member, and, unless forced, while the node has no key or a clone is flagged. Past a budget it
+	// waits under the hold "budget", or fails with POLICY if it is forced.
 	DecommissionNode(ctx context.Context, in *DecommissionNodeRequest, opts ...grpc.CallOption) (*DecommissionNodeResponse, error)
 	// Takes a node back to UP from DECOMMISSION_REQUESTED, or from a forced decommission, with its roles and its
 	// clusternet. It races the agent's BeginDecommission, and exactly one of them succeeds. It changes nothing if the
@@ -107,6 +119,29 @@ type ManagementServiceClient interface {
 	// Binds a node to its other_hardware, as after a mainboard swap. A pending decommission then wipes that machine. It
 	// changes nothing if the node has no other_hardware.
 	AcceptHardware(ctx context.Context, in *AcceptHardwareRequest, opts ...grpc.CallOption) (*AcceptHardwareResponse, error)
+	// Takes an UP node out of service for a time, or reboots it, once its budgets allow. If the node has such a request
+	// already, only the reason and the duration change, where they are given. A reboot is refused unless the agent has
+	// reported a reboot hook.
+	StartMaintenance(ctx context.Context, in *StartMaintenanceRequest, opts ...grpc.CallOption) (*StartMaintenanceResponse, error)
+	// Puts a node back in service, or takes back a request that waits. It changes nothing if there is no maintenance.
+	EndMaintenance(ctx context.Context, in *EndMaintenanceRequest, opts ...grpc.CallOption) (*EndMaintenanceResponse, error)
+	// Says how far the owner of a hold has come with its part of a maintenance. It is refused while that is WAITING.
+	ReportDrain(ctx context.Context, in *ReportDrainRequest, opts ...grpc.CallOption) (*ReportDrainResponse, error)
+	// Says which requests wait, for what, and until when.
+	Forecast(ctx context.Context, in *ForecastRequest, opts ...grpc.CallOption) (*ForecastResponse, error)
+	// Makes a budget, or changes it. Requests that have not begun obey it too.
+	SetBudget(ctx context.Context, in *SetBudgetRequest, opts ...grpc.CallOption) (*SetBudgetResponse, error)
+	// Deletes a budget, which lets the requests that wait for it go.
+	DeleteBudget(ctx context.Context, in *DeleteBudgetRequest, opts ...grpc.CallOption) (*DeleteBudgetResponse, error)
+	// Lists the budgets, with the nodes that use them.
+	ListBudgets(ctx context.Context, in *ListBudgetsRequest, opts ...grpc.CallOption) (*ListBudgetsResponse, error)
+	// Keeps every drain, maintenance, reboot and clean-up from beginning.
+	FreezeCluster(ctx context.Context, in *FreezeClusterRequest, opts ...grpc.CallOption) (*FreezeClusterResponse, error)
+	// Ends a freeze.
+	UnfreezeCluster(ctx context.Context, in *UnfreezeClusterRequest, opts ...grpc.CallOption) (*UnfreezeClusterResponse, error)
+	// Sets the standard policy: protect_members, require_cleanup, and the budget "protect", with a wipe delay of 10
+	// minutes and at most 10% of the fleet wiped in 24 hours.
+	ProtectCluster(ctx context.Context, in *ProtectClusterRequest, opts ...grpc.CallOption) (*ProtectClusterResponse, error)
 	// Brings the records of some machines into line with an inventory. All are validated before any is written, and
 	// each is written atomically. Send a large inventory in several calls.
 	ImportMachines(ctx context.Context, in *ImportMachinesRequest, opts ...grpc.CallOption) (*ImportMachinesResponse, error)
@@ -347,6 +382,106 @@ func (c *managementServiceClient) AcceptHardware(ctx context.Context, in *Accept
 	return out, nil
 }
 
+func (c *managementServiceClient) StartMaintenance(ctx context.Context, in *StartMaintenanceRequest, opts ...grpc.CallOption) (*StartMaintenanceResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(StartMaintenanceResponse)
+	err := c.cc.Invoke(ctx, ManagementService_StartMaintenance_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *managementServiceClient) EndMaintenance(ctx context.Context, in *EndMaintenanceRequest, opts ...grpc.CallOption) (*EndMaintenanceResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(EndMaintenanceResponse)
+	err := c.cc.Invoke(ctx, ManagementService_EndMaintenance_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *managementServiceClient) ReportDrain(ctx context.Context, in *ReportDrainRequest, opts ...grpc.CallOption) (*ReportDrainResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReportDrainResponse)
+	err := c.cc.Invoke(ctx, ManagementService_ReportDrain_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *managementServiceClient) Forecast(ctx context.Context, in *ForecastRequest, opts ...grpc.CallOption) (*ForecastResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ForecastResponse)
+	err := c.cc.Invoke(ctx, ManagementService_Forecast_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *managementServiceClient) SetBudget(ctx context.Context, in *SetBudgetRequest, opts ...grpc.CallOption) (*SetBudgetResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SetBudgetResponse)
+	err := c.cc.Invoke(ctx, ManagementService_SetBudget_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *managementServiceClient) DeleteBudget(ctx context.Context, in *DeleteBudgetRequest, opts ...grpc.CallOption) (*DeleteBudgetResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeleteBudgetResponse)
+	err := c.cc.Invoke(ctx, ManagementService_DeleteBudget_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *managementServiceClient) ListBudgets(ctx context.Context, in *ListBudgetsRequest, opts ...grpc.CallOption) (*ListBudgetsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListBudgetsResponse)
+	err := c.cc.Invoke(ctx, ManagementService_ListBudgets_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *managementServiceClient) FreezeCluster(ctx context.Context, in *FreezeClusterRequest, opts ...grpc.CallOption) (*FreezeClusterResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FreezeClusterResponse)
+	err := c.cc.Invoke(ctx, ManagementService_FreezeCluster_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *managementServiceClient) UnfreezeCluster(ctx context.Context, in *UnfreezeClusterRequest, opts ...grpc.CallOption) (*UnfreezeClusterResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UnfreezeClusterResponse)
+	err := c.cc.Invoke(ctx, ManagementService_UnfreezeCluster_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *managementServiceClient) ProtectCluster(ctx context.Context, in *ProtectClusterRequest, opts ...grpc.CallOption) (*ProtectClusterResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ProtectClusterResponse)
+	err := c.cc.Invoke(ctx, ManagementService_ProtectCluster_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *managementServiceClient) ImportMachines(ctx context.Context, in *ImportMachinesRequest, opts ...grpc.CallOption) (*ImportMachinesResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ImportMachinesResponse)
@@ -549,10 +684,12 @@ type ManagementServiceServer interface {
 	UpdateNodeRoles(context.Context, *UpdateNodeRolesRequest) (*UpdateNodeRolesResponse, error)
 	// Places a hold, or changes its reason. It is refused once the clean-up has begun.
 	HoldNode(context.Context, *HoldNodeRequest) (*HoldNodeResponse, error)
-	// Releases a hold. Releasing an absent one is fine. Releasing "cloned" also clears that flag.
+	// Releases a hold. Releasing an absent one is fine. Releasing "cloned" also clears that flag. Releasing the cluster's
+	// hold "budget" needs an admin, and lets the request pass every budget, but no freeze or protection.
 	ReleaseNode(context.Context, *ReleaseNodeRequest) (*ReleaseNodeResponse, error)
 	// Asks an UP node to clean up and go out of service. It changes nothing if that has been asked already. It is
-	// refused for a member, and, unless forced, while the node has no key or a clone is flagged.
+	// refused for a member, and, unless forced, while the node has no key or a clone is flagged. Past a budget it
+	// waits under the hold "budget", or fails with POLICY if it is forced.
 	DecommissionNode(context.Context, *DecommissionNodeRequest) (*DecommissionNodeResponse, error)
 	// Takes a node back to UP from DECOMMISSION_REQUESTED, or from a forced decommission, with its roles and its
 	// clusternet. It races the agent's BeginDecommission, and exactly one of them succeeds. It changes nothing if the
@@ -569,6 +706,29 @@ type ManagementServiceServer interface {
 	// Binds a node to its other_hardware, as after a mainboard swap. A pending decommission then wipes that machine. It
 	// changes nothing if the node has no other_hardware.
 	AcceptHardware(context.Context, *AcceptHardwareRequest) (*AcceptHardwareResponse, error)
+	// Takes an UP node out of service for a time, or reboots it, once its budgets allow. If the node has such a request
+	// already, only the reason and the duration change, where they are given. A reboot is refused unless the agent has
+	// reported a reboot hook.
+	StartMaintenance(context.Context, *StartMaintenanceRequest) (*StartMaintenanceResponse, error)
+	// Puts a node back in service, or takes back a request that waits. It changes nothing if there is no maintenance.
+	EndMaintenance(context.Context, *EndMaintenanceRequest) (*EndMaintenanceResponse, error)
+	// Says how far the owner of a hold has come with its part of a maintenance. It is refused while that is WAITING.
+	ReportDrain(context.Context, *ReportDrainRequest) (*ReportDrainResponse, error)
+	// Says which requests wait, for what, and until when.
+	Forecast(context.Context, *ForecastRequest) (*ForecastResponse, error)
+	// Makes a budget, or changes it. Requests that have not begun obey it too.
+	SetBudget(context.Context, *SetBudgetRequest) (*SetBudgetResponse, error)
+	// Deletes a budget, which lets the requests that wait for it go.
+	DeleteBudget(context.Context, *DeleteBudgetRequest) (*DeleteBudgetResponse, error)
+	// Lists the budgets, with the nodes that use them.
+	ListBudgets(context.Context, *ListBudgetsRequest) (*ListBudgetsResponse, error)
+	// Keeps every drain, maintenance, reboot and clean-up from beginning.
+	FreezeCluster(context.Context, *FreezeClusterRequest) (*FreezeClusterResponse, error)
+	// Ends a freeze.
+	UnfreezeCluster(context.Context, *UnfreezeClusterRequest) (*UnfreezeClusterResponse, error)
+	// Sets the standard policy: protect_members, require_cleanup, and the budget "protect", with a wipe delay of 10
+	// minutes and at most 10% of the fleet wiped in 24 hours.
+	ProtectCluster(context.Context, *ProtectClusterRequest) (*ProtectClusterResponse, error)
 	// Brings the records of some machines into line with an inventory. All are validated before any is written, and
 	// each is written atomically. Send a large inventory in several calls.
 	ImportMachines(context.Context, *ImportMachinesRequest) (*ImportMachinesResponse, error)
@@ -662,6 +822,36 @@ func (UnimplementedManagementServiceServer) RequestKeyRotation(context.Context, 
 }
 func (UnimplementedManagementServiceServer) AcceptHardware(context.Context, *AcceptHardwareRequest) (*AcceptHardwareResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method AcceptHardware not implemented")
+}
+func (UnimplementedManagementServiceServer) StartMaintenance(context.Context, *StartMaintenanceRequest) (*StartMaintenanceResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method StartMaintenance not implemented")
+}
+func (UnimplementedManagementServiceServer) EndMaintenance(context.Context, *EndMaintenanceRequest) (*EndMaintenanceResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method EndMaintenance not implemented")
+}
+func (UnimplementedManagementServiceServer) ReportDrain(context.Context, *ReportDrainRequest) (*ReportDrainResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReportDrain not implemented")
+}
+func (UnimplementedManagementServiceServer) Forecast(context.Context, *ForecastRequest) (*ForecastResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Forecast not implemented")
+}
+func (UnimplementedManagementServiceServer) SetBudget(context.Context, *SetBudgetRequest) (*SetBudgetResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetBudget not implemented")
+}
+func (UnimplementedManagementServiceServer) DeleteBudget(context.Context, *DeleteBudgetRequest) (*DeleteBudgetResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DeleteBudget not implemented")
+}
+func (UnimplementedManagementServiceServer) ListBudgets(context.Context, *ListBudgetsRequest) (*ListBudgetsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListBudgets not implemented")
+}
+func (UnimplementedManagementServiceServer) FreezeCluster(context.Context, *FreezeClusterRequest) (*FreezeClusterResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method FreezeCluster not implemented")
+}
+func (UnimplementedManagementServiceServer) UnfreezeCluster(context.Context, *UnfreezeClusterRequest) (*UnfreezeClusterResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method UnfreezeCluster not implemented")
+}
+func (UnimplementedManagementServiceServer) ProtectCluster(context.Context, *ProtectClusterRequest) (*ProtectClusterResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ProtectCluster not implemented")
 }
 func (UnimplementedManagementServiceServer) ImportMachines(context.Context, *ImportMachinesRequest) (*ImportMachinesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ImportMachines not implemented")
@@ -1011,6 +1201,186 @@ func _ManagementService_AcceptHardware_Handler(srv interface{}, ctx context.Cont
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ManagementService_StartMaintenance_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(StartMaintenanceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ManagementServiceServer).StartMaintenance(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ManagementService_StartMaintenance_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ManagementServiceServer).StartMaintenance(ctx, req.(*StartMaintenanceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ManagementService_EndMaintenance_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EndMaintenanceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ManagementServiceServer).EndMaintenance(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ManagementService_EndMaintenance_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ManagementServiceServer).EndMaintenance(ctx, req.(*EndMaintenanceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ManagementService_ReportDrain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReportDrainRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ManagementServiceServer).ReportDrain(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ManagementService_ReportDrain_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ManagementServiceServer).ReportDrain(ctx, req.(*ReportDrainRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ManagementService_Forecast_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ForecastRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ManagementServiceServer).Forecast(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ManagementService_Forecast_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ManagementServiceServer).Forecast(ctx, req.(*ForecastRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ManagementService_SetBudget_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetBudgetRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ManagementServiceServer).SetBudget(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ManagementService_SetBudget_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ManagementServiceServer).SetBudget(ctx, req.(*SetBudgetRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ManagementService_DeleteBudget_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeleteBudgetRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ManagementServiceServer).DeleteBudget(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ManagementService_DeleteBudget_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ManagementServiceServer).DeleteBudget(ctx, req.(*DeleteBudgetRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ManagementService_ListBudgets_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListBudgetsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ManagementServiceServer).ListBudgets(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ManagementService_ListBudgets_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ManagementServiceServer).ListBudgets(ctx, req.(*ListBudgetsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ManagementService_FreezeCluster_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FreezeClusterRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ManagementServiceServer).FreezeCluster(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ManagementService_FreezeCluster_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ManagementServiceServer).FreezeCluster(ctx, req.(*FreezeClusterRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ManagementService_UnfreezeCluster_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UnfreezeClusterRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ManagementServiceServer).UnfreezeCluster(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ManagementService_UnfreezeCluster_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ManagementServiceServer).UnfreezeCluster(ctx, req.(*UnfreezeClusterRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ManagementService_ProtectCluster_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ProtectClusterRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ManagementServiceServer).ProtectCluster(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ManagementService_ProtectCluster_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ManagementServiceServer).ProtectCluster(ctx, req.(*ProtectClusterRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _ManagementService_ImportMachines_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ImportMachinesRequest)
 	if err := dec(in); err != nil {
@@ -1304,6 +1674,46 @@ var ManagementService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "AcceptHardware",
 			Handler:    _ManagementService_AcceptHardware_Handler,
+		},
+		{
+			MethodName: "StartMaintenance",
+			Handler:    _ManagementService_StartMaintenance_Handler,
+		},
+		{
+			MethodName: "EndMaintenance",
+			Handler:    _ManagementService_EndMaintenance_Handler,
+		},
+		{
+			MethodName: "ReportDrain",
+			Handler:    _ManagementService_ReportDrain_Handler,
+		},
+		{
+			MethodName: "Forecast",
+			Handler:    _ManagementService_Forecast_Handler,
+		},
+		{
+			MethodName: "SetBudget",
+			Handler:    _ManagementService_SetBudget_Handler,
+		},
+		{
+			MethodName: "DeleteBudget",
+			Handler:    _ManagementService_DeleteBudget_Handler,
+		},
+		{
+			MethodName: "ListBudgets",
+			Handler:    _ManagementService_ListBudgets_Handler,
+		},
+		{
+			MethodName: "FreezeCluster",
+			Handler:    _ManagementService_FreezeCluster_Handler,
+		},
+		{
+			MethodName: "UnfreezeCluster",
+			Handler:    _ManagementService_UnfreezeCluster_Handler,
+		},
+		{
+			MethodName: "ProtectCluster",
+			Handler:    _ManagementService_ProtectCluster_Handler,
 		},
 		{
 			MethodName: "ImportMachines",

@@ -380,6 +380,62 @@ func (Cleanup) EnumDescriptor() ([]byte, []int) {
 	return file_curator_v1_node_proto_rawDescGZIP(), []int{5}
 }
 
+// How far a maintenance has come. It only moves forward.
+type MaintenancePhase int32
+
+const (
+	MaintenancePhase_MAINTENANCE_PHASE_UNSPECIFIED MaintenancePhase = 0
+	// The node is still in service. The hold "budget" says what it waits for.
+	MaintenancePhase_MAINTENANCE_PHASE_WAITING MaintenancePhase = 1
+	// Controllers take work off the node. They pause while it has the hold "budget", as during a freeze.
+	MaintenancePhase_MAINTENANCE_PHASE_DRAINING MaintenancePhase = 2
+	// The machine may be worked on.
+	MaintenancePhase_MAINTENANCE_PHASE_ACTIVE MaintenancePhase = 3
+)
+
+// Enum value maps for MaintenancePhase.
+var (
+	MaintenancePhase_name = map[int32]string{
+		0: "MAINTENANCE_PHASE_UNSPECIFIED",
+		1: "MAINTENANCE_PHASE_WAITING",
+		2: "MAINTENANCE_PHASE_DRAINING",
+		3: "MAINTENANCE_PHASE_ACTIVE",
+	}
+	MaintenancePhase_value = map[string]int32{
+		"MAINTENANCE_PHASE_UNSPECIFIED": 0,
+		"MAINTENANCE_PHASE_WAITING":     1,
+		"MAINTENANCE_PHASE_DRAINING":    2,
+		"MAINTENANCE_PHASE_ACTIVE":      3,
+	}
+)
+
+func (x MaintenancePhase) Enum() *MaintenancePhase {
+	p := new(MaintenancePhase)
+	*p = x
+	return p
+}
+
+func (x MaintenancePhase) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (MaintenancePhase) Descriptor() protoreflect.EnumDescriptor {
+	return file_curator_v1_node_proto_enumTypes[6].Descriptor()
+}
+
+func (MaintenancePhase) Type() protoreflect.EnumType {
+	return &file_curator_v1_node_proto_enumTypes[6]
+}
+
+func (x MaintenancePhase) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use MaintenancePhase.Descriptor instead.
+func (MaintenancePhase) EnumDescriptor() ([]byte, []int) {
+	return file_curator_v1_node_proto_rawDescGZIP(), []int{6}
+}
+
 // One machine. Field numbers below 10 match Metropolis on the wire, here and in the messages below.
 type Node struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -400,7 +456,8 @@ type Node struct {
 	Capacity []*Capacity `protobuf:"bytes,12,rep,name=capacity,proto3" json:"capacity,omitempty"`
 	// Unset if no inventory lists the machine.
 	Instance *Instance `protobuf:"bytes,13,opt,name=instance,proto3" json:"instance,omitempty"`
-	// Sorted by name. At most 16, and those that the cluster places itself: "restored", "cloned" and "rolled-back".
+	// Sorted by name. At most 16, and those that the cluster places itself: "restored", "cloned", "rolled-back"
+	// and "budget".
 	Holds []*Hold `protobuf:"bytes,14,rep,name=holds,proto3" json:"holds,omitempty"`
 	// Set from DECOMMISSION_REQUESTED on.
 	Decommission *Decommission          `protobuf:"bytes,15,opt,name=decommission,proto3" json:"decommission,omitempty"`
@@ -424,6 +481,10 @@ type Node struct {
 	RollbackId string `protobuf:"bytes,23,opt,name=rollback_id,json=rollbackId,proto3" json:"rollback_id,omitempty"`
 	// The version that the last restore gave the node, or 0.
 	RestoredVersion uint64 `protobuf:"varint,24,opt,name=restored_version,json=restoredVersion,proto3" json:"restored_version,omitempty"`
+	// Unset unless a maintenance or a reboot is requested or under way.
+	Maintenance *Maintenance `protobuf:"bytes,25,opt,name=maintenance,proto3" json:"maintenance,omitempty"`
+	// When the last reboot that was requested finished. Unset if it has not.
+	RebootTime *timestamppb.Timestamp `protobuf:"bytes,26,opt,name=reboot_time,json=rebootTime,proto3" json:"reboot_time,omitempty"`
 	// Set by GetNode and ListNodes only. It is derived, so a change of health is no change of version.
 	Health Health `protobuf:"varint,30,opt,name=health,proto3,enum=curator.v1.Health" json:"health,omitempty"`
 	// How long ago the leader last heard from the node. Set with health, if this leader has heard from it.
@@ -612,6 +673,20 @@ func (x *Node) GetRestoredVersion() uint64 {
 	return 0
 }
 
+func (x *Node) GetMaintenance() *Maintenance {
+	if x != nil {
+		return x.Maintenance
+	}
+	return nil
+}
+
+func (x *Node) GetRebootTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RebootTime
+	}
+	return nil
+}
+
 func (x *Node) GetHealth() Health {
 	if x != nil {
 		return x.Health
@@ -783,7 +858,9 @@ type NodeStatus struct {
 	// What the agent found, such as cpu=8 and memory=32Gi. Names and quantities are as in Capacity.
 	DetectedCapacity map[string]string `protobuf:"bytes,11,rep,name=detected_capacity,json=detectedCapacity,proto3" json:"detected_capacity,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Whether a decommission would run a clean-up.
-	CleanupHook   CleanupHook `protobuf:"varint,12,opt,name=cleanup_hook,json=cleanupHook,proto3,enum=curator.v1.CleanupHook" json:"cleanup_hook,omitempty"`
+	CleanupHook CleanupHook `protobuf:"varint,12,opt,name=cleanup_hook,json=cleanupHook,proto3,enum=curator.v1.CleanupHook" json:"cleanup_hook,omitempty"`
+	// The agent can reboot the machine.
+	RebootHook    bool `protobuf:"varint,13,opt,name=reboot_hook,json=rebootHook,proto3" json:"reboot_hook,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -858,6 +935,13 @@ func (x *NodeStatus) GetCleanupHook() CleanupHook {
 		return x.CleanupHook
 	}
 	return CleanupHook_CLEANUP_HOOK_UNSPECIFIED
+}
+
+func (x *NodeStatus) GetRebootHook() bool {
+	if x != nil {
+		return x.RebootHook
+	}
+	return false
 }
 
 // A node's place in the WireGuard mesh.
@@ -1177,7 +1261,8 @@ type Hold struct {
 	// For people. At most 1 KiB.
 	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
 	// Which controller keeps the hold, in its own words: at most 253 bytes, without control characters. Each HoldNode
-	// replaces it. Empty if that call named none, or an older leader served it.
+	// replaces it. Empty if that call named none, or an older leader served it. A maintenance waits until the
+	// owner of each hold has called ReportDrain.
 	Owner string `protobuf:"bytes,3,opt,name=owner,proto3" json:"owner,omitempty"`
 	// The cluster placed this hold, as after a restore. Ignored in requests.
 	PlacedByCluster bool `protobuf:"varint,4,opt,name=placed_by_cluster,json=placedByCluster,proto3" json:"placed_by_cluster,omitempty"`
@@ -1433,6 +1518,136 @@ func (x *Decommission) GetRequestVersion() uint64 {
 	return 0
 }
 
+// A time for which an UP node is out of service. It keeps its roles, and nothing is erased.
+type Maintenance struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Phase  MaintenancePhase       `protobuf:"varint,1,opt,name=phase,proto3,enum=curator.v1.MaintenancePhase" json:"phase,omitempty"`
+	Reason string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The user who asked for it.
+	RequestedBy string                 `protobuf:"bytes,3,opt,name=requested_by,json=requestedBy,proto3" json:"requested_by,omitempty"`
+	RequestTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=request_time,json=requestTime,proto3" json:"request_time,omitempty"`
+	// When it stopped waiting, and when it became ACTIVE.
+	StartTime  *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	ActiveTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=active_time,json=activeTime,proto3" json:"active_time,omitempty"`
+	// How long it is meant to last from start_time, and when that is over. Both are unset without a limit.
+	Duration *durationpb.Duration   `protobuf:"bytes,7,opt,name=duration,proto3" json:"duration,omitempty"`
+	DueTime  *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=due_time,json=dueTime,proto3" json:"due_time,omitempty"`
+	Overdue  bool                   `protobuf:"varint,9,opt,name=overdue,proto3" json:"overdue,omitempty"`
+	// One for each hold that has an owner, sorted by name.
+	Drains []*Maintenance_Drain `protobuf:"bytes,10,rep,name=drains,proto3" json:"drains,omitempty"`
+	// Unset unless it is a reboot.
+	Reboot        *Maintenance_Reboot `protobuf:"bytes,11,opt,name=reboot,proto3" json:"reboot,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Maintenance) Reset() {
+	*x = Maintenance{}
+	mi := &file_curator_v1_node_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Maintenance) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Maintenance) ProtoMessage() {}
+
+func (x *Maintenance) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_node_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Maintenance.ProtoReflect.Descriptor instead.
+func (*Maintenance) Descriptor() ([]byte, []int) {
+	return file_curator_v1_node_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Maintenance) GetPhase() MaintenancePhase {
+	if x != nil {
+		return x.Phase
+	}
+	return MaintenancePhase_MAINTENANCE_PHASE_UNSPECIFIED
+}
+
+func (x *Maintenance) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Maintenance) GetRequestedBy() string {
+	if x != nil {
+		return x.RequestedBy
+	}
+	return ""
+}
+
+func (x *Maintenance) GetRequestTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RequestTime
+	}
+	return nil
+}
+
+func (x *Maintenance) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *Maintenance) GetActiveTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ActiveTime
+	}
+	return nil
+}
+
+func (x *Maintenance) GetDuration() *durationpb.Duration {
+	if x != nil {
+		return x.Duration
+	}
+	return nil
+}
+
+func (x *Maintenance) GetDueTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.DueTime
+	}
+	return nil
+}
+
+func (x *Maintenance) GetOverdue() bool {
+	if x != nil {
+		return x.Overdue
+	}
+	return false
+}
+
+func (x *Maintenance) GetDrains() []*Maintenance_Drain {
+	if x != nil {
+		return x.Drains
+	}
+	return nil
+}
+
+func (x *Maintenance) GetReboot() *Maintenance_Reboot {
+	if x != nil {
+		return x.Reboot
+	}
+	return nil
+}
+
 type NodeRoles_KubernetesWorker struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1441,7 +1656,7 @@ type NodeRoles_KubernetesWorker struct {
 
 func (x *NodeRoles_KubernetesWorker) Reset() {
 	*x = NodeRoles_KubernetesWorker{}
-	mi := &file_curator_v1_node_proto_msgTypes[12]
+	mi := &file_curator_v1_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1453,7 +1668,7 @@ func (x *NodeRoles_KubernetesWorker) String() string {
 func (*NodeRoles_KubernetesWorker) ProtoMessage() {}
 
 func (x *NodeRoles_KubernetesWorker) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_node_proto_msgTypes[12]
+	mi := &file_curator_v1_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1477,7 +1692,7 @@ type NodeRoles_ConsensusMember struct {
 
 func (x *NodeRoles_ConsensusMember) Reset() {
 	*x = NodeRoles_ConsensusMember{}
-	mi := &file_curator_v1_node_proto_msgTypes[13]
+	mi := &file_curator_v1_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1489,7 +1704,7 @@ func (x *NodeRoles_ConsensusMember) String() string {
 func (*NodeRoles_ConsensusMember) ProtoMessage() {}
 
 func (x *NodeRoles_ConsensusMember) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_node_proto_msgTypes[13]
+	mi := &file_curator_v1_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1513,7 +1728,7 @@ type NodeRoles_KubernetesController struct {
 
 func (x *NodeRoles_KubernetesController) Reset() {
 	*x = NodeRoles_KubernetesController{}
-	mi := &file_curator_v1_node_proto_msgTypes[14]
+	mi := &file_curator_v1_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1525,7 +1740,7 @@ func (x *NodeRoles_KubernetesController) String() string {
 func (*NodeRoles_KubernetesController) ProtoMessage() {}
 
 func (x *NodeRoles_KubernetesController) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_node_proto_msgTypes[14]
+	mi := &file_curator_v1_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1551,7 +1766,7 @@ type NodeClusterNetworking_Prefix struct {
 
 func (x *NodeClusterNetworking_Prefix) Reset() {
 	*x = NodeClusterNetworking_Prefix{}
-	mi := &file_curator_v1_node_proto_msgTypes[16]
+	mi := &file_curator_v1_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1563,7 +1778,7 @@ func (x *NodeClusterNetworking_Prefix) String() string {
 func (*NodeClusterNetworking_Prefix) ProtoMessage() {}
 
 func (x *NodeClusterNetworking_Prefix) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_node_proto_msgTypes[16]
+	mi := &file_curator_v1_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1598,7 +1813,7 @@ type NodeLabels_Pair struct {
 
 func (x *NodeLabels_Pair) Reset() {
 	*x = NodeLabels_Pair{}
-	mi := &file_curator_v1_node_proto_msgTypes[17]
+	mi := &file_curator_v1_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1610,7 +1825,7 @@ func (x *NodeLabels_Pair) String() string {
 func (*NodeLabels_Pair) ProtoMessage() {}
 
 func (x *NodeLabels_Pair) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_node_proto_msgTypes[17]
+	mi := &file_curator_v1_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1647,12 +1862,130 @@ func (x *NodeLabels_Pair) GetSource() Source {
 	return Source_SOURCE_UNSPECIFIED
 }
 
+// What one controller has to do before the maintenance is ACTIVE.
+type Maintenance_Drain struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name of its hold.
+	Hold string `protobuf:"bytes,1,opt,name=hold,proto3" json:"hold,omitempty"`
+	Done bool   `protobuf:"varint,2,opt,name=done,proto3" json:"done,omitempty"`
+	// What it last reported, or else its hold's reason.
+	Progress      string `protobuf:"bytes,3,opt,name=progress,proto3" json:"progress,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Maintenance_Drain) Reset() {
+	*x = Maintenance_Drain{}
+	mi := &file_curator_v1_node_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Maintenance_Drain) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Maintenance_Drain) ProtoMessage() {}
+
+func (x *Maintenance_Drain) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_node_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Maintenance_Drain.ProtoReflect.Descriptor instead.
+func (*Maintenance_Drain) Descriptor() ([]byte, []int) {
+	return file_curator_v1_node_proto_rawDescGZIP(), []int{12, 0}
+}
+
+func (x *Maintenance_Drain) GetHold() string {
+	if x != nil {
+		return x.Hold
+	}
+	return ""
+}
+
+func (x *Maintenance_Drain) GetDone() bool {
+	if x != nil {
+		return x.Done
+	}
+	return false
+}
+
+func (x *Maintenance_Drain) GetProgress() string {
+	if x != nil {
+		return x.Progress
+	}
+	return ""
+}
+
+// A maintenance that ends by itself.
+type Maintenance_Reboot struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The boot that the agent was approved to end. Empty until then.
+	BootId []byte `protobuf:"bytes,1,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
+	// Why the reboot hook, or the ready hook after it, last failed.
+	LastError     string `protobuf:"bytes,2,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Maintenance_Reboot) Reset() {
+	*x = Maintenance_Reboot{}
+	mi := &file_curator_v1_node_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Maintenance_Reboot) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Maintenance_Reboot) ProtoMessage() {}
+
+func (x *Maintenance_Reboot) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_node_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Maintenance_Reboot.ProtoReflect.Descriptor instead.
+func (*Maintenance_Reboot) Descriptor() ([]byte, []int) {
+	return file_curator_v1_node_proto_rawDescGZIP(), []int{12, 1}
+}
+
+func (x *Maintenance_Reboot) GetBootId() []byte {
+	if x != nil {
+		return x.BootId
+	}
+	return nil
+}
+
+func (x *Maintenance_Reboot) GetLastError() string {
+	if x != nil {
+		return x.LastError
+	}
+	return ""
+}
+
 var File_curator_v1_node_proto protoreflect.FileDescriptor
 
 const file_curator_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"\x15curator/v1/node.proto\x12\n" +
-	"curator.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xbe\b\n" +
+	"curator.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb6\t\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x05roles\x18\x02 \x01(\v2\x15.curator.v1.NodeRolesR\x05roles\x12.\n" +
@@ -1679,7 +2012,10 @@ const file_curator_v1_node_proto_rawDesc = "" +
 	"\x0eother_hardware\x18\x16 \x01(\v2\x14.curator.v1.HardwareR\rotherHardware\x12\x1f\n" +
 	"\vrollback_id\x18\x17 \x01(\tR\n" +
 	"rollbackId\x12)\n" +
-	"\x10restored_version\x18\x18 \x01(\x04R\x0frestoredVersion\x12*\n" +
+	"\x10restored_version\x18\x18 \x01(\x04R\x0frestoredVersion\x129\n" +
+	"\vmaintenance\x18\x19 \x01(\v2\x17.curator.v1.MaintenanceR\vmaintenance\x12;\n" +
+	"\vreboot_time\x18\x1a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"rebootTime\x12*\n" +
 	"\x06health\x18\x1e \x01(\x0e2\x12.curator.v1.HealthR\x06health\x12>\n" +
 	"\rheartbeat_age\x18\x1f \x01(\v2\x19.google.protobuf.DurationR\fheartbeatAge\x12%\n" +
 	"\x0ehosted_members\x18  \x03(\tR\rhostedMembers\"\xa3\x01\n" +
@@ -1695,7 +2031,7 @@ const file_curator_v1_node_proto_rawDesc = "" +
 	"\x15kubernetes_controller\x18\x03 \x01(\v2*.curator.v1.NodeRoles.KubernetesControllerR\x14kubernetesController\x1a\x12\n" +
 	"\x10KubernetesWorker\x1a\x11\n" +
 	"\x0fConsensusMember\x1a\x16\n" +
-	"\x14KubernetesController\"\x8c\x03\n" +
+	"\x14KubernetesController\"\xad\x03\n" +
 	"\n" +
 	"NodeStatus\x12)\n" +
 	"\x10external_address\x18\x01 \x01(\tR\x0fexternalAddress\x128\n" +
@@ -1704,7 +2040,9 @@ const file_curator_v1_node_proto_rawDesc = "" +
 	"\aversion\x18\n" +
 	" \x01(\tR\aversion\x12Y\n" +
 	"\x11detected_capacity\x18\v \x03(\v2,.curator.v1.NodeStatus.DetectedCapacityEntryR\x10detectedCapacity\x12:\n" +
-	"\fcleanup_hook\x18\f \x01(\x0e2\x17.curator.v1.CleanupHookR\vcleanupHook\x1aC\n" +
+	"\fcleanup_hook\x18\f \x01(\x0e2\x17.curator.v1.CleanupHookR\vcleanupHook\x12\x1f\n" +
+	"\vreboot_hook\x18\r \x01(\bR\n" +
+	"rebootHook\x1aC\n" +
 	"\x15DetectedCapacityEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01J\x04\b\x03\x10\x04J\x04\b\x04\x10\x05\"\xcd\x01\n" +
@@ -1758,7 +2096,30 @@ const file_curator_v1_node_proto_rawDesc = "" +
 	"\x0ereleased_holds\x18\x06 \x03(\v2\x18.curator.v1.ReleasedHoldR\rreleasedHolds\x126\n" +
 	"\x17released_holds_complete\x18\a \x01(\bR\x15releasedHoldsComplete\x12\x14\n" +
 	"\x05begun\x18\b \x01(\bR\x05begun\x12'\n" +
-	"\x0frequest_version\x18\t \x01(\x04R\x0erequestVersion*\xe5\x01\n" +
+	"\x0frequest_version\x18\t \x01(\x04R\x0erequestVersion\"\xb9\x05\n" +
+	"\vMaintenance\x122\n" +
+	"\x05phase\x18\x01 \x01(\x0e2\x1c.curator.v1.MaintenancePhaseR\x05phase\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12!\n" +
+	"\frequested_by\x18\x03 \x01(\tR\vrequestedBy\x12=\n" +
+	"\frequest_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\vrequestTime\x129\n" +
+	"\n" +
+	"start_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12;\n" +
+	"\vactive_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"activeTime\x125\n" +
+	"\bduration\x18\a \x01(\v2\x19.google.protobuf.DurationR\bduration\x125\n" +
+	"\bdue_time\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\x12\x18\n" +
+	"\aoverdue\x18\t \x01(\bR\aoverdue\x125\n" +
+	"\x06drains\x18\n" +
+	" \x03(\v2\x1d.curator.v1.Maintenance.DrainR\x06drains\x126\n" +
+	"\x06reboot\x18\v \x01(\v2\x1e.curator.v1.Maintenance.RebootR\x06reboot\x1aK\n" +
+	"\x05Drain\x12\x12\n" +
+	"\x04hold\x18\x01 \x01(\tR\x04hold\x12\x12\n" +
+	"\x04done\x18\x02 \x01(\bR\x04done\x12\x1a\n" +
+	"\bprogress\x18\x03 \x01(\tR\bprogress\x1a@\n" +
+	"\x06Reboot\x12\x17\n" +
+	"\aboot_id\x18\x01 \x01(\fR\x06bootId\x12\x1d\n" +
+	"\n" +
+	"last_error\x18\x02 \x01(\tR\tlastError*\xe5\x01\n" +
 	"\tNodeState\x12\x1a\n" +
 	"\x16NODE_STATE_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eNODE_STATE_NEW\x10\x01\x12\x16\n" +
@@ -1793,7 +2154,12 @@ const file_curator_v1_node_proto_rawDesc = "" +
 	"\x13CLEANUP_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13CLEANUP_UNCONFIRMED\x10\x01\x12\x10\n" +
 	"\fCLEANUP_DONE\x10\x02\x12\x13\n" +
-	"\x0fCLEANUP_NO_HOOK\x10\x03B?Z=github.com/nodecurator/nodecurator/proto/curator/v1;curatorv1b\x06proto3"
+	"\x0fCLEANUP_NO_HOOK\x10\x03*\x92\x01\n" +
+	"\x10MaintenancePhase\x12!\n" +
+	"\x1dMAINTENANCE_PHASE_UNSPECIFIED\x10\x00\x12\x1d\n" +
+	"\x19MAINTENANCE_PHASE_WAITING\x10\x01\x12\x1e\n" +
+	"\x1aMAINTENANCE_PHASE_DRAINING\x10\x02\x12\x1c\n" +
+	"\x18MAINTENANCE_PHASE_ACTIVE\x10\x03B?Z=github.com/nodecurator/nodecurator/proto/curator/v1;curatorv1b\x06proto3"
 
 var (
 	file_curator_v1_node_proto_rawDescOnce sync.Once
@@ -1807,8 +2173,8 @@ func file_curator_v1_node_proto_rawDescGZIP() []byte {
 	return file_curator_v1_node_proto_rawDescData
 }
 
-var file_curator_v1_node_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_curator_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_curator_v1_node_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
+var file_curator_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_curator_v1_node_proto_goTypes = []any{
 	(NodeState)(0),                         // 0: curator.v1.NodeState
 	(Health)(0),                            // 1: curator.v1.Health
@@ -1816,60 +2182,74 @@ var file_curator_v1_node_proto_goTypes = []any{
 	(CleanupHook)(0),                       // 3: curator.v1.CleanupHook
 	(Source)(0),                            // 4: curator.v1.Source
 	(Cleanup)(0),                           // 5: curator.v1.Cleanup
-	(*Node)(nil),                           // 6: curator.v1.Node
-	(*Hardware)(nil),                       // 7: curator.v1.Hardware
-	(*NodeRoles)(nil),                      // 8: curator.v1.NodeRoles
-	(*NodeStatus)(nil),                     // 9: curator.v1.NodeStatus
-	(*NodeClusterNetworking)(nil),          // 10: curator.v1.NodeClusterNetworking
-	(*NodeLabels)(nil),                     // 11: curator.v1.NodeLabels
-	(*Label)(nil),                          // 12: curator.v1.Label
-	(*Capacity)(nil),                       // 13: curator.v1.Capacity
-	(*Instance)(nil),                       // 14: curator.v1.Instance
-	(*Hold)(nil),                           // 15: curator.v1.Hold
-	(*ReleasedHold)(nil),                   // 16: curator.v1.ReleasedHold
-	(*Decommission)(nil),                   // 17: curator.v1.Decommission
-	(*NodeRoles_KubernetesWorker)(nil),     // 18: curator.v1.NodeRoles.KubernetesWorker
-	(*NodeRoles_ConsensusMember)(nil),      // 19: curator.v1.NodeRoles.ConsensusMember
-	(*NodeRoles_KubernetesController)(nil), // 20: curator.v1.NodeRoles.KubernetesController
-	nil,                                    // 21: curator.v1.NodeStatus.DetectedCapacityEntry
-	(*NodeClusterNetworking_Prefix)(nil),   // 22: curator.v1.NodeClusterNetworking.Prefix
-	(*NodeLabels_Pair)(nil),                // 23: curator.v1.NodeLabels.Pair
-	(*timestamppb.Timestamp)(nil),          // 24: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),            // 25: google.protobuf.Duration
+	(MaintenancePhase)(0),                  // 6: curator.v1.MaintenancePhase
+	(*Node)(nil),                           // 7: curator.v1.Node
+	(*Hardware)(nil),                       // 8: curator.v1.Hardware
+	(*NodeRoles)(nil),                      // 9: curator.v1.NodeRoles
+	(*NodeStatus)(nil),                     // 10: curator.v1.NodeStatus
+	(*NodeClusterNetworking)(nil),          // 11: curator.v1.NodeClusterNetworking
+	(*NodeLabels)(nil),                     // 12: curator.v1.NodeLabels
+	(*Label)(nil),                          // 13: curator.v1.Label
+	(*Capacity)(nil),                       // 14: curator.v1.Capacity
+	(*Instance)(nil),                       // 15: curator.v1.Instance
+	(*Hold)(nil),                           // 16: curator.v1.Hold
+	(*ReleasedHold)(nil),                   // 17: curator.v1.ReleasedHold
+	(*Decommission)(nil),                   // 18: curator.v1.Decommission
+	(*Maintenance)(nil),                    // 19: curator.v1.Maintenance
+	(*NodeRoles_KubernetesWorker)(nil),     // 20: curator.v1.NodeRoles.KubernetesWorker
+	(*NodeRoles_ConsensusMember)(nil),      // 21: curator.v1.NodeRoles.ConsensusMember
+	(*NodeRoles_KubernetesController)(nil), // 22: curator.v1.NodeRoles.KubernetesController
+	nil,                                    // 23: curator.v1.NodeStatus.DetectedCapacityEntry
+	(*NodeClusterNetworking_Prefix)(nil),   // 24: curator.v1.NodeClusterNetworking.Prefix
+	(*NodeLabels_Pair)(nil),                // 25: curator.v1.NodeLabels.Pair
+	(*Maintenance_Drain)(nil),              // 26: curator.v1.Maintenance.Drain
+	(*Maintenance_Reboot)(nil),             // 27: curator.v1.Maintenance.Reboot
+	(*timestamppb.Timestamp)(nil),          // 28: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),            // 29: google.protobuf.Duration
 }
 var file_curator_v1_node_proto_depIdxs = []int32{
-	8,  // 0: curator.v1.Node.roles:type_name -> curator.v1.NodeRoles
-	9,  // 1: curator.v1.Node.status:type_name -> curator.v1.NodeStatus
-	10, // 2: curator.v1.Node.clusternet:type_name -> curator.v1.NodeClusterNetworking
+	9,  // 0: curator.v1.Node.roles:type_name -> curator.v1.NodeRoles
+	10, // 1: curator.v1.Node.status:type_name -> curator.v1.NodeStatus
+	11, // 2: curator.v1.Node.clusternet:type_name -> curator.v1.NodeClusterNetworking
 	0,  // 3: curator.v1.Node.state:type_name -> curator.v1.NodeState
-	11, // 4: curator.v1.Node.labels:type_name -> curator.v1.NodeLabels
-	13, // 5: curator.v1.Node.capacity:type_name -> curator.v1.Capacity
-	14, // 6: curator.v1.Node.instance:type_name -> curator.v1.Instance
-	15, // 7: curator.v1.Node.holds:type_name -> curator.v1.Hold
-	17, // 8: curator.v1.Node.decommission:type_name -> curator.v1.Decommission
-	24, // 9: curator.v1.Node.create_time:type_name -> google.protobuf.Timestamp
-	7,  // 10: curator.v1.Node.hardware:type_name -> curator.v1.Hardware
-	7,  // 11: curator.v1.Node.other_hardware:type_name -> curator.v1.Hardware
-	1,  // 12: curator.v1.Node.health:type_name -> curator.v1.Health
-	25, // 13: curator.v1.Node.heartbeat_age:type_name -> google.protobuf.Duration
-	18, // 14: curator.v1.NodeRoles.kubernetes_worker:type_name -> curator.v1.NodeRoles.KubernetesWorker
-	19, // 15: curator.v1.NodeRoles.consensus_member:type_name -> curator.v1.NodeRoles.ConsensusMember
-	20, // 16: curator.v1.NodeRoles.kubernetes_controller:type_name -> curator.v1.NodeRoles.KubernetesController
-	24, // 17: curator.v1.NodeStatus.timestamp:type_name -> google.protobuf.Timestamp
-	21, // 18: curator.v1.NodeStatus.detected_capacity:type_name -> curator.v1.NodeStatus.DetectedCapacityEntry
-	3,  // 19: curator.v1.NodeStatus.cleanup_hook:type_name -> curator.v1.CleanupHook
-	22, // 20: curator.v1.NodeClusterNetworking.prefixes:type_name -> curator.v1.NodeClusterNetworking.Prefix
-	23, // 21: curator.v1.NodeLabels.pairs:type_name -> curator.v1.NodeLabels.Pair
-	4,  // 22: curator.v1.Capacity.source:type_name -> curator.v1.Source
-	24, // 23: curator.v1.Decommission.request_time:type_name -> google.protobuf.Timestamp
-	5,  // 24: curator.v1.Decommission.cleanup:type_name -> curator.v1.Cleanup
-	16, // 25: curator.v1.Decommission.released_holds:type_name -> curator.v1.ReleasedHold
-	4,  // 26: curator.v1.NodeLabels.Pair.source:type_name -> curator.v1.Source
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	12, // 4: curator.v1.Node.labels:type_name -> curator.v1.NodeLabels
+	14, // 5: curator.v1.Node.capacity:type_name -> curator.v1.Capacity
+	15, // 6: curator.v1.Node.instance:type_name -> curator.v1.Instance
+	16, // 7: curator.v1.Node.holds:type_name -> curator.v1.Hold
+	18, // 8: curator.v1.Node.decommission:type_name -> curator.v1.Decommission
+	28, // 9: curator.v1.Node.create_time:type_name -> google.protobuf.Timestamp
+	8,  // 10: curator.v1.Node.hardware:type_name -> curator.v1.Hardware
+	8,  // 11: curator.v1.Node.other_hardware:type_name -> curator.v1.Hardware
+	19, // 12: curator.v1.Node.maintenance:type_name -> curator.v1.Maintenance
+	28, // 13: curator.v1.Node.reboot_time:type_name -> google.protobuf.Timestamp
+	1,  // 14: curator.v1.Node.health:type_name -> curator.v1.Health
+	29, // 15: curator.v1.Node.heartbeat_age:type_name -> google.protobuf.Duration
+	20, // 16: curator.v1.NodeRoles.kubernetes_worker:type_name -> curator.v1.NodeRoles.KubernetesWorker
+	21, // 17: curator.v1.NodeRoles.consensus_member:type_name -> curator.v1.NodeRoles.ConsensusMember
+	22, // 18: curator.v1.NodeRoles.kubernetes_controller:type_name -> curator.v1.NodeRoles.KubernetesController
+	28, // 19: curator.v1.NodeStatus.timestamp:type_name -> google.protobuf.Timestamp
+	23, // 20: curator.v1.NodeStatus.detected_capacity:type_name -> curator.v1.NodeStatus.DetectedCapacityEntry
+	3,  // 21: curator.v1.NodeStatus.cleanup_hook:type_name -> curator.v1.CleanupHook
+	24, // 22: curator.v1.NodeClusterNetworking.prefixes:type_name -> curator.v1.NodeClusterNetworking.Prefix
+	25, // 23: curator.v1.NodeLabels.pairs:type_name -> curator.v1.NodeLabels.Pair
+	4,  // 24: curator.v1.Capacity.source:type_name -> curator.v1.Source
+	28, // 25: curator.v1.Decommission.request_time:type_name -> google.protobuf.Timestamp
+	5,  // 26: curator.v1.Decommission.cleanup:type_name -> curator.v1.Cleanup
+	17, // 27: curator.v1.Decommission.released_holds:type_name -> curator.v1.ReleasedHold
+	6,  // 28: curator.v1.Maintenance.phase:type_name -> curator.v1.MaintenancePhase
+	28, // 29: curator.v1.Maintenance.request_time:type_name -> google.protobuf.Timestamp
+	28, // 30: curator.v1.Maintenance.start_time:type_name -> google.protobuf.Timestamp
+	28, // 31: curator.v1.Maintenance.active_time:type_name -> google.protobuf.Timestamp
+	29, // 32: curator.v1.Maintenance.duration:type_name -> google.protobuf.Duration
+	28, // 33: curator.v1.Maintenance.due_time:type_name -> google.protobuf.Timestamp
+	26, // 34: curator.v1.Maintenance.drains:type_name -> curator.v1.Maintenance.Drain
+	27, // 35: curator.v1.Maintenance.reboot:type_name -> curator.v1.Maintenance.Reboot
+	4,  // 36: curator.v1.NodeLabels.Pair.source:type_name -> curator.v1.Source
+	37, // [37:37] is the sub-list for method output_type
+	37, // [37:37] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_curator_v1_node_proto_init() }
@@ -1882,8 +2262,8 @@ func file_curator_v1_node_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_curator_v1_node_proto_rawDesc), len(file_curator_v1_node_proto_rawDesc)),
-			NumEnums:      6,
-			NumMessages:   18,
+			NumEnums:      7,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -48,6 +48,11 @@ const (
 	// RunLastChangedHook is the changed hook's one chance to see the roles go before the clean-up.
 	RunLastChangedHook
 	RunMeshHook
+	// Reboot calls BeginReboot, and runs the reboot hook unless that has been [Started].
+	Reboot
+	RunReadyHook
+	ReportRebootFailure
+	FinishReboot
 	// Finish destroys the keys and ends the agent.
 	Finish
 	// StopAsCopy ends an agent whose node was cleaned up from another state folder.
@@ -71,6 +76,7 @@ type Local struct {
 	Key identity.Fingerprint
 	// Hardware is what the agent runs on.
 	Hardware *curatorv1.Hardware
+	BootID   []byte
 	// Synced says that the record is current. Otherwise it is as last seen, or nil.
 	Synced   bool
 	HasHooks bool
@@ -147,6 +153,7 @@ func owed(n *curatorv1.Node, l *Local) (p plan) {
 	p.add(mayBegin(n) && l.mayCleanUp(), Acknowledge, "a decommission is requested, and nothing holds it")
 	p.add(l.Failure != "" && CleanupOwed(n), ReportFailure, "the last run of the clean-up failed")
 	p.addHooks(n, l)
+	p.addReboot(n, l)
 	return p
 }
 
@@ -164,7 +171,7 @@ func (p *plan) addHooks(n *curatorv1.Node, l *Local) {
 	// The two take turns, so that neither can starve the other.
 	mesh, meshFirst := l.MeshOwed && wireguard.Includes(n.GetState()), l.previous == hooks.Changed
 	p.add(mesh && meshFirst, RunMeshHook, "the WireGuard file has changed")
-	p.add(changed, RunChangedHook, "the roles, labels or state have changed")
+	p.add(changed, RunChangedHook, "the roles, labels, state or maintenance have changed")
 	p.add(mesh && !meshFirst, RunMeshHook, "the WireGuard file has changed")
 }
 

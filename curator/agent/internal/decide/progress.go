@@ -3,6 +3,7 @@ package decide
 import (
 	"cmp"
 	"strings"
+	"time"
 
 	"github.com/nodecurator/nodecurator/curator/agent/internal/hooks"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
@@ -20,6 +21,8 @@ type Progress struct {
 	MeshOwed bool
 	// Failure is why the clean-up last failed, until that is reported.
 	Failure string
+	// RebootFailure is the same for the hooks of a reboot.
+	RebootFailure string
 	// ReportedHardware says that the cluster has heard from this run what it is on.
 	ReportedHardware bool
 
@@ -27,6 +30,9 @@ type Progress struct {
 	// offered is the digest for which the changed hook last started, unless it then failed.
 	offered        string
 	ranLastChanged bool
+	// request is that of the ACTIVE reboot for which the last hook started. readyFor is the one for which the ready hook
+	// has succeeded.
+	request, readyFor time.Time
 }
 
 // Observe forgets a clean-up that the record no longer asks for, as after a restore.
@@ -34,11 +40,19 @@ func (p *Progress) Observe(n *curatorv1.Node) {
 	if !CleanupOwed(n) {
 		p.Failure, p.ranLastChanged = "", false
 	}
+	if !p.request.Equal(RebootRequest(n)) {
+		p.RebootFailure = ""
+	}
 }
 
 // Start notes that the hook of an action has started for the record n.
 func (p *Progress) Start(action Action, n *curatorv1.Node) {
+	p.request = RebootRequest(n)
 	switch action {
+	case Reboot:
+		p.Running = hooks.Reboot
+	case RunReadyHook:
+		p.Running = hooks.Ready
 	case CleanUp:
 		p.Running, p.ranLastChanged = hooks.Decommission, true
 	case RunMeshHook:
@@ -51,15 +65,26 @@ func (p *Progress) Start(action Action, n *curatorv1.Node) {
 // End notes that the running hook has ended, and returns which it was. failure is nil if it succeeded.
 func (p *Progress) End(failure error) hooks.Name {
 	p.previous, p.Running = p.Running, ""
-	switch {
-	case failure == nil:
-	case p.previous == hooks.Changed:
-		p.offered = ""
-	case p.previous == hooks.Mesh:
+	if failure == nil {
+		if p.previous == hooks.Ready {
+			p.readyFor = p.request
+		}
+		return p.previous
+	}
+	text := cmp.Or(failure.Error(), "the clean-up failed without saying why")
+	text = strings.ToValidUTF8(text[:min(len(text), maxFailureBytes)], "?")
+	switch p.previous {
+	case hooks.Mesh:
 		p.MeshOwed = true
+	case hooks.Decommission:
+		p.Failure = text
+	case hooks.Changed:
+		p.offered = ""
+		fallthrough // a reboot waits for it
 	default:
-		text := cmp.Or(failure.Error(), "the clean-up failed without saying why")
-		p.Failure = strings.ToValidUTF8(text[:min(len(text), maxFailureBytes)], "?")
+		if !p.request.IsZero() {
+			p.RebootFailure = text
+		}
 	}
 	return p.previous
 }

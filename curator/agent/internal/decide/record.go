@@ -47,6 +47,10 @@ func confirmed(n *curatorv1.Node) bool {
 
 // Digest covers what the changed hook is run for.
 func Digest(n *curatorv1.Node) string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%d %q %q", n.GetState(), nodeview.RoleNames(n), nodeview.Labels(n))) // fmt sorts a map
+	text := fmt.Appendf(nil, "%d %q %q", n.GetState(), nodeview.RoleNames(n), nodeview.Labels(n)) // fmt sorts a map
+	if m := n.GetMaintenance(); m != nil {                                                        // only then, so that the digest that an older agent saved still matches
+		text = fmt.Appendf(text, " %d %d", m.GetPhase(), m.GetRequestTime().AsTime().UnixNano())
+	}
+	sum := sha256.Sum256(text)
 	return hex.EncodeToString(sum[:])
 }

@@ -24,6 +24,8 @@ const (
 	Changed      Name = "changed"
 	Mesh         Name = "mesh"
 	Decommission Name = "decommission"
+	Reboot       Name = "reboot"
+	Ready        Name = "ready"
 )
 
 // ErrNoHook says that it is certain that no hook of that name was meant to run.

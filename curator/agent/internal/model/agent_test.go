@@ -25,7 +25,7 @@ func (w *world) parse(h *curatorv1.Hardware) *node.Hardware {
 }
 
 func (m *machine) local() *decide.Local {
-	return &decide.Local{Saved: m.disk.state, Progress: m.agent.progress, Key: fingerprint(m.disk.state.Key), Hardware: m.hardware, Synced: true}
+	return &decide.Local{Saved: m.disk.state, Progress: m.agent.progress, Key: fingerprint(m.disk.state.Key), Hardware: m.hardware, BootID: m.bootID(), Synced: true}
 }
 
 // call makes one write for an agent. If that lands, landed runs, although the reply may then be lost.
@@ -79,7 +79,7 @@ func (w *world) watch(m *machine) {
 	m.agent.progress.Observe(m.agent.view)
 
 	if d, r := &m.disk, w.record; d.sawAt != 0 && r.restoredAt > d.sawAt {
-		if d.saw.held.cloned && !r.held.cloned || w.distinct && d.saw.meant != m && r.meant == m {
+		if d.saw.held.cloned && !r.held.cloned || w.distinct && d.saw.meant != m && r.meant == m && r.acceptedAt < r.restoredAt {
 			w.note("an agent sees that a restore has forgotten another machine", m)
 			d.sawForgottenAt = w.now()
 		}
@@ -129,7 +129,7 @@ func (w *world) perform(m *machine, action decide.Action) {
 		a.progress.ReportedHardware = w.reportHardware(m) == nil
 	case decide.ReportRollback:
 		rule := func(n *node.Node) error { return n.ReportRollback(st.RollbackID, decide.RollbackSign(*st)) }
-		_ = w.call(m, admission.Update, rule, func() { w.note("a rollback is reported", m) })
+		_ = w.call(m, admission.Update, rule, func() { w.checkRollback(m) })
 	case decide.RotateKey:
 		w.rotate(m)
 	case decide.Acknowledge:
@@ -154,6 +154,14 @@ func (w *world) perform(m *machine, action decide.Action) {
 				w.checkDone(m)
 			}
 		})
+	case decide.Reboot:
+		w.startReboot(m)
+	case decide.RunReadyHook:
+		a.progress.Start(action, a.view)
+	case decide.ReportRebootFailure:
+		w.reportRebootFailure(m)
+	case decide.FinishReboot:
+		w.finishReboot(m)
 	case decide.Finish:
 		*st, m.agent = st.WithoutKeys(), nil
 	case decide.StopAsCopy:

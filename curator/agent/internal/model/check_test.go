@@ -48,3 +48,12 @@ func (w *world) checkDone(m *machine) {
 		w.violation("a decommission has finished on the report of a copy")
 	}
 }
+
+// checkRollback runs when an agent has had its node held for going back in time.
+func (w *world) checkRollback(m *machine) {
+	w.t.Helper()
+	w.note("a rollback is reported", m)
+	if !w.wentBack && m.disk.refusedAt == 0 {
+		w.violation("a rollback is reported, and there was none")
+	}
+}

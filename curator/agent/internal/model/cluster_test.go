@@ -23,6 +23,8 @@ type record struct {
 	node *node.Node
 	// meant is the machine that enrolled, took over or was accepted last, and flaggedBy the last that was flagged.
 	meant, flaggedBy *machine
+	// acceptedAt is when an operator last accepted hardware.
+	acceptedAt int
 	// request numbers the decommission that stands, or is 0.
 	request int
 	// calledOff has the requests that were cancelled on the way to this version.
@@ -31,6 +33,10 @@ type record struct {
 	restoredAt int
 	// approved says that an agent has been cleared to begin it.
 	approved bool
+	// wipeRack and maintenanceRack are the node's rack at the latest request of each kind.
+	wipeRack, maintenanceRack string
+	// overridden has the requests that an admin has let pass the budgets, by their time.
+	overridden []time.Time
 	// held has the holds that are owed, by an operator's wish or for a doubt, until an operator releases them.
 	held struct{ operator, cloned, restored bool }
 }
@@ -40,19 +46,17 @@ type cluster struct {
 	tracker *health.Tracker
 	backups []record
 	ticks   int
+	// wasDown and wasUnwell are as of the last census, which is all that the scheduler can know.
+	wasDown, wasUnwell bool
+	// wentBack says that the record has gone back in time.
+	wentBack bool
 }
 
 func fingerprint(key string) identity.Fingerprint { return sha256.Sum256([]byte(key)) }
 
-// fleet is an empty one, since no rule for a wipe looks at other nodes.
-type fleet struct{}
-
-func (fleet) Count(node.State) int            { return 0 }
-func (fleet) FeatureLevel() node.FeatureLevel { return node.FirstLevel }
-
 // write does what the store does with a change to a node.
-func (c *cluster) write(request admission.Request, rule func(*node.Node) error) error {
-	before := c.record.node
+func (w *world) write(request admission.Request, rule func(*node.Node) error) error {
+	before := w.record.node
 	if request.Caller.Kind == admission.Node && request.Caller.Key != before.Fingerprint() {
 		return fault.New(fault.UnknownIdentity, "this key is not on record")
 	}
@@ -60,14 +64,15 @@ func (c *cluster) write(request admission.Request, rule func(*node.Node) error) 
 	if err := rule(after); err != nil {
 		return err
 	}
-	request.Heartbeats = c.tracker
-	if err := admission.Check(admission.Write{Request: &request, Before: before, After: after, Fleet: fleet{}}); err != nil {
+	request.Heartbeats = w.tracker
+	if err := w.site.admit(request, before, after); err != nil {
 		return err
 	}
 	if !after.Equal(before) {
+		w.checkBudgets(before, after)
 		after.NextVersion()
-		c.record.node = after
-		c.tracker.Update(store.Update{Cluster: settings, Nodes: []store.NodeChange{{Old: &store.Entry{Node: before}, New: &store.Entry{Node: after}}}})
+		w.record.node = after
+		w.tracker.Update(store.Update{Cluster: settings, Nodes: []store.NodeChange{{Old: &store.Entry{Node: before}, New: &store.Entry{Node: after}}}})
 	}
 	return nil
 }
@@ -79,8 +84,10 @@ func (c *cluster) start(r record) {
 	c.tracker.Reset()
 }
 
-func (w *world) tick() {
-	time.Sleep(time.Second)
+func (w *world) tick() { w.site.tick() }
+
+// listen is the node's part of a tick.
+func (w *world) listen() {
 	w.ticks++
 	for _, m := range w.machines {
 		w.heartbeat(m)
@@ -99,7 +106,10 @@ func (w *world) tick() {
 
 func (w *world) changeLeader() {
 	w.note("the leader changes")
-	w.tracker.Reset()
+	w.site.plan = nil
+	for _, each := range w.site.worlds {
+		each.tracker.Reset()
+	}
 }
 
 func (w *world) backUp() {
@@ -118,6 +128,11 @@ func (w *world) restore() {
 	r.held.restored = r.node.AwaitsCleanup()
 	r.restoredAt = w.now()
 	r.node.Restore(time.Now())
+	w.goBackTo(r)
+}
+
+func (w *world) goBackTo(r record) {
+	w.wentBack, w.site.plan = true, nil
 	w.start(r)
 }
 
@@ -127,5 +142,5 @@ func (w *world) revertFolder() {
 		return
 	}
 	w.note("the member's folder is reverted")
-	w.start(pick(w, w.backups))
+	w.goBackTo(pick(w, w.backups))
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"time"
 
 	"github.com/nodecurator/nodecurator/curator/agent/internal/decide"
 	"github.com/nodecurator/nodecurator/curator/agent/internal/hooks"
@@ -39,6 +40,8 @@ type machine struct {
 	disk     disk
 	boot     uint32
 	cutOff   bool
+	// rebootedFor is the time of the last request for which its reboot hook started, and did not fail.
+	rebootedFor time.Time
 	// agent is nil unless one runs.
 	agent *agent
 }
@@ -111,9 +114,13 @@ func (w *world) revertDisk(m *machine) {
 
 func (w *world) newID() string { return fmt.Sprint("id-", w.now()) }
 
-// endHook ends the clean-up that is running on a machine, one way or another.
+// endHook ends the hook that is running on a machine, one way or another.
 func (w *world) endHook(m *machine) {
 	if m.agent == nil || m.agent.progress.Running == "" {
+		return
+	}
+	if m.agent.progress.Running != hooks.Decommission {
+		w.endRebootHook(m)
 		return
 	}
 	var ended error

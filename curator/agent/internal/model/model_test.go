@@ -1,7 +1,7 @@
-// Package model has only a test. It drives the real node rules, admission, health tracker and agent decisions, with no
-// I/O, through random histories of machines, disk copies, restores, leader changes, crashes, lost replies and
-// operators. What is true is kept apart from what the cluster and the agents believe, and every wipe is checked
-// against it.
+// Package model has only tests. They drive the real node rules, admission, budgets, health tracker and agent decisions,
+// with no I/O, through random histories of machines, disk copies, restores, leader changes, crashes, lost replies and
+// operators. What is true is kept apart from what the cluster and the agents believe, and every wipe, reboot and turn
+// is checked against it.
 package model
 
 import (
@@ -37,6 +37,7 @@ type world struct {
 	// lossy says that calls and hooks may fail.
 	lossy bool
 
+	site *site
 	cluster
 	machines  []*machine
 	snapshots []disk
@@ -44,7 +45,6 @@ type world struct {
 
 	// clock counts events, to order them and to make ids.
 	clock int
-	log   []string
 	seen  map[string]int
 }
 
@@ -56,13 +56,13 @@ func (w *world) now() int {
 // note logs an event, and counts it by its format.
 func (w *world) note(event string, who ...fmt.Stringer) {
 	w.seen[event]++
-	w.log = append(w.log, fmt.Sprint(event, who))
+	w.site.log = append(w.site.log, fmt.Sprint(w.record.node.Name, ": ", event, who))
 }
 
 func (w *world) violation(what string) {
 	w.t.Helper()
-	w.t.Fatalf("%s\nrun again with -model-seed %d -model-steps %d; the record is %v\n%s",
-		what, w.seed, stepsPerHistory, w.record.node, strings.Join(w.log, "\n"))
+	w.t.Fatalf("%s\nrun again with -model-seed %d -model-steps %d; the rules are %+v, and the record is %v\n%s",
+		what, w.seed, stepsPerFleetHistory, w.site.rules, w.record.node, strings.Join(w.site.log, "\n"))
 }
 
 func pick[T any](w *world, from []T) T { return from[w.random.IntN(len(from))] }
@@ -104,8 +104,9 @@ var optionalMoves = []move{
 	{3, (*world).requestRotation}, {2, (*world).replace}, {2, (*world).acceptHardware},
 }
 
-func newWorld(t *testing.T, seed uint64, seen map[string]int) *world {
-	w := &world{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), seen: seen, lossy: true}
+func newWorld(t *testing.T, seed uint64, random *rand.Rand, s *site, seen map[string]int) *world {
+	w := &world{t: t, seed: seed, random: random, site: s, seen: seen, lossy: true}
+	s.worlds = append(s.worlds, w)
 	kind := w.random.IntN(4)
 	w.distinct = kind >= 2
 	for i := range machineCount {
@@ -119,20 +120,18 @@ func newWorld(t *testing.T, seed uint64, seen map[string]int) *world {
 	return w
 }
 
-func (w *world) play() {
-	var moves []func(*world)
-	for i, m := range slices.Concat(steadyMoves, optionalMoves) {
+// drawMoves returns the moves of one history, each as often as its weight.
+func drawMoves(random *rand.Rand, steady, optional []move) (moves []func(*world)) {
+	for i, m := range slices.Concat(steady, optional) {
 		weight := m.weight
-		if i >= len(steadyMoves) {
-			weight = w.random.IntN(2) * (1 + w.random.IntN(weight))
+		if i >= len(steady) {
+			weight = random.IntN(2) * (1 + random.IntN(weight))
 		}
 		for range weight {
 			moves = append(moves, m.take)
 		}
 	}
-	for range stepsPerHistory {
-		pick(w, moves)(w)
-	}
+	return moves
 }
 
 // settle ends the faults and has an operator tidy up. A request that stands must then finish.
@@ -153,6 +152,7 @@ func (w *world) settle() {
 	w.boot(survivor)
 	for range 10 * timeoutTicks {
 		w.tick()
+		w.site.schedule()
 		w.watch(survivor)
 		w.reconcile(survivor)
 		w.endHook(survivor)
@@ -171,19 +171,26 @@ func TestOnlyTheMachineThatWasMeantIsWiped(t *testing.T) {
 	seen := map[string]int{}
 	for seed := range uint64(*steps / stepsPerHistory) {
 		synctest.Test(t, func(t *testing.T) {
-			w := newWorld(t, *firstSeed+seed, seen)
-			w.play()
+			w := newWorld(t, *firstSeed+seed, rand.New(rand.NewPCG(*firstSeed+seed, 0)), newSite(rules{}), seen)
+			moves := drawMoves(w.random, steadyMoves, optionalMoves)
+			for range stepsPerHistory {
+				pick(w, moves)(w)
+			}
 			w.settle()
 		})
 	}
-	// A model in which nothing happens would pass too.
-	for _, event := range []string{
+	expectEvents(t, seen,
 		"a wipe starts", "done is recorded", "a request finishes after the faults", "a key is rotated", "a forced decommission is cancelled",
 		"a clone is flagged", "other hardware is flagged", "hardware is accepted", "a rollback is reported", "an agent is refused",
 		"a hook fails and deletes itself", "a machine takes over", "an agent sees that a restore has forgotten another machine",
-	} {
+	)
+}
+
+// expectEvents fails a model in which nothing happens, which would pass otherwise.
+func expectEvents(t *testing.T, seen map[string]int, events ...string) {
+	for _, event := range events {
 		t.Logf("%7d times: %s", seen[event], event)
-		if seen[event] == 0 && *steps > stepsPerHistory {
+		if seen[event] == 0 && *steps > stepsPerFleetHistory {
 			t.Errorf("it never happened that %s", event)
 		}
 	}

@@ -20,10 +20,11 @@ type operator struct {
 	confirmedAt int
 }
 
+var oncall = admission.Caller{Kind: admission.User, Name: "oncall", Role: storagev1.UserRole_USER_ROLE_OPERATOR}
+
 func (w *world) operate(event string, rule func(*node.Node) error) bool {
-	caller := admission.Caller{Kind: admission.User, Name: "oncall", Role: storagev1.UserRole_USER_ROLE_OPERATOR}
 	before := w.record.node
-	if w.write(admission.Request{Caller: caller}, rule) != nil || w.record.node == before {
+	if w.write(admission.Request{Caller: oncall}, rule) != nil || w.record.node == before {
 		return false
 	}
 	w.note(event)
@@ -48,7 +49,7 @@ func (w *world) admitNewKey(m *machine, rule func(*node.Node, node.Enrolment) er
 
 func (w *world) enrol(m *machine) {
 	w.cancelled = map[int]bool{}
-	w.start(record{node: node.New("web-1", time.Now())})
+	w.start(record{node: node.New(fmt.Sprint("web-", len(w.site.log)), time.Now())})
 	w.admitNewKey(m, func(n *node.Node, e node.Enrolment) error {
 		_, err := n.Register(e)
 		return err
@@ -66,17 +67,18 @@ func (w *world) replace() {
 }
 
 func (w *world) request() {
-	if w.operate("a decommission is requested", func(n *node.Node) error { return n.RequestDecommission("", time.Now()) }) {
-		w.record.request = w.now()
-	}
+	w.decommission("a decommission is requested", (*node.Node).RequestDecommission)
 }
+func (w *world) force() { w.decommission("a decommission is forced", (*node.Node).ForceDecommission) }
 
-func (w *world) force() {
-	if !w.operate("a decommission is forced", func(n *node.Node) error { return n.ForceDecommission("", time.Now()) }) {
-		return
-	}
-	if w.record.request == 0 {
-		w.record.request = w.now()
+func (w *world) decommission(event string, rule func(*node.Node, string, time.Time) error) {
+	asked := w.operate(event, func(n *node.Node) error {
+		err := rule(n, "", time.Now())
+		w.site.policy.Enqueue(n)
+		return err
+	})
+	if asked && w.record.request == 0 {
+		w.record.request, w.record.wipeRack = w.now(), rackOf(w.record.node)
 	}
 }
 
@@ -120,8 +122,12 @@ func (w *world) release() {
 		return
 	}
 	name := pick(w, w.record.node.Holds).Key
-	w.operate("released: "+name, func(n *node.Node) error { return n.Release(name, "", "") })
+	released := w.operate("released: "+name, func(n *node.Node) error { return n.Release(name, "", "") })
 	switch held := &w.record.held; name {
+	case nodeview.BudgetHold:
+		if released {
+			w.violation("an operator has released the hold budget")
+		}
 	case nodeview.ClonedHold:
 		held.cloned = false
 	case nodeview.RestoredHold:
@@ -151,6 +157,6 @@ func (w *world) acceptHardware() {
 		return nil
 	}
 	if w.operate("hardware is accepted", accept) {
-		w.record.meant, w.record.flaggedBy = w.record.flaggedBy, nil
+		w.record.meant, w.record.flaggedBy, w.record.acceptedAt = w.record.flaggedBy, nil, w.now()
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/nodecurator/nodecurator/curator/agent/internal/wireguard"
 	"github.com/nodecurator/nodecurator/internal/identity"
@@ -45,12 +46,24 @@ type State struct {
 	RollbackID string `json:"rollback_id,omitempty"`
 	Refused    bool   `json:"refused,omitempty"`
 
+	// Reboot is the last run of the reboot hook that has not failed. It is set before the hook starts.
+	Reboot *Reboot `json:"reboot,omitempty"`
+
 	// CleanupStarted is set before the clean-up first runs. A hook that is missing after that has not succeeded.
 	CleanupStarted bool `json:"cleanup_started,omitempty"`
 	// Cleanup is CLEANUP_DONE or CLEANUP_NO_HOOK once the clean-up has succeeded. No hook runs after that.
 	Cleanup string `json:"cleanup,omitempty"`
 	// Decommissioned says that the clean-up is reported and the keys are gone.
 	Decommissioned bool `json:"decommissioned,omitempty"`
+}
+
+// Reboot is a run of the reboot hook.
+type Reboot struct {
+	// Request is the time of the request that it was for.
+	Request time.Time `json:"request"`
+	BootID  []byte    `json:"boot_id"`
+	// Ended says that the hook has succeeded.
+	Ended bool `json:"ended,omitempty"`
 }
 
 // Result returns how the clean-up ended, if it has succeeded.

@@ -4,7 +4,7 @@ import { drawDetails } from "./details.js";
 import { $, fill, html } from "./dom.js";
 import { Fleet, labelPairs } from "./fleet.js";
 import { FleetMap } from "./map.js";
-import { drawConnection, drawDecommissions, drawLegend, drawMembers, drawTrouble } from "./overview.js";
+import { drawConnection, drawDecommissions, drawLegend, drawMaintenance, drawMembers, drawPolicy, drawTrouble } from "./overview.js";
 import { FleetTable } from "./table.js";
 import { conditions } from "./tiles.js";
 
@@ -54,7 +54,14 @@ function drawStatus() {
   const live = !gap && !frame.lost && !frame.ended;
   drawConnection(frame, gap, fleet.loaded);
   drawMembers(frame.cluster, live);
+  drawPolicy(frame.cluster);
+  if (fleet.loaded) drawRequests();
   if (fleet.loaded) drawDetails(view.node, fleet.byID.get(view.node), live);
+}
+
+function drawRequests() {
+  drawDecommissions(fleet.sorted, frame.cluster?.waits);
+  drawMaintenance(fleet.sorted, frame.cluster?.waits);
 }
 
 export function drawFleet() {
@@ -76,7 +83,6 @@ export function drawFleet() {
   drawStage();
   drawLegend(survey, fleet.sorted.length, view.only);
   drawTrouble(survey, key, survey.matched < fleet.sorted.length);
-  drawDecommissions(fleet.sorted);
   fill($("empty"), survey.nodes.length === 0 && "No node matches.");
 }
 

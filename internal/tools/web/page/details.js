@@ -25,6 +25,7 @@ export function drawDetails(id, node, live) {
     title(node.name),
     html("p", { class: "condition" }, mark(node.condition), html("span", {}, html("b", {}, label), `: ${meaning}`)),
     node.waiting_for && html("p", { class: "callout" }, `Waiting for ${node.waiting_for}`),
+    node.maintenance?.waiting_for && html("p", { class: "callout" }, `Waiting for ${node.maintenance.waiting_for}`),
     node.notes && html("p", { class: "notes" }, node.notes.map((note) => html("span", {}, note))));
   load("node", $("record"), record, "The record");
   load("history", $("history"), (past) => history(past, node), "History");
@@ -67,13 +68,15 @@ function hardware(title, machine) {
 }
 
 function record(node) {
-  const { decommission: leave, status, clusternet: mesh } = node;
+  const { decommission: leave, maintenance: work, status, clusternet: mesh } = node;
   return [
     section("", [["State", node.state], ["Health", node.health], ["Roles", node.roles.join(", ")], ["ID", node.id],
       ["Created", node.create_time && when(node.create_time)]]),
     section("Flags", (node.flags ?? []).map(({ word, meaning }) => [word, meaning])),
     leave && section("Decommission", [["Requested", leave.request_time && when(leave.request_time)], ["By", leave.requested_by],
       ["Forced", leave.forced && "yes"], ["Clean-up", cleanups[leave.cleanup]], ["Last error", leave.last_error]]),
+    work && section(work.reboot ? "Reboot" : "Maintenance", [["Phase", work.phase], ["Reason", work.reason], ["Requested", when(work.request_time)],
+      ["By", work.requested_by], ["Due", work.due_time && when(work.due_time)], ["Last error", work.reboot?.last_error]]),
     section("Holds", (node.holds ?? []).map((hold) => [hold.name, hold.reason || "no reason given"])),
     section("Labels, and who set them", sourced(node.labels, node.label_sources)),
     section("Capacity", sourced(node.capacity, node.capacity_sources)),
@@ -86,10 +89,11 @@ function record(node) {
   ];
 }
 
-function history({ entries, more, last_heartbeat: heartbeat, hosted_members: members }, node) {
+function history({ entries, more, last_heartbeat: heartbeat, hosted_members: members, wait }, node) {
   const value = (text) => (text ? html("bdi", {}, text) : html("span", { class: "quiet" }, "none"));
   const entry = (time, actor, lines) => html("div", { class: "entry" }, html("p", { class: "quiet" }, html("span", {}, when(time)), html("bdi", {}, actor)), lines);
   return [
+    wait && html("p", { class: "callout" }, `Budget: ${wait}`),
     members && html("p", { class: "callout" }, `This machine runs a member of the cluster: ${members.join(", ")}`),
     html("h2", {}, "History"),
     node.condition === "down" && heartbeat && entry(heartbeat, "", html("p", { class: "bad" }, "last heartbeat")),

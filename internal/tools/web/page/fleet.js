@@ -10,7 +10,7 @@ const labelOf = (node, key) => (Object.hasOwn(node.labels, key) ? node.labels[ke
 export const labelPairs = (node) => Object.entries(node.labels).map(([key, value]) => `${key}=${value}`);
 
 // The conditions of a node that should be sending heartbeats.
-const beating = new Set(["down", "unknown", "leaving", "healthy"]);
+const beating = new Set(["down", "unknown", "leaving", "maintenance", "healthy"]);
 
 export class Fleet {
   byID = new Map();

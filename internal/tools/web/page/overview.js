@@ -56,13 +56,36 @@ export function drawTrouble({ groups, counts }, key, filtered) {
         html("div", { class: "share" }, html("div", { style: { width: `${100 * share(group)}%` } })))));
 }
 
-export function drawDecommissions(nodes) {
+// drawPolicy says when nothing limits wiping, and when everything is stopped.
+export function drawPolicy(cluster) {
+  $("policy").hidden = !cluster?.frozen && !cluster?.no_budget;
+  fill($("policy"), cluster?.frozen && html("p", { class: "callout bad" }, cluster.frozen), cluster?.no_budget && html("p", { class: "quiet" }, cluster.no_budget));
+}
+
+// The cluster explains the oldest requests that wait, by the node's id.
+const explanation = (node, waits) => node.notes?.includes("hold:budget") && waits?.[node.id] && html("p", { class: "quiet" }, waits[node.id]);
+
+export function drawMaintenance(nodes, waits) {
+  const order = ({ maintenance: work }) => `${work.phase === "WAITING" ? 1 : 0}${work.request_time}`;
+  const out = nodes.filter((node) => node.maintenance).sort((a, b) => compare(order(a), order(b)));
+  $("maintenance").hidden = out.length === 0;
+  fill($("maintenance"),
+    heading("Maintenance", count(out.length, "node")),
+    list(out, 50, "", "choose Maintenance above the map", (node) => {
+      const { phase, reboot, reason, overdue, waiting_for: waiting } = node.maintenance;
+      return item({ "data-node": node.id }, node.condition, node.name, `${reboot ? "reboot, " : ""}${phase.toLowerCase()}`,
+        reason && html("p", {}, html("bdi", {}, reason)), overdue && html("p", { class: "bad" }, "Overdue"),
+        waiting && html("p", {}, `Waiting for ${waiting}`), explanation(node, waits));
+    }));
+}
+
+export function drawDecommissions(nodes, waits) {
   const leaving = nodes.filter((node) => node.waiting_for).sort((a, b) => compare(a.requested, b.requested));
   fill($("decommissions"),
     heading("Decommissions", leaving.length && `${number(leaving.length)} under way`),
     list(leaving, 50, "None is under way.", "sort the table by state", (node) =>
       item({ "data-node": node.id }, node.condition, node.name, node.requested && `since ${when(node.requested)}`,
-        html("p", {}, `Waiting for ${node.waiting_for}`))));
+        html("p", {}, `Waiting for ${node.waiting_for}`), explanation(node, waits))));
 }
 
 // drawMembers claims no member's health while the page is not live.

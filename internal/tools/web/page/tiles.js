@@ -7,6 +7,7 @@ export const conditions = {
   down: { label: "Down", meaning: "its heartbeats have stopped", glyph: [[0, 0, 1, 1], [1, 0, 0, 1]] },
   unknown: { label: "Unknown", meaning: "up, but the leader has yet to hear from it", glyph: [[0.45, 0.5, 0.55, 0.5]] },
   leaving: { label: "Leaving", meaning: "a decommission is under way", glyph: [[0.5, 0, 0.5, 1], [0, 0.55, 0.5, 1, 1, 0.55]] },
+  maintenance: { label: "Maintenance", meaning: "out of service for a time", glyph: [[0.2, 0, 0.2, 1], [0.8, 0, 0.8, 1]] },
   joining: { label: "Joining", meaning: "registered, but not yet up", glyph: [[0.5, 0, 0.5, 1], [0, 0.5, 1, 0.5]] },
   healthy: { label: "Healthy", meaning: "up and sending heartbeats", glyph: [] },
   expected: { label: "Expected", meaning: "in an inventory, but not registered", glyph: [] },

@@ -300,6 +300,58 @@ func (CleanupHook) EnumDescriptor() ([]byte, []int) {
 	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{4}
 }
 
+type MaintenancePhase int32
+
+const (
+	MaintenancePhase_MAINTENANCE_PHASE_UNSPECIFIED MaintenancePhase = 0
+	MaintenancePhase_MAINTENANCE_PHASE_WAITING     MaintenancePhase = 1
+	MaintenancePhase_MAINTENANCE_PHASE_DRAINING    MaintenancePhase = 2
+	MaintenancePhase_MAINTENANCE_PHASE_ACTIVE      MaintenancePhase = 3
+)
+
+// Enum value maps for MaintenancePhase.
+var (
+	MaintenancePhase_name = map[int32]string{
+		0: "MAINTENANCE_PHASE_UNSPECIFIED",
+		1: "MAINTENANCE_PHASE_WAITING",
+		2: "MAINTENANCE_PHASE_DRAINING",
+		3: "MAINTENANCE_PHASE_ACTIVE",
+	}
+	MaintenancePhase_value = map[string]int32{
+		"MAINTENANCE_PHASE_UNSPECIFIED": 0,
+		"MAINTENANCE_PHASE_WAITING":     1,
+		"MAINTENANCE_PHASE_DRAINING":    2,
+		"MAINTENANCE_PHASE_ACTIVE":      3,
+	}
+)
+
+func (x MaintenancePhase) Enum() *MaintenancePhase {
+	p := new(MaintenancePhase)
+	*p = x
+	return p
+}
+
+func (x MaintenancePhase) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (MaintenancePhase) Descriptor() protoreflect.EnumDescriptor {
+	return file_curator_storage_v1_storage_proto_enumTypes[5].Descriptor()
+}
+
+func (MaintenancePhase) Type() protoreflect.EnumType {
+	return &file_curator_storage_v1_storage_proto_enumTypes[5]
+}
+
+func (x MaintenancePhase) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use MaintenancePhase.Descriptor instead.
+func (MaintenancePhase) EnumDescriptor() ([]byte, []int) {
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{5}
+}
+
 type UserRole int32
 
 const (
@@ -336,11 +388,11 @@ func (x UserRole) String() string {
 }
 
 func (UserRole) Descriptor() protoreflect.EnumDescriptor {
-	return file_curator_storage_v1_storage_proto_enumTypes[5].Descriptor()
+	return file_curator_storage_v1_storage_proto_enumTypes[6].Descriptor()
 }
 
 func (UserRole) Type() protoreflect.EnumType {
-	return &file_curator_storage_v1_storage_proto_enumTypes[5]
+	return &file_curator_storage_v1_storage_proto_enumTypes[6]
 }
 
 func (x UserRole) Number() protoreflect.EnumNumber {
@@ -349,7 +401,7 @@ func (x UserRole) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use UserRole.Descriptor instead.
 func (UserRole) EnumDescriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{5}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{6}
 }
 
 // A label, a capacity or a hold. Lists of them are sorted by key.
@@ -455,8 +507,10 @@ type Node struct {
 	HardwareBoot uint32 `protobuf:"fixed32,22,opt,name=hardware_boot,json=hardwareBoot,proto3" json:"hardware_boot,omitempty"`
 	RollbackId   string `protobuf:"bytes,23,opt,name=rollback_id,json=rollbackId,proto3" json:"rollback_id,omitempty"`
 	// The status from before another run changed the address. It comes back if that run turns out to be a clone.
-	DisplacedStatus *Node_Status `protobuf:"bytes,24,opt,name=displaced_status,json=displacedStatus,proto3" json:"displaced_status,omitempty"`
-	RestoredVersion uint64       `protobuf:"varint,25,opt,name=restored_version,json=restoredVersion,proto3" json:"restored_version,omitempty"`
+	DisplacedStatus *Node_Status      `protobuf:"bytes,24,opt,name=displaced_status,json=displacedStatus,proto3" json:"displaced_status,omitempty"`
+	RestoredVersion uint64            `protobuf:"varint,25,opt,name=restored_version,json=restoredVersion,proto3" json:"restored_version,omitempty"`
+	Maintenance     *Node_Maintenance `protobuf:"bytes,26,opt,name=maintenance,proto3" json:"maintenance,omitempty"`
+	RebootTime      int64             `protobuf:"varint,27,opt,name=reboot_time,json=rebootTime,proto3" json:"reboot_time,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
@@ -666,6 +720,260 @@ func (x *Node) GetRestoredVersion() uint64 {
 	return 0
 }
 
+func (x *Node) GetMaintenance() *Node_Maintenance {
+	if x != nil {
+		return x.Maintenance
+	}
+	return nil
+}
+
+func (x *Node) GetRebootTime() int64 {
+	if x != nil {
+		return x.RebootTime
+	}
+	return 0
+}
+
+// A clean-up, or a forced change, that counts against budgets. It outlasts its node.
+type Wipe struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The node's id, and the time of the request.
+	Id       string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	NodeId   string `protobuf:"bytes,2,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
+	NodeName string `protobuf:"bytes,3,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
+	Time     int64  `protobuf:"varint,4,opt,name=time,proto3" json:"time,omitempty"`
+	// The names of the budgets.
+	Budgets []string `protobuf:"bytes,5,rep,name=budgets,proto3" json:"budgets,omitempty"`
+	// When the longest of their windows, as they were then, is over.
+	ExpireTime    int64 `protobuf:"varint,6,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Wipe) Reset() {
+	*x = Wipe{}
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Wipe) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Wipe) ProtoMessage() {}
+
+func (x *Wipe) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Wipe.ProtoReflect.Descriptor instead.
+func (*Wipe) Descriptor() ([]byte, []int) {
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Wipe) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Wipe) GetNodeId() string {
+	if x != nil {
+		return x.NodeId
+	}
+	return ""
+}
+
+func (x *Wipe) GetNodeName() string {
+	if x != nil {
+		return x.NodeName
+	}
+	return ""
+}
+
+func (x *Wipe) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+func (x *Wipe) GetBudgets() []string {
+	if x != nil {
+		return x.Budgets
+	}
+	return nil
+}
+
+func (x *Wipe) GetExpireTime() int64 {
+	if x != nil {
+		return x.ExpireTime
+	}
+	return 0
+}
+
+type Budget struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Selector      string                 `protobuf:"bytes,2,opt,name=selector,proto3" json:"selector,omitempty"`
+	Per           []string               `protobuf:"bytes,3,rep,name=per,proto3" json:"per,omitempty"`
+	MaxOut        *Budget_Limit          `protobuf:"bytes,4,opt,name=max_out,json=maxOut,proto3" json:"max_out,omitempty"`
+	MaxWipes      *Budget_Limit          `protobuf:"bytes,5,opt,name=max_wipes,json=maxWipes,proto3" json:"max_wipes,omitempty"`
+	Window        int64                  `protobuf:"varint,6,opt,name=window,proto3" json:"window,omitempty"`
+	WipeDelay     int64                  `protobuf:"varint,7,opt,name=wipe_delay,json=wipeDelay,proto3" json:"wipe_delay,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Budget) Reset() {
+	*x = Budget{}
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Budget) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Budget) ProtoMessage() {}
+
+func (x *Budget) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Budget.ProtoReflect.Descriptor instead.
+func (*Budget) Descriptor() ([]byte, []int) {
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Budget) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Budget) GetSelector() string {
+	if x != nil {
+		return x.Selector
+	}
+	return ""
+}
+
+func (x *Budget) GetPer() []string {
+	if x != nil {
+		return x.Per
+	}
+	return nil
+}
+
+func (x *Budget) GetMaxOut() *Budget_Limit {
+	if x != nil {
+		return x.MaxOut
+	}
+	return nil
+}
+
+func (x *Budget) GetMaxWipes() *Budget_Limit {
+	if x != nil {
+		return x.MaxWipes
+	}
+	return nil
+}
+
+func (x *Budget) GetWindow() int64 {
+	if x != nil {
+		return x.Window
+	}
+	return 0
+}
+
+func (x *Budget) GetWipeDelay() int64 {
+	if x != nil {
+		return x.WipeDelay
+	}
+	return 0
+}
+
+type Freeze struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Reason        string                 `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
+	FrozenBy      string                 `protobuf:"bytes,2,opt,name=frozen_by,json=frozenBy,proto3" json:"frozen_by,omitempty"`
+	Time          int64                  `protobuf:"varint,3,opt,name=time,proto3" json:"time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Freeze) Reset() {
+	*x = Freeze{}
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Freeze) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Freeze) ProtoMessage() {}
+
+func (x *Freeze) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Freeze.ProtoReflect.Descriptor instead.
+func (*Freeze) Descriptor() ([]byte, []int) {
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Freeze) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Freeze) GetFrozenBy() string {
+	if x != nil {
+		return x.FrozenBy
+	}
+	return ""
+}
+
+func (x *Freeze) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
 type Ticket struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	Id             string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -687,7 +995,7 @@ type Ticket struct {
 
 func (x *Ticket) Reset() {
 	*x = Ticket{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[2]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -699,7 +1007,7 @@ func (x *Ticket) String() string {
 func (*Ticket) ProtoMessage() {}
 
 func (x *Ticket) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[2]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -712,7 +1020,7 @@ func (x *Ticket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ticket.ProtoReflect.Descriptor instead.
 func (*Ticket) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{2}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Ticket) GetId() string {
@@ -812,7 +1120,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[3]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -824,7 +1132,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[3]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -837,7 +1145,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{3}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *User) GetName() string {
@@ -886,7 +1194,7 @@ type Authority struct {
 
 func (x *Authority) Reset() {
 	*x = Authority{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[4]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -898,7 +1206,7 @@ func (x *Authority) String() string {
 func (*Authority) ProtoMessage() {}
 
 func (x *Authority) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[4]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -911,7 +1219,7 @@ func (x *Authority) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Authority.ProtoReflect.Descriptor instead.
 func (*Authority) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{4}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Authority) GetCertificate() []byte {
@@ -940,15 +1248,18 @@ type Cluster struct {
 	Epoch uint64     `protobuf:"fixed64,4,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	Ca    *Authority `protobuf:"bytes,5,opt,name=ca,proto3" json:"ca,omitempty"`
 	// Signs the certificates of etcd's peers.
-	PeerCa        *Authority      `protobuf:"bytes,6,opt,name=peer_ca,json=peerCa,proto3" json:"peer_ca,omitempty"`
-	Config        *Cluster_Config `protobuf:"bytes,7,opt,name=config,proto3" json:"config,omitempty"`
+	PeerCa *Authority      `protobuf:"bytes,6,opt,name=peer_ca,json=peerCa,proto3" json:"peer_ca,omitempty"`
+	Config *Cluster_Config `protobuf:"bytes,7,opt,name=config,proto3" json:"config,omitempty"`
+	// Sorted by name.
+	Budgets       []*Budget `protobuf:"bytes,8,rep,name=budgets,proto3" json:"budgets,omitempty"`
+	Freeze        *Freeze   `protobuf:"bytes,9,opt,name=freeze,proto3" json:"freeze,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Cluster) Reset() {
 	*x = Cluster{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[5]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -960,7 +1271,7 @@ func (x *Cluster) String() string {
 func (*Cluster) ProtoMessage() {}
 
 func (x *Cluster) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[5]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -973,7 +1284,7 @@ func (x *Cluster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cluster.ProtoReflect.Descriptor instead.
 func (*Cluster) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{5}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Cluster) GetFormat() uint32 {
@@ -1025,6 +1336,20 @@ func (x *Cluster) GetConfig() *Cluster_Config {
 	return nil
 }
 
+func (x *Cluster) GetBudgets() []*Budget {
+	if x != nil {
+		return x.Budgets
+	}
+	return nil
+}
+
+func (x *Cluster) GetFreeze() *Freeze {
+	if x != nil {
+		return x.Freeze
+	}
+	return nil
+}
+
 // Rewritten by every commit, so that its revision is the revision of the whole state.
 type Head struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1044,7 +1369,7 @@ type Head struct {
 
 func (x *Head) Reset() {
 	*x = Head{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[6]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1056,7 +1381,7 @@ func (x *Head) String() string {
 func (*Head) ProtoMessage() {}
 
 func (x *Head) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[6]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1069,7 +1394,7 @@ func (x *Head) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Head.ProtoReflect.Descriptor instead.
 func (*Head) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{6}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Head) GetCommit() uint64 {
@@ -1125,7 +1450,7 @@ type HistoryPage struct {
 
 func (x *HistoryPage) Reset() {
 	*x = HistoryPage{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[7]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1137,7 +1462,7 @@ func (x *HistoryPage) String() string {
 func (*HistoryPage) ProtoMessage() {}
 
 func (x *HistoryPage) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[7]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1150,7 +1475,7 @@ func (x *HistoryPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryPage.ProtoReflect.Descriptor instead.
 func (*HistoryPage) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{7}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *HistoryPage) GetTime() int64 {
@@ -1178,7 +1503,7 @@ type BackupRecord struct {
 
 func (x *BackupRecord) Reset() {
 	*x = BackupRecord{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[8]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1190,7 +1515,7 @@ func (x *BackupRecord) String() string {
 func (*BackupRecord) ProtoMessage() {}
 
 func (x *BackupRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[8]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1203,7 +1528,7 @@ func (x *BackupRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRecord.ProtoReflect.Descriptor instead.
 func (*BackupRecord) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{8}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *BackupRecord) GetKey() string {
@@ -1230,13 +1555,14 @@ type Node_Status struct {
 	// The run of the agent that last changed the status.
 	RunId         uint64      `protobuf:"fixed64,6,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
 	CleanupHook   CleanupHook `protobuf:"varint,7,opt,name=cleanup_hook,json=cleanupHook,proto3,enum=curator.storage.v1.CleanupHook" json:"cleanup_hook,omitempty"`
+	RebootHook    bool        `protobuf:"varint,8,opt,name=reboot_hook,json=rebootHook,proto3" json:"reboot_hook,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Node_Status) Reset() {
 	*x = Node_Status{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[9]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1248,7 +1574,7 @@ func (x *Node_Status) String() string {
 func (*Node_Status) ProtoMessage() {}
 
 func (x *Node_Status) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[9]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1313,6 +1639,13 @@ func (x *Node_Status) GetCleanupHook() CleanupHook {
 	return CleanupHook_CLEANUP_HOOK_UNSPECIFIED
 }
 
+func (x *Node_Status) GetRebootHook() bool {
+	if x != nil {
+		return x.RebootHook
+	}
+	return false
+}
+
 type Node_Hardware struct {
 	state            protoimpl.MessageState `protogen:"open.v1"`
 	SystemUuid       string                 `protobuf:"bytes,1,opt,name=system_uuid,json=systemUuid,proto3" json:"system_uuid,omitempty"`
@@ -1325,7 +1658,7 @@ type Node_Hardware struct {
 
 func (x *Node_Hardware) Reset() {
 	*x = Node_Hardware{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[10]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1337,7 +1670,7 @@ func (x *Node_Hardware) String() string {
 func (*Node_Hardware) ProtoMessage() {}
 
 func (x *Node_Hardware) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[10]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1392,7 +1725,7 @@ type Node_Clusternet struct {
 
 func (x *Node_Clusternet) Reset() {
 	*x = Node_Clusternet{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[11]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1404,7 +1737,7 @@ func (x *Node_Clusternet) String() string {
 func (*Node_Clusternet) ProtoMessage() {}
 
 func (x *Node_Clusternet) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[11]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1454,7 +1787,7 @@ type Node_Instance struct {
 
 func (x *Node_Instance) Reset() {
 	*x = Node_Instance{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[12]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1466,7 +1799,7 @@ func (x *Node_Instance) String() string {
 func (*Node_Instance) ProtoMessage() {}
 
 func (x *Node_Instance) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[12]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1533,14 +1866,16 @@ type Node_Decommission struct {
 	Begun          bool   `protobuf:"varint,9,opt,name=begun,proto3" json:"begun,omitempty"`
 	RequestVersion uint64 `protobuf:"varint,10,opt,name=request_version,json=requestVersion,proto3" json:"request_version,omitempty"`
 	// Set by a forced decommission until the clean-up begins. Without it there is no telling whether that has begun.
-	Undo          *Node_Undo `protobuf:"bytes,11,opt,name=undo,proto3" json:"undo,omitempty"`
+	Undo *Node_Undo `protobuf:"bytes,11,opt,name=undo,proto3" json:"undo,omitempty"`
+	// Unset if no budget, freeze or protection has applied to the request.
+	Turn          *Node_Turn `protobuf:"bytes,12,opt,name=turn,proto3" json:"turn,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Node_Decommission) Reset() {
 	*x = Node_Decommission{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[13]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1552,7 +1887,7 @@ func (x *Node_Decommission) String() string {
 func (*Node_Decommission) ProtoMessage() {}
 
 func (x *Node_Decommission) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[13]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1645,6 +1980,331 @@ func (x *Node_Decommission) GetUndo() *Node_Undo {
 	return nil
 }
 
+func (x *Node_Decommission) GetTurn() *Node_Turn {
+	if x != nil {
+		return x.Turn
+	}
+	return nil
+}
+
+// A request's place in the queue for the budgets.
+type Node_Turn struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The node's labels when it joined the queue.
+	Labels  []*Pair `protobuf:"bytes,1,rep,name=labels,proto3" json:"labels,omitempty"`
+	Granted bool    `protobuf:"varint,2,opt,name=granted,proto3" json:"granted,omitempty"`
+	// The turn was granted only because the node was down, and is taken back if the node returns.
+	Provisional bool `protobuf:"varint,3,opt,name=provisional,proto3" json:"provisional,omitempty"`
+	// An admin has let the request pass the budgets.
+	Overridden bool `protobuf:"varint,4,opt,name=overridden,proto3" json:"overridden,omitempty"`
+	// An operator's own hold of the name "budget", while the cluster's stands in its place.
+	DisplacedHold *Pair `protobuf:"bytes,5,opt,name=displaced_hold,json=displacedHold,proto3" json:"displaced_hold,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Node_Turn) Reset() {
+	*x = Node_Turn{}
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Node_Turn) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Node_Turn) ProtoMessage() {}
+
+func (x *Node_Turn) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Node_Turn.ProtoReflect.Descriptor instead.
+func (*Node_Turn) Descriptor() ([]byte, []int) {
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 5}
+}
+
+func (x *Node_Turn) GetLabels() []*Pair {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *Node_Turn) GetGranted() bool {
+	if x != nil {
+		return x.Granted
+	}
+	return false
+}
+
+func (x *Node_Turn) GetProvisional() bool {
+	if x != nil {
+		return x.Provisional
+	}
+	return false
+}
+
+func (x *Node_Turn) GetOverridden() bool {
+	if x != nil {
+		return x.Overridden
+	}
+	return false
+}
+
+func (x *Node_Turn) GetDisplacedHold() *Pair {
+	if x != nil {
+		return x.DisplacedHold
+	}
+	return nil
+}
+
+type Node_Maintenance struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Phase       MaintenancePhase       `protobuf:"varint,1,opt,name=phase,proto3,enum=curator.storage.v1.MaintenancePhase" json:"phase,omitempty"`
+	Reason      string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	RequestedBy string                 `protobuf:"bytes,3,opt,name=requested_by,json=requestedBy,proto3" json:"requested_by,omitempty"`
+	RequestTime int64                  `protobuf:"varint,4,opt,name=request_time,json=requestTime,proto3" json:"request_time,omitempty"`
+	StartTime   int64                  `protobuf:"varint,5,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	ActiveTime  int64                  `protobuf:"varint,6,opt,name=active_time,json=activeTime,proto3" json:"active_time,omitempty"`
+	Duration    int64                  `protobuf:"varint,7,opt,name=duration,proto3" json:"duration,omitempty"`
+	Overdue     bool                   `protobuf:"varint,8,opt,name=overdue,proto3" json:"overdue,omitempty"`
+	// Sorted by hold.
+	Drains        []*Node_Drain `protobuf:"bytes,9,rep,name=drains,proto3" json:"drains,omitempty"`
+	Reboot        *Node_Reboot  `protobuf:"bytes,10,opt,name=reboot,proto3" json:"reboot,omitempty"`
+	Turn          *Node_Turn    `protobuf:"bytes,11,opt,name=turn,proto3" json:"turn,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Node_Maintenance) Reset() {
+	*x = Node_Maintenance{}
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Node_Maintenance) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Node_Maintenance) ProtoMessage() {}
+
+func (x *Node_Maintenance) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Node_Maintenance.ProtoReflect.Descriptor instead.
+func (*Node_Maintenance) Descriptor() ([]byte, []int) {
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 6}
+}
+
+func (x *Node_Maintenance) GetPhase() MaintenancePhase {
+	if x != nil {
+		return x.Phase
+	}
+	return MaintenancePhase_MAINTENANCE_PHASE_UNSPECIFIED
+}
+
+func (x *Node_Maintenance) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Node_Maintenance) GetRequestedBy() string {
+	if x != nil {
+		return x.RequestedBy
+	}
+	return ""
+}
+
+func (x *Node_Maintenance) GetRequestTime() int64 {
+	if x != nil {
+		return x.RequestTime
+	}
+	return 0
+}
+
+func (x *Node_Maintenance) GetStartTime() int64 {
+	if x != nil {
+		return x.StartTime
+	}
+	return 0
+}
+
+func (x *Node_Maintenance) GetActiveTime() int64 {
+	if x != nil {
+		return x.ActiveTime
+	}
+	return 0
+}
+
+func (x *Node_Maintenance) GetDuration() int64 {
+	if x != nil {
+		return x.Duration
+	}
+	return 0
+}
+
+func (x *Node_Maintenance) GetOverdue() bool {
+	if x != nil {
+		return x.Overdue
+	}
+	return false
+}
+
+func (x *Node_Maintenance) GetDrains() []*Node_Drain {
+	if x != nil {
+		return x.Drains
+	}
+	return nil
+}
+
+func (x *Node_Maintenance) GetReboot() *Node_Reboot {
+	if x != nil {
+		return x.Reboot
+	}
+	return nil
+}
+
+func (x *Node_Maintenance) GetTurn() *Node_Turn {
+	if x != nil {
+		return x.Turn
+	}
+	return nil
+}
+
+type Node_Drain struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Hold          string                 `protobuf:"bytes,1,opt,name=hold,proto3" json:"hold,omitempty"`
+	Done          bool                   `protobuf:"varint,2,opt,name=done,proto3" json:"done,omitempty"`
+	Progress      string                 `protobuf:"bytes,3,opt,name=progress,proto3" json:"progress,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Node_Drain) Reset() {
+	*x = Node_Drain{}
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Node_Drain) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Node_Drain) ProtoMessage() {}
+
+func (x *Node_Drain) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Node_Drain.ProtoReflect.Descriptor instead.
+func (*Node_Drain) Descriptor() ([]byte, []int) {
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 7}
+}
+
+func (x *Node_Drain) GetHold() string {
+	if x != nil {
+		return x.Hold
+	}
+	return ""
+}
+
+func (x *Node_Drain) GetDone() bool {
+	if x != nil {
+		return x.Done
+	}
+	return false
+}
+
+func (x *Node_Drain) GetProgress() string {
+	if x != nil {
+		return x.Progress
+	}
+	return ""
+}
+
+type Node_Reboot struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	BootId        []byte                 `protobuf:"bytes,1,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
+	LastError     string                 `protobuf:"bytes,2,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Node_Reboot) Reset() {
+	*x = Node_Reboot{}
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Node_Reboot) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Node_Reboot) ProtoMessage() {}
+
+func (x *Node_Reboot) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Node_Reboot.ProtoReflect.Descriptor instead.
+func (*Node_Reboot) Descriptor() ([]byte, []int) {
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 8}
+}
+
+func (x *Node_Reboot) GetBootId() []byte {
+	if x != nil {
+		return x.BootId
+	}
+	return nil
+}
+
+func (x *Node_Reboot) GetLastError() string {
+	if x != nil {
+		return x.LastError
+	}
+	return ""
+}
+
 // What a cancel brings back.
 type Node_Undo struct {
 	state                protoimpl.MessageState `protogen:"open.v1"`
@@ -1657,7 +2317,7 @@ type Node_Undo struct {
 
 func (x *Node_Undo) Reset() {
 	*x = Node_Undo{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[14]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1669,7 +2329,7 @@ func (x *Node_Undo) String() string {
 func (*Node_Undo) ProtoMessage() {}
 
 func (x *Node_Undo) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[14]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1682,7 +2342,7 @@ func (x *Node_Undo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node_Undo.ProtoReflect.Descriptor instead.
 func (*Node_Undo) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 5}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 9}
 }
 
 func (x *Node_Undo) GetRoles() []Role {
@@ -1718,7 +2378,7 @@ type Node_ReleasedHold struct {
 
 func (x *Node_ReleasedHold) Reset() {
 	*x = Node_ReleasedHold{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[15]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1730,7 +2390,7 @@ func (x *Node_ReleasedHold) String() string {
 func (*Node_ReleasedHold) ProtoMessage() {}
 
 func (x *Node_ReleasedHold) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[15]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1743,7 +2403,7 @@ func (x *Node_ReleasedHold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node_ReleasedHold.ProtoReflect.Descriptor instead.
 func (*Node_ReleasedHold) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 6}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 10}
 }
 
 func (x *Node_ReleasedHold) GetName() string {
@@ -1789,7 +2449,7 @@ type Node_Member struct {
 
 func (x *Node_Member) Reset() {
 	*x = Node_Member{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[16]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1801,7 +2461,7 @@ func (x *Node_Member) String() string {
 func (*Node_Member) ProtoMessage() {}
 
 func (x *Node_Member) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[16]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1814,7 +2474,7 @@ func (x *Node_Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node_Member.ProtoReflect.Descriptor instead.
 func (*Node_Member) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 7}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{1, 11}
 }
 
 func (x *Node_Member) GetEndpoint() string {
@@ -1845,6 +2505,58 @@ func (x *Node_Member) GetFeatureLevel() uint32 {
 	return 0
 }
 
+type Budget_Limit struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Count         uint32                 `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
+	Percent       uint32                 `protobuf:"varint,2,opt,name=percent,proto3" json:"percent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Budget_Limit) Reset() {
+	*x = Budget_Limit{}
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Budget_Limit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Budget_Limit) ProtoMessage() {}
+
+func (x *Budget_Limit) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Budget_Limit.ProtoReflect.Descriptor instead.
+func (*Budget_Limit) Descriptor() ([]byte, []int) {
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{3, 0}
+}
+
+func (x *Budget_Limit) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Budget_Limit) GetPercent() uint32 {
+	if x != nil {
+		return x.Percent
+	}
+	return 0
+}
+
 type Cluster_Config struct {
 	state             protoimpl.MessageState `protogen:"open.v1"`
 	Networks          []string               `protobuf:"bytes,1,rep,name=networks,proto3" json:"networks,omitempty"`
@@ -1852,13 +2564,15 @@ type Cluster_Config struct {
 	HeartbeatTimeout  int64                  `protobuf:"varint,3,opt,name=heartbeat_timeout,json=heartbeatTimeout,proto3" json:"heartbeat_timeout,omitempty"`
 	HistoryMaxAge     int64                  `protobuf:"varint,4,opt,name=history_max_age,json=historyMaxAge,proto3" json:"history_max_age,omitempty"`
 	HistoryMaxBytes   int64                  `protobuf:"varint,5,opt,name=history_max_bytes,json=historyMaxBytes,proto3" json:"history_max_bytes,omitempty"`
+	ProtectMembers    bool                   `protobuf:"varint,6,opt,name=protect_members,json=protectMembers,proto3" json:"protect_members,omitempty"`
+	RequireCleanup    bool                   `protobuf:"varint,7,opt,name=require_cleanup,json=requireCleanup,proto3" json:"require_cleanup,omitempty"`
 	unknownFields     protoimpl.UnknownFields
 	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Cluster_Config) Reset() {
 	*x = Cluster_Config{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[17]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1870,7 +2584,7 @@ func (x *Cluster_Config) String() string {
 func (*Cluster_Config) ProtoMessage() {}
 
 func (x *Cluster_Config) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[17]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1883,7 +2597,7 @@ func (x *Cluster_Config) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cluster_Config.ProtoReflect.Descriptor instead.
 func (*Cluster_Config) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{5, 0}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{8, 0}
 }
 
 func (x *Cluster_Config) GetNetworks() []string {
@@ -1921,6 +2635,20 @@ func (x *Cluster_Config) GetHistoryMaxBytes() int64 {
 	return 0
 }
 
+func (x *Cluster_Config) GetProtectMembers() bool {
+	if x != nil {
+		return x.ProtectMembers
+	}
+	return false
+}
+
+func (x *Cluster_Config) GetRequireCleanup() bool {
+	if x != nil {
+		return x.RequireCleanup
+	}
+	return false
+}
+
 type HistoryPage_Change struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Kind          string                 `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
@@ -1933,7 +2661,7 @@ type HistoryPage_Change struct {
 
 func (x *HistoryPage_Change) Reset() {
 	*x = HistoryPage_Change{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[18]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1945,7 +2673,7 @@ func (x *HistoryPage_Change) String() string {
 func (*HistoryPage_Change) ProtoMessage() {}
 
 func (x *HistoryPage_Change) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[18]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1958,7 +2686,7 @@ func (x *HistoryPage_Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryPage_Change.ProtoReflect.Descriptor instead.
 func (*HistoryPage_Change) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{7, 0}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{10, 0}
 }
 
 func (x *HistoryPage_Change) GetKind() string {
@@ -2003,7 +2731,7 @@ type HistoryPage_Entry struct {
 
 func (x *HistoryPage_Entry) Reset() {
 	*x = HistoryPage_Entry{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[19]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2015,7 +2743,7 @@ func (x *HistoryPage_Entry) String() string {
 func (*HistoryPage_Entry) ProtoMessage() {}
 
 func (x *HistoryPage_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[19]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2028,7 +2756,7 @@ func (x *HistoryPage_Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryPage_Entry.ProtoReflect.Descriptor instead.
 func (*HistoryPage_Entry) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{7, 1}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{10, 1}
 }
 
 func (x *HistoryPage_Entry) GetActor() string {
@@ -2075,7 +2803,7 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\x122\n" +
 	"\x06source\x18\x03 \x01(\x0e2\x1a.curator.storage.v1.SourceR\x06source\x12\x14\n" +
-	"\x05owner\x18\x04 \x01(\tR\x05owner\"\x96\x16\n" +
+	"\x05owner\x18\x04 \x01(\tR\x05owner\"\xfe\x1d\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -2106,7 +2834,10 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\vrollback_id\x18\x17 \x01(\tR\n" +
 	"rollbackId\x12J\n" +
 	"\x10displaced_status\x18\x18 \x01(\v2\x1f.curator.storage.v1.Node.StatusR\x0fdisplacedStatus\x12)\n" +
-	"\x10restored_version\x18\x19 \x01(\x04R\x0frestoredVersion\x1a\x8b\x02\n" +
+	"\x10restored_version\x18\x19 \x01(\x04R\x0frestoredVersion\x12F\n" +
+	"\vmaintenance\x18\x1a \x01(\v2$.curator.storage.v1.Node.MaintenanceR\vmaintenance\x12\x1f\n" +
+	"\vreboot_time\x18\x1b \x01(\x03R\n" +
+	"rebootTime\x1a\xac\x02\n" +
 	"\x06Status\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x12\n" +
 	"\x04time\x18\x02 \x01(\x03R\x04time\x12\x17\n" +
@@ -2114,7 +2845,9 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\aversion\x18\x04 \x01(\tR\aversion\x12E\n" +
 	"\x11detected_capacity\x18\x05 \x03(\v2\x18.curator.storage.v1.PairR\x10detectedCapacity\x12\x15\n" +
 	"\x06run_id\x18\x06 \x01(\x06R\x05runId\x12B\n" +
-	"\fcleanup_hook\x18\a \x01(\x0e2\x1f.curator.storage.v1.CleanupHookR\vcleanupHook\x1a\xa3\x01\n" +
+	"\fcleanup_hook\x18\a \x01(\x0e2\x1f.curator.storage.v1.CleanupHookR\vcleanupHook\x12\x1f\n" +
+	"\vreboot_hook\x18\b \x01(\bR\n" +
+	"rebootHook\x1a\xa3\x01\n" +
 	"\bHardware\x12\x1f\n" +
 	"\vsystem_uuid\x18\x01 \x01(\tR\n" +
 	"systemUuid\x12#\n" +
@@ -2132,7 +2865,7 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"externalId\x12#\n" +
 	"\rinstance_type\x18\x03 \x01(\tR\finstanceType\x12\x18\n" +
 	"\aaddress\x18\x04 \x01(\tR\aaddress\x12\x18\n" +
-	"\amissing\x18\x05 \x01(\bR\amissing\x1a\xe1\x03\n" +
+	"\amissing\x18\x05 \x01(\bR\amissing\x1a\x94\x04\n" +
 	"\fDecommission\x12!\n" +
 	"\frequest_time\x18\x01 \x01(\x03R\vrequestTime\x12!\n" +
 	"\frequested_by\x18\x02 \x01(\tR\vrequestedBy\x12\x16\n" +
@@ -2146,7 +2879,39 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\x05begun\x18\t \x01(\bR\x05begun\x12'\n" +
 	"\x0frequest_version\x18\n" +
 	" \x01(\x04R\x0erequestVersion\x121\n" +
-	"\x04undo\x18\v \x01(\v2\x1d.curator.storage.v1.Node.UndoR\x04undo\x1a\xb1\x01\n" +
+	"\x04undo\x18\v \x01(\v2\x1d.curator.storage.v1.Node.UndoR\x04undo\x121\n" +
+	"\x04turn\x18\f \x01(\v2\x1d.curator.storage.v1.Node.TurnR\x04turn\x1a\xd5\x01\n" +
+	"\x04Turn\x120\n" +
+	"\x06labels\x18\x01 \x03(\v2\x18.curator.storage.v1.PairR\x06labels\x12\x18\n" +
+	"\agranted\x18\x02 \x01(\bR\agranted\x12 \n" +
+	"\vprovisional\x18\x03 \x01(\bR\vprovisional\x12\x1e\n" +
+	"\n" +
+	"overridden\x18\x04 \x01(\bR\n" +
+	"overridden\x12?\n" +
+	"\x0edisplaced_hold\x18\x05 \x01(\v2\x18.curator.storage.v1.PairR\rdisplacedHold\x1a\xc1\x03\n" +
+	"\vMaintenance\x12:\n" +
+	"\x05phase\x18\x01 \x01(\x0e2$.curator.storage.v1.MaintenancePhaseR\x05phase\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12!\n" +
+	"\frequested_by\x18\x03 \x01(\tR\vrequestedBy\x12!\n" +
+	"\frequest_time\x18\x04 \x01(\x03R\vrequestTime\x12\x1d\n" +
+	"\n" +
+	"start_time\x18\x05 \x01(\x03R\tstartTime\x12\x1f\n" +
+	"\vactive_time\x18\x06 \x01(\x03R\n" +
+	"activeTime\x12\x1a\n" +
+	"\bduration\x18\a \x01(\x03R\bduration\x12\x18\n" +
+	"\aoverdue\x18\b \x01(\bR\aoverdue\x126\n" +
+	"\x06drains\x18\t \x03(\v2\x1e.curator.storage.v1.Node.DrainR\x06drains\x127\n" +
+	"\x06reboot\x18\n" +
+	" \x01(\v2\x1f.curator.storage.v1.Node.RebootR\x06reboot\x121\n" +
+	"\x04turn\x18\v \x01(\v2\x1d.curator.storage.v1.Node.TurnR\x04turn\x1aK\n" +
+	"\x05Drain\x12\x12\n" +
+	"\x04hold\x18\x01 \x01(\tR\x04hold\x12\x12\n" +
+	"\x04done\x18\x02 \x01(\bR\x04done\x12\x1a\n" +
+	"\bprogress\x18\x03 \x01(\tR\bprogress\x1a@\n" +
+	"\x06Reboot\x12\x17\n" +
+	"\aboot_id\x18\x01 \x01(\fR\x06bootId\x12\x1d\n" +
+	"\n" +
+	"last_error\x18\x02 \x01(\tR\tlastError\x1a\xb1\x01\n" +
 	"\x04Undo\x12.\n" +
 	"\x05roles\x18\x01 \x03(\x0e2\x18.curator.storage.v1.RoleR\x05roles\x12C\n" +
 	"\n" +
@@ -2164,7 +2929,31 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\fpeer_address\x18\x02 \x01(\tR\vpeerAddress\x12\x1d\n" +
 	"\n" +
 	"moved_from\x18\x03 \x01(\tR\tmovedFrom\x12#\n" +
-	"\rfeature_level\x18\x04 \x01(\rR\ffeatureLevel\"\xac\x03\n" +
+	"\rfeature_level\x18\x04 \x01(\rR\ffeatureLevel\"\x9b\x01\n" +
+	"\x04Wipe\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x17\n" +
+	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x12\x1b\n" +
+	"\tnode_name\x18\x03 \x01(\tR\bnodeName\x12\x12\n" +
+	"\x04time\x18\x04 \x01(\x03R\x04time\x12\x18\n" +
+	"\abudgets\x18\x05 \x03(\tR\abudgets\x12\x1f\n" +
+	"\vexpire_time\x18\x06 \x01(\x03R\n" +
+	"expireTime\"\xb4\x02\n" +
+	"\x06Budget\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
+	"\bselector\x18\x02 \x01(\tR\bselector\x12\x10\n" +
+	"\x03per\x18\x03 \x03(\tR\x03per\x129\n" +
+	"\amax_out\x18\x04 \x01(\v2 .curator.storage.v1.Budget.LimitR\x06maxOut\x12=\n" +
+	"\tmax_wipes\x18\x05 \x01(\v2 .curator.storage.v1.Budget.LimitR\bmaxWipes\x12\x16\n" +
+	"\x06window\x18\x06 \x01(\x03R\x06window\x12\x1d\n" +
+	"\n" +
+	"wipe_delay\x18\a \x01(\x03R\twipeDelay\x1a7\n" +
+	"\x05Limit\x12\x14\n" +
+	"\x05count\x18\x01 \x01(\rR\x05count\x12\x18\n" +
+	"\apercent\x18\x02 \x01(\rR\apercent\"Q\n" +
+	"\x06Freeze\x12\x16\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x1b\n" +
+	"\tfrozen_by\x18\x02 \x01(\tR\bfrozenBy\x12\x12\n" +
+	"\x04time\x18\x03 \x01(\x03R\x04time\"\xac\x03\n" +
 	"\x06Ticket\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vsecret_hash\x18\x02 \x01(\fR\n" +
@@ -2193,7 +2982,7 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"expireTime\"?\n" +
 	"\tAuthority\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\fR\vcertificate\x12\x10\n" +
-	"\x03key\x18\x02 \x01(\fR\x03key\"\xd5\x03\n" +
+	"\x03key\x18\x02 \x01(\fR\x03key\"\x91\x05\n" +
 	"\aCluster\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +
@@ -2201,13 +2990,17 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\x05epoch\x18\x04 \x01(\x06R\x05epoch\x12-\n" +
 	"\x02ca\x18\x05 \x01(\v2\x1d.curator.storage.v1.AuthorityR\x02ca\x126\n" +
 	"\apeer_ca\x18\x06 \x01(\v2\x1d.curator.storage.v1.AuthorityR\x06peerCa\x12:\n" +
-	"\x06config\x18\a \x01(\v2\".curator.storage.v1.Cluster.ConfigR\x06config\x1a\xd4\x01\n" +
+	"\x06config\x18\a \x01(\v2\".curator.storage.v1.Cluster.ConfigR\x06config\x124\n" +
+	"\abudgets\x18\b \x03(\v2\x1a.curator.storage.v1.BudgetR\abudgets\x122\n" +
+	"\x06freeze\x18\t \x01(\v2\x1a.curator.storage.v1.FreezeR\x06freeze\x1a\xa6\x02\n" +
 	"\x06Config\x12\x1a\n" +
 	"\bnetworks\x18\x01 \x03(\tR\bnetworks\x12-\n" +
 	"\x12heartbeat_interval\x18\x02 \x01(\x03R\x11heartbeatInterval\x12+\n" +
 	"\x11heartbeat_timeout\x18\x03 \x01(\x03R\x10heartbeatTimeout\x12&\n" +
 	"\x0fhistory_max_age\x18\x04 \x01(\x03R\rhistoryMaxAge\x12*\n" +
-	"\x11history_max_bytes\x18\x05 \x01(\x03R\x0fhistoryMaxBytes\"\xe2\x01\n" +
+	"\x11history_max_bytes\x18\x05 \x01(\x03R\x0fhistoryMaxBytes\x12'\n" +
+	"\x0fprotect_members\x18\x06 \x01(\bR\x0eprotectMembers\x12'\n" +
+	"\x0frequire_cleanup\x18\a \x01(\bR\x0erequireCleanup\"\xe2\x01\n" +
 	"\x04Head\x12\x16\n" +
 	"\x06commit\x18\x01 \x01(\x06R\x06commit\x12#\n" +
 	"\rhistory_first\x18\x02 \x01(\x04R\fhistoryFirst\x12!\n" +
@@ -2262,7 +3055,12 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\vCleanupHook\x12\x1c\n" +
 	"\x18CLEANUP_HOOK_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14CLEANUP_HOOK_PRESENT\x10\x01\x12\x17\n" +
-	"\x13CLEANUP_HOOK_ABSENT\x10\x02*h\n" +
+	"\x13CLEANUP_HOOK_ABSENT\x10\x02*\x92\x01\n" +
+	"\x10MaintenancePhase\x12!\n" +
+	"\x1dMAINTENANCE_PHASE_UNSPECIFIED\x10\x00\x12\x1d\n" +
+	"\x19MAINTENANCE_PHASE_WAITING\x10\x01\x12\x1e\n" +
+	"\x1aMAINTENANCE_PHASE_DRAINING\x10\x02\x12\x1c\n" +
+	"\x18MAINTENANCE_PHASE_ACTIVE\x10\x03*h\n" +
 	"\bUserRole\x12\x19\n" +
 	"\x15USER_ROLE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10USER_ROLE_VIEWER\x10\x01\x12\x16\n" +
@@ -2281,73 +3079,94 @@ func file_curator_storage_v1_storage_proto_rawDescGZIP() []byte {
 	return file_curator_storage_v1_storage_proto_rawDescData
 }
 
-var file_curator_storage_v1_storage_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_curator_storage_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_curator_storage_v1_storage_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
+var file_curator_storage_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_curator_storage_v1_storage_proto_goTypes = []any{
 	(State)(0),                 // 0: curator.storage.v1.State
 	(Role)(0),                  // 1: curator.storage.v1.Role
 	(Source)(0),                // 2: curator.storage.v1.Source
 	(Cleanup)(0),               // 3: curator.storage.v1.Cleanup
 	(CleanupHook)(0),           // 4: curator.storage.v1.CleanupHook
-	(UserRole)(0),              // 5: curator.storage.v1.UserRole
-	(*Pair)(nil),               // 6: curator.storage.v1.Pair
-	(*Node)(nil),               // 7: curator.storage.v1.Node
-	(*Ticket)(nil),             // 8: curator.storage.v1.Ticket
-	(*User)(nil),               // 9: curator.storage.v1.User
-	(*Authority)(nil),          // 10: curator.storage.v1.Authority
-	(*Cluster)(nil),            // 11: curator.storage.v1.Cluster
-	(*Head)(nil),               // 12: curator.storage.v1.Head
-	(*HistoryPage)(nil),        // 13: curator.storage.v1.HistoryPage
-	(*BackupRecord)(nil),       // 14: curator.storage.v1.BackupRecord
-	(*Node_Status)(nil),        // 15: curator.storage.v1.Node.Status
-	(*Node_Hardware)(nil),      // 16: curator.storage.v1.Node.Hardware
-	(*Node_Clusternet)(nil),    // 17: curator.storage.v1.Node.Clusternet
-	(*Node_Instance)(nil),      // 18: curator.storage.v1.Node.Instance
-	(*Node_Decommission)(nil),  // 19: curator.storage.v1.Node.Decommission
-	(*Node_Undo)(nil),          // 20: curator.storage.v1.Node.Undo
-	(*Node_ReleasedHold)(nil),  // 21: curator.storage.v1.Node.ReleasedHold
-	(*Node_Member)(nil),        // 22: curator.storage.v1.Node.Member
-	(*Cluster_Config)(nil),     // 23: curator.storage.v1.Cluster.Config
-	(*HistoryPage_Change)(nil), // 24: curator.storage.v1.HistoryPage.Change
-	(*HistoryPage_Entry)(nil),  // 25: curator.storage.v1.HistoryPage.Entry
+	(MaintenancePhase)(0),      // 5: curator.storage.v1.MaintenancePhase
+	(UserRole)(0),              // 6: curator.storage.v1.UserRole
+	(*Pair)(nil),               // 7: curator.storage.v1.Pair
+	(*Node)(nil),               // 8: curator.storage.v1.Node
+	(*Wipe)(nil),               // 9: curator.storage.v1.Wipe
+	(*Budget)(nil),             // 10: curator.storage.v1.Budget
+	(*Freeze)(nil),             // 11: curator.storage.v1.Freeze
+	(*Ticket)(nil),             // 12: curator.storage.v1.Ticket
+	(*User)(nil),               // 13: curator.storage.v1.User
+	(*Authority)(nil),          // 14: curator.storage.v1.Authority
+	(*Cluster)(nil),            // 15: curator.storage.v1.Cluster
+	(*Head)(nil),               // 16: curator.storage.v1.Head
+	(*HistoryPage)(nil),        // 17: curator.storage.v1.HistoryPage
+	(*BackupRecord)(nil),       // 18: curator.storage.v1.BackupRecord
+	(*Node_Status)(nil),        // 19: curator.storage.v1.Node.Status
+	(*Node_Hardware)(nil),      // 20: curator.storage.v1.Node.Hardware
+	(*Node_Clusternet)(nil),    // 21: curator.storage.v1.Node.Clusternet
+	(*Node_Instance)(nil),      // 22: curator.storage.v1.Node.Instance
+	(*Node_Decommission)(nil),  // 23: curator.storage.v1.Node.Decommission
+	(*Node_Turn)(nil),          // 24: curator.storage.v1.Node.Turn
+	(*Node_Maintenance)(nil),   // 25: curator.storage.v1.Node.Maintenance
+	(*Node_Drain)(nil),         // 26: curator.storage.v1.Node.Drain
+	(*Node_Reboot)(nil),        // 27: curator.storage.v1.Node.Reboot
+	(*Node_Undo)(nil),          // 28: curator.storage.v1.Node.Undo
+	(*Node_ReleasedHold)(nil),  // 29: curator.storage.v1.Node.ReleasedHold
+	(*Node_Member)(nil),        // 30: curator.storage.v1.Node.Member
+	(*Budget_Limit)(nil),       // 31: curator.storage.v1.Budget.Limit
+	(*Cluster_Config)(nil),     // 32: curator.storage.v1.Cluster.Config
+	(*HistoryPage_Change)(nil), // 33: curator.storage.v1.HistoryPage.Change
+	(*HistoryPage_Entry)(nil),  // 34: curator.storage.v1.HistoryPage.Entry
 }
 var file_curator_storage_v1_storage_proto_depIdxs = []int32{
 	2,  // 0: curator.storage.v1.Pair.source:type_name -> curator.storage.v1.Source
 	0,  // 1: curator.storage.v1.Node.state:type_name -> curator.storage.v1.State
 	1,  // 2: curator.storage.v1.Node.roles:type_name -> curator.storage.v1.Role
-	6,  // 3: curator.storage.v1.Node.labels:type_name -> curator.storage.v1.Pair
-	6,  // 4: curator.storage.v1.Node.capacity:type_name -> curator.storage.v1.Pair
-	6,  // 5: curator.storage.v1.Node.holds:type_name -> curator.storage.v1.Pair
-	15, // 6: curator.storage.v1.Node.status:type_name -> curator.storage.v1.Node.Status
-	17, // 7: curator.storage.v1.Node.clusternet:type_name -> curator.storage.v1.Node.Clusternet
-	18, // 8: curator.storage.v1.Node.instance:type_name -> curator.storage.v1.Node.Instance
-	19, // 9: curator.storage.v1.Node.decommission:type_name -> curator.storage.v1.Node.Decommission
-	22, // 10: curator.storage.v1.Node.member:type_name -> curator.storage.v1.Node.Member
+	7,  // 3: curator.storage.v1.Node.labels:type_name -> curator.storage.v1.Pair
+	7,  // 4: curator.storage.v1.Node.capacity:type_name -> curator.storage.v1.Pair
+	7,  // 5: curator.storage.v1.Node.holds:type_name -> curator.storage.v1.Pair
+	19, // 6: curator.storage.v1.Node.status:type_name -> curator.storage.v1.Node.Status
+	21, // 7: curator.storage.v1.Node.clusternet:type_name -> curator.storage.v1.Node.Clusternet
+	22, // 8: curator.storage.v1.Node.instance:type_name -> curator.storage.v1.Node.Instance
+	23, // 9: curator.storage.v1.Node.decommission:type_name -> curator.storage.v1.Node.Decommission
+	30, // 10: curator.storage.v1.Node.member:type_name -> curator.storage.v1.Node.Member
 	1,  // 11: curator.storage.v1.Node.ticket_roles:type_name -> curator.storage.v1.Role
-	16, // 12: curator.storage.v1.Node.hardware:type_name -> curator.storage.v1.Node.Hardware
-	16, // 13: curator.storage.v1.Node.other_hardware:type_name -> curator.storage.v1.Node.Hardware
-	15, // 14: curator.storage.v1.Node.displaced_status:type_name -> curator.storage.v1.Node.Status
-	6,  // 15: curator.storage.v1.Ticket.labels:type_name -> curator.storage.v1.Pair
-	1,  // 16: curator.storage.v1.Ticket.roles:type_name -> curator.storage.v1.Role
-	5,  // 17: curator.storage.v1.User.role:type_name -> curator.storage.v1.UserRole
-	10, // 18: curator.storage.v1.Cluster.ca:type_name -> curator.storage.v1.Authority
-	10, // 19: curator.storage.v1.Cluster.peer_ca:type_name -> curator.storage.v1.Authority
-	23, // 20: curator.storage.v1.Cluster.config:type_name -> curator.storage.v1.Cluster.Config
-	25, // 21: curator.storage.v1.HistoryPage.entries:type_name -> curator.storage.v1.HistoryPage.Entry
-	6,  // 22: curator.storage.v1.Node.Status.detected_capacity:type_name -> curator.storage.v1.Pair
-	4,  // 23: curator.storage.v1.Node.Status.cleanup_hook:type_name -> curator.storage.v1.CleanupHook
-	3,  // 24: curator.storage.v1.Node.Decommission.cleanup:type_name -> curator.storage.v1.Cleanup
-	21, // 25: curator.storage.v1.Node.Decommission.released_holds:type_name -> curator.storage.v1.Node.ReleasedHold
-	20, // 26: curator.storage.v1.Node.Decommission.undo:type_name -> curator.storage.v1.Node.Undo
-	1,  // 27: curator.storage.v1.Node.Undo.roles:type_name -> curator.storage.v1.Role
-	17, // 28: curator.storage.v1.Node.Undo.clusternet:type_name -> curator.storage.v1.Node.Clusternet
-	24, // 29: curator.storage.v1.HistoryPage.Entry.changes:type_name -> curator.storage.v1.HistoryPage.Change
-	3,  // 30: curator.storage.v1.HistoryPage.Entry.cleanup:type_name -> curator.storage.v1.Cleanup
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	20, // 12: curator.storage.v1.Node.hardware:type_name -> curator.storage.v1.Node.Hardware
+	20, // 13: curator.storage.v1.Node.other_hardware:type_name -> curator.storage.v1.Node.Hardware
+	19, // 14: curator.storage.v1.Node.displaced_status:type_name -> curator.storage.v1.Node.Status
+	25, // 15: curator.storage.v1.Node.maintenance:type_name -> curator.storage.v1.Node.Maintenance
+	31, // 16: curator.storage.v1.Budget.max_out:type_name -> curator.storage.v1.Budget.Limit
+	31, // 17: curator.storage.v1.Budget.max_wipes:type_name -> curator.storage.v1.Budget.Limit
+	7,  // 18: curator.storage.v1.Ticket.labels:type_name -> curator.storage.v1.Pair
+	1,  // 19: curator.storage.v1.Ticket.roles:type_name -> curator.storage.v1.Role
+	6,  // 20: curator.storage.v1.User.role:type_name -> curator.storage.v1.UserRole
+	14, // 21: curator.storage.v1.Cluster.ca:type_name -> curator.storage.v1.Authority
+	14, // 22: curator.storage.v1.Cluster.peer_ca:type_name -> curator.storage.v1.Authority
+	32, // 23: curator.storage.v1.Cluster.config:type_name -> curator.storage.v1.Cluster.Config
+	10, // 24: curator.storage.v1.Cluster.budgets:type_name -> curator.storage.v1.Budget
+	11, // 25: curator.storage.v1.Cluster.freeze:type_name -> curator.storage.v1.Freeze
+	34, // 26: curator.storage.v1.HistoryPage.entries:type_name -> curator.storage.v1.HistoryPage.Entry
+	7,  // 27: curator.storage.v1.Node.Status.detected_capacity:type_name -> curator.storage.v1.Pair
+	4,  // 28: curator.storage.v1.Node.Status.cleanup_hook:type_name -> curator.storage.v1.CleanupHook
+	3,  // 29: curator.storage.v1.Node.Decommission.cleanup:type_name -> curator.storage.v1.Cleanup
+	29, // 30: curator.storage.v1.Node.Decommission.released_holds:type_name -> curator.storage.v1.Node.ReleasedHold
+	28, // 31: curator.storage.v1.Node.Decommission.undo:type_name -> curator.storage.v1.Node.Undo
+	24, // 32: curator.storage.v1.Node.Decommission.turn:type_name -> curator.storage.v1.Node.Turn
+	7,  // 33: curator.storage.v1.Node.Turn.labels:type_name -> curator.storage.v1.Pair
+	7,  // 34: curator.storage.v1.Node.Turn.displaced_hold:type_name -> curator.storage.v1.Pair
+	5,  // 35: curator.storage.v1.Node.Maintenance.phase:type_name -> curator.storage.v1.MaintenancePhase
+	26, // 36: curator.storage.v1.Node.Maintenance.drains:type_name -> curator.storage.v1.Node.Drain
+	27, // 37: curator.storage.v1.Node.Maintenance.reboot:type_name -> curator.storage.v1.Node.Reboot
+	24, // 38: curator.storage.v1.Node.Maintenance.turn:type_name -> curator.storage.v1.Node.Turn
+	1,  // 39: curator.storage.v1.Node.Undo.roles:type_name -> curator.storage.v1.Role
+	21, // 40: curator.storage.v1.Node.Undo.clusternet:type_name -> curator.storage.v1.Node.Clusternet
+	33, // 41: curator.storage.v1.HistoryPage.Entry.changes:type_name -> curator.storage.v1.HistoryPage.Change
+	3,  // 42: curator.storage.v1.HistoryPage.Entry.cleanup:type_name -> curator.storage.v1.Cleanup
+	43, // [43:43] is the sub-list for method output_type
+	43, // [43:43] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_curator_storage_v1_storage_proto_init() }
@@ -2355,14 +3174,14 @@ func file_curator_storage_v1_storage_proto_init() {
 	if File_curator_storage_v1_storage_proto != nil {
 		return
 	}
-	file_curator_storage_v1_storage_proto_msgTypes[6].OneofWrappers = []any{}
+	file_curator_storage_v1_storage_proto_msgTypes[9].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_curator_storage_v1_storage_proto_rawDesc), len(file_curator_storage_v1_storage_proto_rawDesc)),
-			NumEnums:      6,
-			NumMessages:   20,
+			NumEnums:      7,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
