@@ -202,3 +202,17 @@ func TestABadBudgetIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestAForcedMachineThatStaysDeadCountsForOneWindowOnly(t *testing.T) {
+	s := newSite(t, &storagev1.Budget{MaxWipes: &limit{Count: 1}, Window: int64(time.Hour)}, "dead", "b", "c")
+	s.setHealth("dead", down)
+	s.force("dead")
+	s.decommission("b", "c")
+	s.expect("b:MAX_WIPES c:MAX_WIPES")
+	s.now = s.now.Add(time.Hour)
+	s.expect("c:MAX_WIPES")
+	// Its clean-up would count anew.
+	s.wipe("b")
+	s.setHealth("dead", unknown)
+	s.expect("dead:MAX_WIPES c:MAX_WIPES")
+}

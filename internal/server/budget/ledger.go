@@ -73,14 +73,18 @@ func (c *Census) Ledger(r Records) *Ledger {
 	return l
 }
 
-// holdsPlace reports whether n counts as out for its request, healthy or not. A forced node that is silent has left
-// the fleet, and a provisional turn lasts only while its node counts as down.
+// hasLeft reports whether n was forced out, and is silent.
+func (l *Ledger) hasLeft(n *node.Node) bool { return !n.Active() && l.health(n) == down }
+
+// holdsPlace reports whether n counts as out for its request, healthy or not. A provisional turn lasts only while its
+// node counts as down.
 func (l *Ledger) holdsPlace(n *node.Node) bool {
-	return n.TakenOut() && (n.MaintenancePhase() > node.Waiting || !n.Turn().GetProvisional()) && (n.Active() || l.health(n) != down)
+	return n.TakenOut() && (n.MaintenancePhase() > node.Waiting || !n.Turn().GetProvisional()) && !l.hasLeft(n)
 }
 
+// reserve leaves out a forced node that is silent. That was counted when it was forced, and may never come back.
 func (l *Ledger) reserve(n *node.Node) {
-	if !n.WipePending() || !n.Turn().GetGranted() {
+	if !n.WipePending() || !n.Turn().GetGranted() || l.hasLeft(n) {
 		return
 	}
 	for _, b := range l.policy.matching(n) {

@@ -90,6 +90,21 @@ func (s *site) decommission(names ...string) {
 	s.ask(names, func(n *node.Node) error { return n.RequestDecommission("", s.now) })
 }
 
+func (s *site) force(names ...string) {
+	s.ask(names, func(n *node.Node) error {
+		before := n.Clone()
+		err := n.ForceDecommission("", s.now)
+		s.count(before, n)
+		return err
+	})
+}
+
+func (s *site) count(before, after *node.Node) {
+	if w := s.policy().WipeOf(before, after, s.now); w != nil {
+		s.wipes = append(s.wipes, w)
+	}
+}
+
 func (s *site) maintain(names ...string) {
 	s.ask(names, func(n *node.Node) error { return n.StartMaintenance(node.MaintenanceRequest{}, s.now) })
 }
@@ -103,7 +118,7 @@ func (s *site) wipe(name string) {
 	n := s.node(name)
 	before := n.Clone()
 	s.must(n.BeginDecommission())
-	s.wipes = append(s.wipes, s.policy().WipeOf(before, n, s.now))
+	s.count(before, n)
 	s.must(n.FinishCleanup(node.CleanupDone))
 }
 
