@@ -216,3 +216,15 @@ func TestAForcedMachineThatStaysDeadCountsForOneWindowOnly(t *testing.T) {
 	s.setHealth("dead", unknown)
 	s.expect("dead:MAX_WIPES c:MAX_WIPES")
 }
+
+// A forced node cannot report a hook that is added later, so only its agent can tell.
+func TestAForcedNodeDoesNotWaitForAHookToBeReported(t *testing.T) {
+	s := newSite(t, nil, "forced", "asked")
+	s.cluster.Config = &storagev1.Cluster_Config{RequireCleanup: true}
+	for _, n := range s.nodes {
+		n.Status.CleanupHook = storagev1.CleanupHook_CLEANUP_HOOK_ABSENT
+	}
+	s.force("forced")
+	s.decommission("asked")
+	s.expect("asked:PROTECTED")
+}

@@ -46,8 +46,8 @@ func firstOf(n *node.Node, rules ...func(*node.Node) *Wait) *Wait {
 }
 
 func (l *Ledger) wipeVerdict(n *node.Node) *Wait {
-	// A machine that is gone cannot be given a hook.
-	wait := l.policy.Protects(n, l.members, n.Active() || l.health(n) != down)
+	// A forced node cannot report a hook that is added later, so a lack shows only during its clean-up.
+	wait := l.policy.Protects(n, l.members, n.Active())
 	if wait != nil || n.Turn().GetOverridden() {
 		return wait
 	}
