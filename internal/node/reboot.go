@@ -20,6 +20,12 @@ func (n *Node) Rebooting() bool { return n.Maintenance.GetReboot() != nil }
 // RebootBegun reports whether the agent has been approved to reboot the machine.
 func (n *Node) RebootBegun() bool { return len(n.Maintenance.GetReboot().GetBootId()) > 0 }
 
+// GoingDown reports whether the reboot has begun, no hook has failed, and no later boot has been reported.
+func (n *Node) GoingDown() bool {
+	r := n.Maintenance.GetReboot()
+	return n.RebootBegun() && r.LastError == "" && bytes.Equal(r.BootId, n.Status.GetBootId())
+}
+
 func (n *Node) requestReboot() error {
 	switch {
 	case n.HasRole(ConsensusMember):

@@ -204,3 +204,52 @@ func TestANodeThatIsDownInMaintenanceIsNotCountedAsTimedOut(t *testing.T) {
 	is(l.StartMaintenance(ctx, &v1.StartMaintenanceRequest{Id: "off", Duration: durationpb.New(time.Millisecond)})).ok(t)
 	shows("maintenance_overdue_nodes 1")
 }
+
+// rebooter is a healthy node with a reboot hook, whose agent the test plays. It needs a long heartbeat time-out.
+type rebooter struct {
+	v1.CuratorServiceClient
+	l    *lone
+	name string
+}
+
+func (l *lone) rebooter(name string) rebooter {
+	r, ctx := rebooter{l.enrol(name), l, name}, limit(l.t)
+	is(r.UpdateStatus(ctx, &v1.UpdateStatusRequest{Status: &v1.NodeStatus{BootId: []byte(name), RebootHook: true}})).ok(l.t)
+	is(r.Heartbeat(ctx, &v1.HeartbeatRequest{})).ok(l.t)
+	awaitHealthy(l.t, l.admin, name)
+	return r
+}
+
+func (r rebooter) request() {
+	is(r.l.StartMaintenance(limit(r.l.t), &v1.StartMaintenanceRequest{Id: r.name, Reboot: true})).ok(r.l.t)
+}
+
+func (r rebooter) maintenance() *v1.Maintenance {
+	return get(r.l.t, r.l.admin, r.name).GetMaintenance()
+}
+
+func (r rebooter) begin() result[*v1.BeginRebootResponse] {
+	becomes(r.l.t, "the phase of "+r.name, "ACTIVE", func() string { return nodeview.PhaseName(r.maintenance().GetPhase()) })
+	return is(r.BeginReboot(limit(r.l.t), &v1.BeginRebootRequest{RequestTime: r.maintenance().GetRequestTime(), BootId: []byte(r.name)}))
+}
+
+func (r rebooter) failHook() {
+	failure := &v1.ReportRebootRequest{RequestTime: r.maintenance().GetRequestTime(), Result: &v1.ReportRebootRequest_Error{Error: "inhibited"}}
+	is(r.ReportReboot(limit(r.l.t), failure)).ok(r.l.t)
+}
+
+func TestAnOperatorCannotFreeThePlaceOfAMachineThatIsGoingDown(t *testing.T) {
+	l, ctx := newLone(t, time.Minute), limit(t)
+	oncall, a, b := l.operator(), l.rebooter("a"), l.rebooter("b")
+	a.request()
+	b.request()
+	a.begin().ok(t)
+	is(oncall.EndMaintenance(ctx, &v1.EndMaintenanceRequest{Id: "a", OnlyReboot: true})).refused(t, fault.WrongState, "about to go down")
+	is(oncall.DecommissionNode(ctx, &v1.DecommissionNodeRequest{Id: "a", Force: true})).refused(t, fault.WrongState, "about to go down")
+	l.awaitWait("b", v1.Wait_CAUSE_ONE_AT_A_TIME)
+
+	a.failHook()
+	is(oncall.EndMaintenance(ctx, &v1.EndMaintenanceRequest{Id: "a", OnlyReboot: true})).ok(t)
+	b.begin().ok(t)
+	is(l.EndMaintenance(ctx, &v1.EndMaintenanceRequest{Id: "b", OnlyReboot: true})).ok(t)
+}

@@ -83,6 +83,7 @@ var rules = []func(Write) error{
 	newRequestsQueue,
 	forcedWithinBudget,
 	turnsWithinBudget,
+	rebootKeepsPlace,
 	healthyAfterReboot,
 }
 

@@ -123,6 +123,20 @@ func turnsWithinBudget(w Write) error {
 	return nil
 }
 
+// rebootKeepsPlace keeps the next machine from going while this one still looks healthy. Only an admin can say that a
+// hook which has succeeded will not reboot it after all.
+func rebootKeepsPlace(w Write) error {
+	if !w.edits() || !w.Before.GoingDown() || w.After.Maintenance != nil || w.Caller.Kind != User || w.Caller.isAdmin() {
+		return nil
+	}
+	l, err := w.ledger()
+	if err != nil || l.IsDown(w.Before) {
+		return err
+	}
+	return fault.New(fault.WrongState, "%s has begun its reboot and is about to go down, so it keeps its place; "+
+		"wait until it is down or back, or ask an admin to end its maintenance", w.Before.Name)
+}
+
 // healthyAfterReboot keeps a machine's place until its heartbeats arrive again.
 func healthyAfterReboot(w Write) error {
 	if w.edits() && w.After.RebootTime > w.Before.RebootTime && (w.Heartbeats == nil || !w.Heartbeats.IsHealthy(w.Before.Id)) {

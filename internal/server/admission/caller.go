@@ -36,9 +36,11 @@ type Caller struct {
 	Hardware *node.Hardware
 }
 
+func (c Caller) isAdmin() bool { return c.Kind == User && c.Role == storagev1.UserRole_USER_ROLE_ADMIN }
+
 // RequireAdmin refuses anyone but an admin.
 func (c Caller) RequireAdmin(what string) error {
-	if c.Kind != User || c.Role != storagev1.UserRole_USER_ROLE_ADMIN {
+	if !c.isAdmin() {
 		return fault.New(fault.Denied, "only an admin may %s, and %s is not one", what, c.Name)
 	}
 	return nil

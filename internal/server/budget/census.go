@@ -115,5 +115,8 @@ func (c *Census) health(n *node.Node) curatorv1.Health {
 	return healthy
 }
 
+// IsDown reports whether the heartbeats of n have timed out.
+func (c *Census) IsDown(n *node.Node) bool { return c.health(n) == down }
+
 // Policy returns the one that the census was taken for.
 func (c *Census) Policy() *Policy { return c.policy }

@@ -133,7 +133,8 @@ func maintenanceEndCommand(e *env) *cobra.Command {
 		Use:   "end (NODE... | -l SELECTOR | --all)",
 		Short: "Put nodes back in service",
 		Long: `Put nodes back in service, whatever the phase of their maintenance or reboot. A node
-that is still down goes on counting against its budgets, and alerts again.`,
+that is still down goes on counting against its budgets, and alerts again. Only an admin
+can end a reboot whose machine is about to go down.`,
 		Example:           "  curatorctl node maintenance end web-1",
 		Args:              arguments(0, -1),
 		ValidArgsFunction: e.completeNodesWhere(func(n *curatorv1.Node) bool { return n.GetMaintenance() != nil }),

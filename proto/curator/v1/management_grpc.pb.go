@@ -124,6 +124,7 @@ type ManagementServiceClient interface {
 	// reported a reboot hook.
 	StartMaintenance(ctx context.Context, in *StartMaintenanceRequest, opts ...grpc.CallOption) (*StartMaintenanceResponse, error)
 	// Puts a node back in service, or takes back a request that waits. It changes nothing if there is no maintenance.
+	// Unless the caller is an admin, it fails with WRONG_STATE for a reboot whose machine is about to go down.
 	EndMaintenance(ctx context.Context, in *EndMaintenanceRequest, opts ...grpc.CallOption) (*EndMaintenanceResponse, error)
 	// Says how far the owner of a hold has come with its part of a maintenance. It is refused while that is WAITING.
 	ReportDrain(ctx context.Context, in *ReportDrainRequest, opts ...grpc.CallOption) (*ReportDrainResponse, error)
@@ -711,6 +712,7 @@ type ManagementServiceServer interface {
 	// reported a reboot hook.
 	StartMaintenance(context.Context, *StartMaintenanceRequest) (*StartMaintenanceResponse, error)
 	// Puts a node back in service, or takes back a request that waits. It changes nothing if there is no maintenance.
+	// Unless the caller is an admin, it fails with WRONG_STATE for a reboot whose machine is about to go down.
 	EndMaintenance(context.Context, *EndMaintenanceRequest) (*EndMaintenanceResponse, error)
 	// Says how far the owner of a hold has come with its part of a maintenance. It is refused while that is WAITING.
 	ReportDrain(context.Context, *ReportDrainRequest) (*ReportDrainResponse, error)
