@@ -10,7 +10,7 @@ import (
 )
 
 func (s *nodeService) BeginReboot(ctx context.Context, req *curatorv1.BeginRebootRequest) (*curatorv1.BeginRebootResponse, error) {
-	n, err := s.updateSelf(ctx, req, admission.Update, func(_ *store.Tx, n *node.Node) error {
+	n, err := s.updateSelf(ctx, req, admission.BeginReboot, func(_ *store.Tx, n *node.Node) error {
 		return n.BeginReboot(req.GetRequestTime().AsTime(), req.GetBootId())
 	})
 	return &curatorv1.BeginRebootResponse{Node: n}, err

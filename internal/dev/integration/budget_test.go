@@ -253,3 +253,15 @@ func TestAnOperatorCannotFreeThePlaceOfAMachineThatIsGoingDown(t *testing.T) {
 	b.begin().ok(t)
 	is(l.EndMaintenance(ctx, &v1.EndMaintenanceRequest{Id: "b", OnlyReboot: true})).ok(t)
 }
+
+func TestARebootHookThatFailedDoesNotRunAgainDuringAFreeze(t *testing.T) {
+	l, ctx := newLone(t, time.Minute), limit(t)
+	a := l.rebooter("a")
+	a.request()
+	a.begin().ok(t)
+	a.failHook()
+	is(l.FreezeCluster(ctx, &v1.FreezeClusterRequest{Reason: "an incident"})).ok(t)
+	a.begin().refused(t, fault.Held, "an incident")
+	is(l.UnfreezeCluster(ctx, &v1.UnfreezeClusterRequest{})).ok(t)
+	a.begin().ok(t)
+}

@@ -37,6 +37,7 @@ const (
 	AddMember
 	Replace
 	BeginCleanup
+	BeginReboot
 	RotateKey
 	ReportHardware
 )

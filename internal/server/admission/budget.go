@@ -42,6 +42,11 @@ func (w Write) advances() bool {
 		w.Before.WaitReason() != "" && w.After.WaitReason() == "" || w.After.MaintenancePhase() > w.Before.MaintenancePhase()
 }
 
+// beginsReboot is true before every run of the reboot hook: a machine whose hook has failed is still up.
+func (w Write) beginsReboot() bool {
+	return w.edits() && w.After.RebootBegun() && (w.Action == BeginReboot || !w.Before.RebootBegun())
+}
+
 func adminReleasesBudgetHold(w Write) error {
 	if w.overrides() {
 		return w.Caller.RequireAdmin("release the hold budget, which the cluster releases by itself")
@@ -96,7 +101,7 @@ func forcedWithinBudget(w Write) error {
 
 // turnsWithinBudget checks each step of a request on the records as they are, since the scheduler plans on older ones.
 func turnsWithinBudget(w Write) error {
-	begins := budget.Begins(w.Before, w.After) || w.edits() && w.After.RebootBegun() && !w.Before.RebootBegun()
+	begins := budget.Begins(w.Before, w.After) || w.beginsReboot()
 	if !begins && !w.advances() || !w.Fleet.Policy().Governs(w.Before) {
 		return nil
 	}

@@ -15,7 +15,8 @@ func clusterFreezeCommand(e *env) *cobra.Command {
 		Use:   "freeze --reason TEXT",
 		Short: "Keep every drain, maintenance, reboot and clean-up from beginning",
 		Long: `Keep every drain, maintenance, reboot and clean-up from beginning. Requests are
-still accepted, and wait. A clean-up or a reboot that has begun runs to its end.
+still accepted, and wait. A clean-up or a reboot that has begun runs to its end,
+but a reboot hook that has failed does not run again.
 Any operator can freeze, and only an admin can unfreeze.`,
 		Example: "  curatorctl cluster freeze --reason 'storage incident'",
 		Args:    arguments(0, 0),

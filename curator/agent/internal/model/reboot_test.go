@@ -23,7 +23,7 @@ func (w *world) startReboot(m *machine) {
 	if started != nil {
 		boot = started.BootID
 	}
-	if w.call(m, admission.Update, func(n *node.Node) error { return n.BeginReboot(request, boot) }, nil) != nil || started != nil {
+	if w.call(m, admission.BeginReboot, func(n *node.Node) error { return n.BeginReboot(request, boot) }, nil) != nil || started != nil {
 		return
 	}
 	w.note("a reboot hook starts", m)
