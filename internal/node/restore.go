@@ -30,8 +30,12 @@ func (n *Node) Restore(now time.Time) {
 		// Whoever releases the hold makes the request anew, so its agent need not take it for one that it saw cancelled.
 		n.Decommission.RequestVersion = n.Version
 	}
-	if n.MaintenancePhase() == Waiting || n.Rebooting() && !n.RebootBegun() {
+	// A reboot that has begun may have a hook that is still to run again.
+	if phase := n.MaintenancePhase(); phase == Waiting || phase == Draining || n.Rebooting() {
 		n.placeSystemHold(restoredHold, restoredMaintenance)
+	}
+	if n.MaintenancePhase() == Draining && n.budgetHold() == nil {
+		n.Wait(awaitingTurn) // controllers pause for this hold, and must not get ahead of the scheduler
 	}
 	if n.HasRole(ConsensusMember) {
 		n.dropSystemHold(restoredHold)

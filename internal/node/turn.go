@@ -13,6 +13,9 @@ type Turn = storagev1.Node_Turn
 // releasedByCluster stands where a released hold names a user, whose name can have no space.
 const releasedByCluster = "the cluster"
 
+// awaitingTurn is the reason of the hold "budget" until the scheduler has given its own.
+const awaitingTurn = "it waits for its turn"
+
 // WipePending reports whether a decommission stands whose clean-up can still be kept from beginning.
 func (n *Node) WipePending() bool {
 	return n.State == Requested || n.Key != nil && n.forcedAndWaiting()
@@ -103,7 +106,7 @@ func (n *Node) JoinQueue() {
 	} else {
 		n.Maintenance.Turn = turn
 	}
-	n.Wait("it waits for its turn")
+	n.Wait(awaitingTurn)
 }
 
 // Wait holds a queued request for a reason. A turn that was granted stays so, since the drain may have begun.

@@ -265,3 +265,24 @@ func TestARebootHookThatFailedDoesNotRunAgainDuringAFreeze(t *testing.T) {
 	is(l.UnfreezeCluster(ctx, &v1.UnfreezeClusterRequest{})).ok(t)
 	a.begin().ok(t)
 }
+
+func TestARestoreResumesNoDrainOrRebootThatWasCalledOff(t *testing.T) {
+	l, ctx := newLone(t, time.Minute), limit(t)
+	a, _ := l.rebooter("a"), l.enrol("web")
+	a.request()
+	a.begin().ok(t)
+	a.failHook()
+	is(l.HoldNode(ctx, &v1.HoldNodeRequest{Id: "web", Hold: &v1.Hold{Name: "lb", Owner: "balancer"}})).ok(t)
+	is(l.StartMaintenance(ctx, &v1.StartMaintenanceRequest{Id: "web"})).ok(t)
+	becomes(t, "the phase", "DRAINING", func() string { return nodeview.PhaseName(get(t, l.admin, "web").Maintenance.Phase) })
+	l.restore(takeBackup(t, l.admin))
+
+	equal(t, true, nodeview.HasHold(get(t, l.admin, "web"), nodeview.BudgetHold))
+	l.awaitWait("web", v1.Wait_CAUSE_DOUBT)
+	a.begin().refused(t, fault.Held, nodeview.RestoredHold)
+	for _, name := range []string{"a", "web"} {
+		is(l.ReleaseNode(ctx, &v1.ReleaseNodeRequest{Id: name, Hold: nodeview.RestoredHold})).ok(t)
+	}
+	a.begin().ok(t)
+	becomes(t, "the drain goes on", false, func() bool { return nodeview.HasHold(get(t, l.admin, "web"), nodeview.BudgetHold) })
+}

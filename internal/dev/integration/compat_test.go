@@ -163,7 +163,7 @@ func (s sample) checkRecords(t *testing.T, admin *client.Client, restored bool) 
 		if n.Name == sampleMember {
 			was.KeyFingerprint = n.KeyFingerprint
 		}
-		if slices.Contains([]string{"held", "failing", "forced", "overridden", "waiting"}, n.Name) { // their requests are yet to be carried out
+		if slices.Contains([]string{"held", "failing", "forced", "overridden", "waiting", "draining", "rebooting"}, n.Name) { // their requests are yet to be carried out
 			held := len(n.Holds)
 			n.Holds = slices.DeleteFunc(n.Holds, func(h *v1.Hold) bool { return h.Name == "restored" })
 			equal(t, held-1, len(n.Holds))
