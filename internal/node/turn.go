@@ -37,6 +37,11 @@ func (n *Node) TakenOut() bool {
 	return n.Disrupted() && (n.MaintenancePhase() > Waiting || n.Turn().GetGranted() || n.Decommission != nil && n.cleanupBegun())
 }
 
+// ForcedOut reports whether the machine was taken out of service without a turn, and is yet to be wiped or replaced.
+func (n *Node) ForcedOut() bool {
+	return n.State == Decommissioned && n.WipePending() || n.ReplacementTicket != ""
+}
+
 // Turn returns that of the node's latest request, or nil. A decommission can follow a maintenance, but not the reverse.
 func (n *Node) Turn() *Turn {
 	if n.Decommission != nil {

@@ -3,6 +3,7 @@ package integration
 import (
 	"errors"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -285,4 +286,36 @@ func TestARestoreResumesNoDrainOrRebootThatWasCalledOff(t *testing.T) {
 	}
 	a.begin().ok(t)
 	becomes(t, "the drain goes on", false, func() bool { return nodeview.HasHold(get(t, l.admin, "web"), nodeview.BudgetHold) })
+}
+
+func TestAForcedNodeThatStillRunsKeepsItsPlace(t *testing.T) {
+	l, ctx := newLone(t, time.Minute), limit(t)
+	l.rebooter("a")
+	l.rebooter("b")
+	l.setBudget(&v1.Budget{MaxOut: atMost(1), WipeDelay: durationpb.New(time.Hour)})
+	is(l.DecommissionNode(ctx, &v1.DecommissionNodeRequest{Id: "a", Force: true})).ok(t)
+	is(l.DecommissionNode(ctx, &v1.DecommissionNodeRequest{Id: "b", Force: true})).refused(t, fault.Policy, "1 node out at once")
+	is(l.StartMaintenance(ctx, &v1.StartMaintenanceRequest{Id: "b"})).ok(t)
+	l.awaitWait("b", v1.Wait_CAUSE_MAX_OUT)
+	equal(t, "a (forced out)", nodeview.UsersInWords(is(l.ListBudgets(ctx, &v1.ListBudgetsRequest{})).ok(t).Budgets[0].Groups[0]))
+}
+
+func TestReplacementsAtOnceKeepToMaxOut(t *testing.T) {
+	l, ctx := newLone(t, time.Minute), limit(t)
+	names := strings.Fields("a b c d e f g h")
+	for _, name := range names {
+		l.rebooter(name)
+	}
+	l.setBudget(&v1.Budget{MaxOut: atMost(1)})
+	var replaced atomic.Int32
+	var calls sync.WaitGroup
+	for _, name := range names {
+		calls.Go(func() {
+			if _, err := l.ReplaceNode(ctx, &v1.ReplaceNodeRequest{Id: name}); err == nil {
+				replaced.Add(1)
+			}
+		})
+	}
+	calls.Wait()
+	equal(t, int32(1), replaced.Load())
 }

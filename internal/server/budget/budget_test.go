@@ -228,3 +228,16 @@ func TestAForcedNodeDoesNotWaitForAHookToBeReported(t *testing.T) {
 	s.decommission("asked")
 	s.expect("asked:PROTECTED")
 }
+
+func TestForcedNodesThatComeBackDoNotWaitForEachOther(t *testing.T) {
+	s := newSite(t, &storagev1.Budget{MaxOut: &limit{Count: 1}}, "a", "b", "c")
+	s.force("a", "b")
+	s.setHealth("a", unknown)
+	s.setHealth("b", unknown)
+	s.maintain("c")
+	s.expect("b:MAX_OUT c:MAX_OUT")
+	s.wipe("a")
+	s.expect("c:MAX_OUT")
+	s.setHealth("b", down)
+	s.expect("")
+}

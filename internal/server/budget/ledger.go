@@ -11,7 +11,7 @@ import (
 
 // Records is what a ledger needs to be exact: a census may be a moment old, but these must be current.
 type Records struct {
-	// Disrupted yields at least every node that is taken out.
+	// Disrupted yields at least every node that is taken out, or forced out since the census.
 	Disrupted iter.Seq[*node.Node]
 	Wipes     []*Wipe
 	Members   []*node.Node
@@ -29,6 +29,8 @@ type Ledger struct {
 
 	// out has the nodes that are taken out and healthy. The census has the unhealthy ones.
 	out map[group][]*node.Node
+	// forced has the nodes that are out without a turn, and that the census lacks.
+	forced map[group][]*node.Node
 	// outIDs has all that are taken out, healthy or not.
 	outIDs map[string]*node.Node
 	// wipes is in the order of time.
@@ -52,7 +54,7 @@ func (c *Census) Ledger(r Records) *Ledger {
 	l := &Ledger{
 		Census: c, members: r.Members, silent: r.Silent, now: r.Now,
 		out: map[group][]*node.Node{}, outIDs: map[string]*node.Node{}, hosts: map[string]*node.Node{},
-		wipes: map[*Budget][]*Wipe{}, counted: map[wipeKey]bool{}, reserved: map[*Budget][]*node.Node{},
+		forced: map[group][]*node.Node{}, wipes: map[*Budget][]*Wipe{}, counted: map[wipeKey]bool{}, reserved: map[*Budget][]*node.Node{},
 	}
 	for _, b := range c.policy.Budgets {
 		for _, w := range r.Wipes {
@@ -68,9 +70,19 @@ func (c *Census) Ledger(r Records) *Ledger {
 		}
 		if l.holdsPlace(n) {
 			l.takeOut(n)
+		} else if n.ForcedOut() && !l.hasLeft(n) {
+			l.forceOut(n)
 		}
 	}
 	return l
+}
+
+func (l *Ledger) forceOut(n *node.Node) {
+	for _, g := range l.policy.groups(n) {
+		if !l.inCensus(g, n) {
+			l.forced[g] = append(l.forced[g], n)
+		}
+	}
 }
 
 // hasLeft reports whether n was forced out, and is silent.
@@ -104,6 +116,9 @@ func (l *Ledger) takeOut(n *node.Node) {
 		if !l.inCensus(g, n) {
 			l.out[g] = append(l.out[g], n)
 		}
+		if i := slices.IndexFunc(l.forced[g], func(f *node.Node) bool { return f.Id == n.Id }); i >= 0 {
+			l.forced[g] = slices.Delete(l.forced[g], i, i+1)
+		}
 	}
 	if n.Rebooting() && len(groups) == 0 {
 		l.rebooting = append(l.rebooting, n)
@@ -131,7 +146,7 @@ func (l *Ledger) hosted(n *node.Node) (members []*node.Node) {
 // outIn returns how many nodes of a group are out, and how many may be.
 func (l *Ledger) outIn(g group) (used, most int) {
 	count := cmp.Or(l.groups[g], &groupCount{})
-	return len(count.unwell) + len(l.out[g]), allowed(g.budget.MaxOut, count.size)
+	return len(count.unwell) + len(l.out[g]) + len(l.forced[g]), allowed(g.budget.MaxOut, count.size)
 }
 
 func (l *Ledger) wipesAllowed(b *Budget) int { return allowed(b.MaxWipes, l.inService[b]+l.wiped[b]) }

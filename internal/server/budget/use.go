@@ -32,6 +32,7 @@ func (l *Ledger) Statuses(steps []Step) (statuses []*curatorv1.BudgetStatus) {
 				status.Out++
 			}
 		}
+		status.Out += l.forcedIn(b)
 		for _, g := range l.groupsInUse(b) {
 			status.Groups = append(status.Groups, l.outUse(g))
 		}
@@ -43,8 +44,22 @@ func (l *Ledger) Statuses(steps []Step) (statuses []*curatorv1.BudgetStatus) {
 	return statuses
 }
 
+// forcedIn counts each node once, though one that was relabelled is in two groups.
+func (l *Ledger) forcedIn(b *Budget) uint32 {
+	ids := map[string]bool{}
+	for g, nodes := range l.forced {
+		for _, n := range nodes {
+			if g.budget == b {
+				ids[n.Id] = true
+			}
+		}
+	}
+	return uint32(len(ids))
+}
+
 func (l *Ledger) groupsInUse(b *Budget) []group {
 	groups := slices.AppendSeq(slices.Collect(maps.Keys(l.groups)), maps.Keys(l.out))
+	groups = slices.AppendSeq(groups, maps.Keys(l.forced))
 	groups = slices.DeleteFunc(groups, func(g group) bool {
 		if g.budget != b || b.MaxOut == nil {
 			return true
@@ -63,7 +78,8 @@ func (l *Ledger) outUse(g group) *curatorv1.BudgetUse {
 		unwell = count.unwell
 	}
 	used, most := l.outIn(g)
-	use := l.use(most, slices.Concat(l.out[g][:min(len(l.out[g]), maxUsers)], unwell[:min(len(unwell), maxUsers)]))
+	some := func(nodes []*node.Node) []*node.Node { return nodes[:min(len(nodes), maxUsers)] }
+	use := l.use(most, slices.Concat(some(l.out[g]), some(l.forced[g]), some(unwell)))
 	use.Group, use.Used = g.String(), uint32(used)
 	return use
 }
@@ -88,6 +104,8 @@ func (l *Ledger) whyOut(n *node.Node) string {
 	switch taken := l.outIDs[n.Id] != nil; {
 	case !taken && l.health(n) == down:
 		return "down"
+	case !taken && n.ForcedOut():
+		return "forced out"
 	case !taken:
 		return "health not known yet"
 	case n.Overdue(l.now):

@@ -152,6 +152,9 @@ func (l *Ledger) overOut(n *node.Node) *Wait {
 		if l.inCensus(g, n) {
 			used-- // its own health is unknown
 		}
+		if n.ForcedOut() {
+			used -= len(l.forced[g]) // or they would wait for each other
+		}
 		if used >= most {
 			return &Wait{Cause: curatorv1.Wait_CAUSE_MAX_OUT, Reason: g.outReason(), group: g}
 		}

@@ -34,7 +34,7 @@ type nodeIndex struct {
 	// claims never overlap, so their first addresses order them.
 	claims  *btree.BTreeG[claim]
 	inState map[node.State]int
-	// disrupted has the nodes with a request, by id, and takenOut those of them that have been let through.
+	// disrupted has the nodes with a request, by id, and takenOut those that have been let through or forced out.
 	disrupted, takenOut map[string]*slot
 	serial              uint32
 	// members and endpoints are replaced, never changed, so readers can keep them.
@@ -133,15 +133,15 @@ func (x *nodeIndex) take(s *slot) {
 }
 
 func (x *nodeIndex) updateDisrupted(s *slot, old, e *Entry) {
-	if old != nil && old.Disrupted() {
+	if old != nil && (old.Disrupted() || old.ForcedOut()) {
 		delete(x.disrupted, old.Id)
 		delete(x.takenOut, old.Id)
 	}
 	if e != nil && e.Disrupted() {
 		x.disrupted[e.Id] = s
-		if e.TakenOut() {
-			x.takenOut[e.Id] = s
-		}
+	}
+	if e != nil && (e.TakenOut() || e.ForcedOut()) {
+		x.takenOut[e.Id] = s
 	}
 }
 
