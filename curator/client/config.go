@@ -111,6 +111,9 @@ func parseConfig(text []byte) (Config, *yaml.Node, error) {
 	if bounded.YAMLValues(text) > maxConfigValues {
 		return Config{}, nil, fmt.Errorf("it has more than the limit of %d values; is it the right file?", maxConfigValues)
 	}
+	if err := bounded.CheckYAMLDirectives(text); err != nil {
+		return Config{}, nil, err
+	}
 	var document *yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		next := new(yaml.Node)

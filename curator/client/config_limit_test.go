@@ -11,3 +11,10 @@ func TestAConfigWithTooManyValuesIsNotDecoded(t *testing.T) {
 		t.Errorf("got %.200v", err)
 	}
 }
+
+func TestAConfigWithATagDirectiveIsNotDecoded(t *testing.T) {
+	_, _, err := parseConfig([]byte("%TAG !a! tag:a\n---\nendpoints: [!a!b c]\n"))
+	if err == nil || !strings.Contains(err.Error(), "%TAG directive") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -70,9 +70,12 @@ func TestExpansion(t *testing.T) {
 func TestCheckYAMLFiles(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "config")
 	for text, want := range map[string]string{
-		"{ not YAML":                        "",
-		"&x [*x]":                           "aliases written out",
-		strings.Repeat("#", MaxYAMLBytes+1): "limit of 8 MiB",
+		"{ not YAML":             "",
+		"&x [*x]":                "aliases written out",
+		"%TAG ! tag:a\n--- !b c": "%TAG",
+		"\xff\xfe%\x00T\x00A\x00G\x00\t\x00!\x00": "%TAG",
+		"%YAML 1.1\n--- 50%TAG or %TAG a":         "",
+		strings.Repeat("#", MaxYAMLBytes+1):       "limit of 8 MiB",
 	} {
 		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 			t.Fatal(err)

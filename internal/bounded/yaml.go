@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -35,10 +36,27 @@ func YAMLValues(text []byte) int {
 	return n
 }
 
+var tagDirective = regexp.MustCompile(`%TAG[ \t]+!`)
+
+// CheckYAMLDirectives refuses %TAG, which no count of values can bound: the parser copies its prefix, of any length,
+// into each value that uses it.
+func CheckYAMLDirectives(text []byte) error {
+	if bytes.IndexByte(text, 0) >= 0 { // the parser reads UTF-16 too
+		text = bytes.ReplaceAll(text, []byte{0}, nil)
+	}
+	if tagDirective.Match(text) {
+		return LimitError("it has a %TAG directive, which is not supported")
+	}
+	return nil
+}
+
 // ParseYAML returns the documents in text. Its error is a [LimitError] or else the parser's own.
 func ParseYAML(text []byte) ([]*yaml.Node, error) {
 	if YAMLValues(text) > MaxYAMLValues {
 		return nil, LimitError(fmt.Sprintf("it has more than the limit of %d values", MaxYAMLValues))
+	}
+	if err := CheckYAMLDirectives(text); err != nil {
+		return nil, err
 	}
 	var documents []*yaml.Node
 	var expansion Expansion

@@ -55,6 +55,11 @@ func TestLimits(t *testing.T) {
 	}
 }
 
+func TestATagDirectiveIsRefused(t *testing.T) {
+	_, err := readText(t, "%TAG !a! tag:a\n---\n- name: !a!b c\n", Options{Format: YAML})
+	wantError(t, err, "%TAG directive")
+}
+
 func TestALargeFileIsRefusedUnread(t *testing.T) {
 	for _, c := range []struct {
 		name string

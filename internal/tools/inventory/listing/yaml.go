@@ -18,6 +18,9 @@ func readYAML(b *builder, text []byte) error {
 	if bounded.YAMLValues(text) > maxValues {
 		return errTooManyValues
 	}
+	if err := bounded.CheckYAMLDirectives(text); err != nil {
+		return fmt.Errorf("%w; remove it", err)
+	}
 	items := bytes.Count(text, []byte("\n- "))
 	if bytes.HasPrefix(text, []byte("- ")) {
 		items++
