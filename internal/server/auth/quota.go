@@ -3,6 +3,7 @@ package auth
 import (
 	"net/netip"
 	"sync"
+	"time"
 
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/identity"
@@ -17,6 +18,8 @@ type Quota struct {
 	mu   sync.Mutex
 	used map[account]int
 	sum  int
+	// full is when a caller was last refused for what others had taken.
+	full time.Time
 }
 
 // account is a key on record, or else an address, since anyone can make more keys.
@@ -53,11 +56,19 @@ func (q *Quota) Take(c *Caller) error {
 	}
 	// The last tenth is for users, so that an operator can still act while the whole fleet is calling.
 	if q.sum >= q.total || c.User == nil && q.sum >= q.total-q.total/10 {
+		q.full = time.Now()
 		return fault.New(fault.Overloaded, "this member is at its limit of %d %s; try again shortly", q.total, q.what)
 	}
 	q.used[a]++
 	q.sum++
 	return nil
+}
+
+// LastFull returns when the limit for all callers last refused one.
+func (q *Quota) LastFull() time.Time {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.full
 }
 
 // Return gives back what [Quota.Take] counted for c.

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -65,6 +66,34 @@ func TestRoutesAndQuotas(t *testing.T) {
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
 	}
+}
+
+// Calls that wait for a slow disk fill the quota and cost no processor time, so nothing else shows that heartbeats are refused.
+func TestAMemberThatRefusesHeartbeatsIsBehind(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &Server{handshaker: &handshaker{queue: newHandshakeQueue(nil)}, methods: allMethods()}
+		quota := s.methods[curatorv1.CuratorService_Heartbeat_FullMethodName].quota
+		if quota != s.methods[peerv1.PeerService_RelayHeartbeats_FullMethodName].quota {
+			t.Fatal("relayed heartbeats have a quota of their own, which Behind must look at")
+		}
+		node := func(i int) *auth.Caller {
+			return &auth.Caller{Origin: auth.Origin{Key: identity.Fingerprint{byte(i), byte(i >> 8)}}, Node: &store.Entry{}}
+		}
+		for quota.Take(node(0)) == nil {
+		}
+		if s.Behind() {
+			t.Error("one node at its own limit makes the member behind")
+		}
+		for i := 1; quota.Take(node(i)) == nil; i++ {
+		}
+		if !s.Behind() {
+			t.Error("the member refuses every node, and is not behind")
+		}
+		time.Sleep(slowQueue)
+		if s.Behind() {
+			t.Error("the member stays behind")
+		}
+	})
 }
 
 // callerStream is a stream with an empty request.

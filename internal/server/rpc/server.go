@@ -62,6 +62,7 @@ type Server struct {
 	*grpc.Server
 	health     *grpchealth.Server
 	handshaker *handshaker
+	methods    map[string]*method
 }
 
 // NewServer returns a server for the services that register adds.
@@ -94,6 +95,7 @@ func NewServer(cfg Config, register func(grpc.ServiceRegistrar)) *Server {
 	healthv1.RegisterHealthServer(server, s.health)
 	reflection.Register(server)
 	i.methods = describeMethods(server.GetServiceInfo())
+	s.methods = i.methods
 	return s
 }
 
@@ -113,8 +115,11 @@ func (s *Server) Stop() {
 	s.Server.Stop()
 }
 
-// Behind reports whether callers are waiting to connect, or have just been turned away.
-func (s *Server) Behind() bool { return s.handshaker.queue.behind() }
+// Behind reports whether callers are waiting to connect, or they or their heartbeats have just been turned away.
+func (s *Server) Behind() bool {
+	heartbeats := s.methods[curatorv1.CuratorService_Heartbeat_FullMethodName].quota // relayed ones too
+	return s.handshaker.queue.behind() || time.Since(heartbeats.LastFull()) < slowQueue
+}
 
 // SetServing sets what health checks answer.
 func (s *Server) SetServing(serving bool) {
