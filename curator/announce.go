@@ -20,7 +20,10 @@ func (m *member) serveAsMember(ctx context.Context) error {
 	defer cancel()
 	defer context.AfterFunc(m.intact, cancel)()
 	slow := time.AfterFunc(10*time.Second, func() {
-		m.log.Warn("waiting for a quorum; if the other members are gone for good, stop this one and run curatord recover")
+		// With a quorum, watchLeader says what is wrong, and a recovery would only split the cluster.
+		if m.store.Online().Err() != nil {
+			m.log.Warn("waiting for a quorum; if the other members are gone for good, stop this one and run curatord recover")
+		}
 	})
 	defer slow.Stop()
 	if m.store.WaitLoaded(ctx) != nil || m.checkMembership() != nil {

@@ -95,6 +95,7 @@ func (c *Client) unreachable() error {
 	switch all := len(endpoints); {
 	case alive > noQuorum:
 		what, hint = "no member can serve at ", "see curatorctl cluster status"
+		common = fault.ErrDespiteQuorum
 	case alive > 0:
 		what = "no member can serve at "
 		hint = "more than half of the members must be running and able to reach each other"

@@ -86,6 +86,9 @@ func New(reason Reason, format string, args ...any) error {
 	return &Error{Reason: reason, Message: fmt.Sprintf(format, args...)}
 }
 
+// ErrDespiteQuorum is among the causes of a client's error if no member served, and one gave a [DespiteQuorum].
+var ErrDespiteQuorum = errors.New("a member does not serve, for another reason than a lost quorum")
+
 // DespiteQuorum returns a [NotServing] for a member that has a quorum.
 func DespiteQuorum(format string, args ...any) error {
 	return &Error{Reason: NotServing, HasQuorum: true, Message: fmt.Sprintf(format, args...)}

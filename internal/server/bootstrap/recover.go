@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/nodecurator/nodecurator/internal/atomicfile"
+	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/server/backup"
 	"github.com/nodecurator/nodecurator/internal/server/consensus/embedded"
 	"github.com/nodecurator/nodecurator/internal/server/store"
@@ -124,7 +125,11 @@ func (d *dataDir) checkQuorumLost(ctx context.Context, snapshot *store.Snapshot)
 	defer c.Close()
 	limited, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
-	if _, err := c.WhoAmI(limited); err != nil && limited.Err() != nil {
+	switch _, err := c.WhoAmI(limited); {
+	case errors.Is(err, fault.ErrDespiteQuorum):
+		return fmt.Errorf("other members are running and may have a quorum, so recovering could split the cluster in two; "+
+			"mend what they report, or stop them for good first: %w", err)
+	case err != nil && limited.Err() != nil:
 		return ctx.Err()
 	}
 	return errors.New("the other members still have a quorum, so recovering would split the cluster in two; " +
