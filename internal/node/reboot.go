@@ -20,7 +20,7 @@ func (n *Node) Rebooting() bool { return n.Maintenance.GetReboot() != nil }
 // RebootBegun reports whether the agent has been approved to reboot the machine.
 func (n *Node) RebootBegun() bool { return len(n.Maintenance.GetReboot().GetBootId()) > 0 }
 
-// GoingDown reports whether the reboot has begun, no hook has failed, and no later boot has been reported.
+// GoingDown reports whether the reboot has begun, no hook has failed since, and no later boot has been reported.
 func (n *Node) GoingDown() bool {
 	r := n.Maintenance.GetReboot()
 	return n.RebootBegun() && r.LastError == "" && bytes.Equal(r.BootId, n.Status.GetBootId())
@@ -57,7 +57,7 @@ func (n *Node) BeginReboot(requested time.Time, boot []byte) error {
 	case n.budgetHold() != nil:
 		return n.refuseFor([]*Pair{n.budgetHold()})
 	}
-	n.Maintenance.Reboot.BootId = boot
+	n.Maintenance.Reboot.BootId, n.Maintenance.Reboot.LastError = boot, ""
 	return nil
 }
 

@@ -247,7 +247,13 @@ func TestAnOperatorCannotFreeThePlaceOfAMachineThatIsGoingDown(t *testing.T) {
 	a.begin().ok(t)
 	is(oncall.EndMaintenance(ctx, &v1.EndMaintenanceRequest{Id: "a", OnlyReboot: true})).refused(t, fault.WrongState, "about to go down")
 	is(oncall.DecommissionNode(ctx, &v1.DecommissionNodeRequest{Id: "a", Force: true})).refused(t, fault.WrongState, "about to go down")
+	is(oncall.DeleteNode(ctx, &v1.DeleteNodeRequest{Id: "a", Force: true})).refused(t, fault.WrongState, "about to go down")
+	is(oncall.ReplaceNode(ctx, &v1.ReplaceNodeRequest{Id: "a"})).refused(t, fault.WrongState, "about to go down")
 	l.awaitWait("b", v1.Wait_CAUSE_ONE_AT_A_TIME)
+
+	a.failHook()
+	a.begin().ok(t)
+	is(oncall.EndMaintenance(ctx, &v1.EndMaintenanceRequest{Id: "a", OnlyReboot: true})).refused(t, fault.WrongState, "about to go down")
 
 	a.failHook()
 	is(oncall.EndMaintenance(ctx, &v1.EndMaintenanceRequest{Id: "a", OnlyReboot: true})).ok(t)

@@ -131,7 +131,10 @@ func turnsWithinBudget(w Write) error {
 // rebootKeepsPlace keeps the next machine from going while this one still looks healthy. Only an admin can say that a
 // hook which has succeeded will not reboot it after all.
 func rebootKeepsPlace(w Write) error {
-	if !w.edits() || !w.Before.GoingDown() || w.After.Maintenance != nil || w.Caller.Kind != User || w.Caller.isAdmin() {
+	if w.Before == nil || !w.Before.GoingDown() || w.Caller.Kind != User || w.Caller.isAdmin() {
+		return nil
+	}
+	if w.After != nil && w.After.Maintenance != nil && w.After.Key != nil {
 		return nil
 	}
 	l, err := w.ledger()

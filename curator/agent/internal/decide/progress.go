@@ -50,7 +50,7 @@ func (p *Progress) Start(action Action, n *curatorv1.Node) {
 	p.request = RebootRequest(n)
 	switch action {
 	case Reboot:
-		p.Running = hooks.Reboot
+		p.Running, p.RebootFailure = hooks.Reboot, ""
 	case RunReadyHook:
 		p.Running = hooks.Ready
 	case CleanUp:
