@@ -153,6 +153,10 @@ func TestTheStandardPolicyProtectsMembersAndWantsACleanUp(t *testing.T) {
 	n := get(t, l.admin, "old")
 	equal(t, "DECOMMISSIONING", nodeview.StateName(n.State))
 	complains(t, errors.New(n.Decommission.LastError), "no clean-up hook")
+
+	is(l.DecommissionNode(ctx, &v1.DecommissionNodeRequest{Id: "old", Force: true})).ok(t)
+	is(old.ReportCleanup(ctx, noHook)).refused(t, fault.Policy, "write the machine off with node delete")
+	is(l.DeleteNode(ctx, &v1.DeleteNodeRequest{Id: "old"})).ok(t)
 }
 
 func TestAMaintenanceWaitsForEachControllerAndWipesNothing(t *testing.T) {

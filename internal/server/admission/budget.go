@@ -61,7 +61,11 @@ func protectedMachines(w Write) error {
 	}
 	policy := w.Fleet.Policy()
 	if noHook := storagev1.Cleanup_CLEANUP_NO_HOOK; policy.RequireCleanup && w.After.Decommission.GetCleanup() == noHook && w.Before.Decommission.GetCleanup() != noHook {
-		return fault.New(fault.Policy, "%s has no clean-up hook, and the cluster requires one; add the hook, or write the machine off with --force", w.Before.Name)
+		writeOff := "node decommission --force"
+		if w.Before.State == node.Decommissioned {
+			writeOff = "node delete"
+		}
+		return fault.New(fault.Policy, "%s has no clean-up hook, and the cluster requires one; add the hook, or write the machine off with %s", w.Before.Name, writeOff)
 	}
 	forced := budget.Forces(w.Before, w.After) && w.After.Decommission != nil
 	if !forced && !w.enters(node.Requested) {
