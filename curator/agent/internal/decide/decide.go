@@ -171,7 +171,7 @@ func (p *plan) addHooks(n *curatorv1.Node, l *Local) {
 	// The two take turns, so that neither can starve the other.
 	mesh, meshFirst := l.MeshOwed && wireguard.Includes(n.GetState()), l.previous == hooks.Changed
 	p.add(mesh && meshFirst, RunMeshHook, "the WireGuard file has changed")
-	p.add(changed, RunChangedHook, "the roles, labels, state or maintenance have changed")
+	p.add(changed && !drainInDoubt(n), RunChangedHook, "the roles, labels, state or maintenance have changed")
 	p.add(mesh && !meshFirst, RunMeshHook, "the WireGuard file has changed")
 }
 

@@ -40,6 +40,10 @@ func TestNext(t *testing.T) {
 		}
 		offline  situation = func(_ *curatorv1.Node, l *Local) { l.Synced = false }
 		hasHooks situation = func(_ *curatorv1.Node, l *Local) { l.HasHooks = true }
+		draining situation = func(n *curatorv1.Node, _ *Local) {
+			n.Maintenance = &curatorv1.Maintenance{Phase: curatorv1.MaintenancePhase_MAINTENANCE_PHASE_DRAINING}
+		}
+		restored situation = func(n *curatorv1.Node, _ *Local) { n.Holds = []*curatorv1.Hold{{Name: "restored"}} }
 	)
 	for name, c := range map[string]struct {
 		state curatorv1.NodeState
@@ -57,6 +61,8 @@ func TestNext(t *testing.T) {
 		"begun, with hooks":    {decommissioning, []situation{hasHooks}, []Action{RunLastChangedHook}},
 		"begun, offline":       {decommissioning, []situation{hasHooks, offline}, nil},
 		"changed, offline":     {up, []situation{hasHooks, offline}, []Action{RunChangedHook}},
+		"draining":             {up, []situation{hasHooks, draining}, []Action{RunChangedHook}},
+		"draining, restored":   {up, []situation{hasHooks, draining, restored}, nil},
 		"failed":               {decommissioning, []situation{func(_ *curatorv1.Node, l *Local) { l.Failure = "busy" }}, []Action{ReportFailure, CleanUp}},
 		"forced":               {decommissioned, []situation{forced}, []Action{CleanUp}},
 		"cleaned":              {decommissioning, []situation{cleaned, hasHooks}, []Action{ReportSuccess}},

@@ -41,6 +41,11 @@ func mayBegin(n *curatorv1.Node) bool {
 // blocked reports whether the cluster is bound to refuse a clean-up.
 func blocked(n *curatorv1.Node) bool { return len(n.GetHolds()) > 0 || n.GetCloned() }
 
+// drainInDoubt reports whether a restore has brought back a maintenance that may be long over.
+func drainInDoubt(n *curatorv1.Node) bool {
+	return n.GetMaintenance().GetPhase() > curatorv1.MaintenancePhase_MAINTENANCE_PHASE_WAITING && nodeview.HasHold(n, nodeview.RestoredHold)
+}
+
 func confirmed(n *curatorv1.Node) bool {
 	return n.GetState() == curatorv1.NodeState_NODE_STATE_DECOMMISSIONED && !CleanupOwed(n)
 }
