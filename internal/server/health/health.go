@@ -47,6 +47,8 @@ type nodeState struct {
 	enrolled time.Time
 	// forced says that the node is out of service, so that it has no health. Its clean-up is still to come.
 	forced bool
+	// silent says that the agent of a forced node had timed out at the last sweep.
+	silent bool
 	// announced is the health that watchers were last told.
 	announced curatorv1.Health
 	clone     cloneDetector
@@ -183,14 +185,14 @@ func (t *Tracker) healthOf(p *nodeState, now time.Time) curatorv1.Health {
 }
 
 func (t *Tracker) agentHealth(p *nodeState, now time.Time) curatorv1.Health {
-	switch {
+	switch wasDown := p.announced == TimedOut || p.silent; {
 	case !p.heard.IsZero() && now.Sub(p.heard) < t.timeout:
 		return Healthy
 	case now.Sub(t.swept) > stallThreshold || now.Sub(t.listening) < t.timeout || now.Sub(p.expected) < t.timeout:
 		return Unknown
-	case now.Sub(t.busy) < t.timeout && p.announced != TimedOut:
+	case now.Sub(t.busy) < t.timeout && !wasDown:
 		return Unknown
-	case p.heard.IsZero() && now.Sub(t.returned) < t.timeout/5 && now.Sub(t.listening) < 2*t.timeout && p.announced != TimedOut:
+	case p.heard.IsZero() && now.Sub(t.returned) < t.timeout/5 && now.Sub(t.listening) < 2*t.timeout && !wasDown:
 		return Unknown // a large fleet is still coming back, one TLS handshake after another
 	}
 	return TimedOut
@@ -208,6 +210,7 @@ func (t *Tracker) Sweep() (cloned map[string]bool) {
 	cloned = map[string]bool{}
 	for id, p := range t.nodes {
 		t.announce(id, p, t.healthOf(p, now))
+		p.silent = p.forced && t.agentHealth(p, now) == TimedOut && !p.clone.heardWithin(t.timeout, now)
 		if is := p.clone.verdict(now, t.timeout); is != p.clone.flagged {
 			cloned[id] = is
 		}

@@ -285,3 +285,26 @@ func TestSilenceProvesNothingWhileAMemberIsTooBusyToListen(t *testing.T) {
 		l.expect(TimedOut) // it had its chance before
 	})
 }
+
+func TestOverloadNeitherRevivesNorSilencesAForcedNode(t *testing.T) {
+	asLeader(t, func(l *leader) {
+		expect := func(want curatorv1.Health) {
+			l.t.Helper()
+			if got := l.Unwell()[id]; got != want {
+				l.t.Errorf("budgets take it for %v, want %v", got, want)
+			}
+		}
+		l.change(func(n *node.Node) { _ = n.ForceDecommission("", time.Now()) })
+		l.pass(2 * timeout)
+		l.NoteBusy()
+		l.pass(SweepInterval)
+		expect(TimedOut)
+
+		l.Beat(id, 1, 0)
+		for range 4 {
+			l.NoteBusy()
+			l.pass(timeout / 2)
+			expect(Unknown)
+		}
+	})
+}
