@@ -171,10 +171,11 @@ func TestPingThroughTunnel(t *testing.T) {
 	for i, ns := range spaces {
 		m := newMachine(t, cluster)
 		outer, inner, device := fmt.Sprint("192.0.2.", i+1), fmt.Sprintf("10.192.%d.1", i+1), "wg"+ns.pid // its control socket is global
-		tunnel := ns.command("exec wireguard-go --foreground " + device)
+		tunnel := ns.command(fmt.Sprintf("LOG_LEVEL=verbose exec wireguard-go --foreground %s >%q 2>&1", device, m.path("tunnel.log")))
 		m.ok(tunnel.Start())
 		t.Cleanup(func() { _ = tunnel.Process.Signal(syscall.SIGTERM); _ = tunnel.Wait() })
-		testenv.Eventually(t, "wireguard-go", func() error { return ns.try("wg show " + device) })
+		// wg cannot be used to ask: it deletes a socket that is bound but does not listen yet, which ends wireguard-go.
+		m.awaitText("tunnel.log", "UAPI listener started")
 		m.ok(ns.try(fmt.Sprintf("ip addr add %s/24 dev wire; ip link set wire up; ip addr add %s/11 dev %s; ip link set %[3]s up", outer, inner, device)))
 
 		m.hook("mesh", fmt.Sprintf(`nsenter --net --target %s wg syncconf %s "$CURATOR_WIREGUARD_CONFIG"`, ns.pid, device))
