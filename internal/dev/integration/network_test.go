@@ -216,7 +216,7 @@ func TestAFollowerThatCannotReachTheLeaderSaysSoAndLosesItsClients(t *testing.T)
 
 func TestTheStatusIsRightAtARoundTripOf600ms(t *testing.T) {
 	t.Parallel()
-	all, _, configFile := threeRemotes(t, curator.ExternalEtcd{})
+	all, admin, configFile := threeRemotes(t, curator.ExternalEtcd{})
 	curatorctl := testenv.Binary(t, "curatorctl")
 	status := func() string {
 		out, _ := exec.CommandContext(limit(t), curatorctl, "--config", configFile, "cluster", "status").CombinedOutput() // it says why it fails
@@ -226,8 +226,12 @@ func TestTheStatusIsRightAtARoundTripOf600ms(t *testing.T) {
 		m.api.delay.Store(int64(300 * time.Millisecond))
 		m.peer.delay.Store(int64(300 * time.Millisecond))
 	}
-	if out := status(); strings.Count(out, " healthy\n") != 3 {
-		t.Errorf("with all members up it says:\n%s", out)
+	// After each commit a follower makes a read of its own, behind which the check of its quorum has to wait.
+	for i := range 3 {
+		label(t, admin, "a", "round", fmt.Sprint(i))
+		if out := status(); strings.Count(out, " healthy\n") != 3 {
+			t.Errorf("with all members up it says:\n%s", out)
+		}
 	}
 	all[2].api.silentFor.Store(new(""))
 	must(t, all[2].server.Stop())

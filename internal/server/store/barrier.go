@@ -15,8 +15,9 @@ import (
 
 const (
 	// A member checks its quorum this often when no caller makes it.
-	probeInterval    = 500 * time.Millisecond
-	readIndexTimeout = 2 * time.Second
+	probeInterval = 500 * time.Millisecond
+	// A follower's read takes two round trips, and two more if etcd is busy with another's. They may be 600 ms each.
+	readIndexTimeout = 3 * time.Second
 	// offlineAfter outlasts an election, and ends streams well within 5 s of losing the quorum.
 	offlineAfter     = 4 * time.Second
 	watchdogInterval = 100 * time.Millisecond
@@ -34,7 +35,7 @@ type barrier struct {
 	// online ends when the member has been without a quorum for offlineAfter, and is replaced when it is back.
 	online    context.Context
 	goOffline context.CancelCauseFunc
-	// confirmed started with the last read that had a quorum.
+	// confirmed started at the end of the last read that had a quorum. From its start, two slow reads would add up.
 	confirmed load.Stopwatch
 }
 
@@ -104,13 +105,12 @@ func (s *Store) runBarrier(ctx context.Context) error {
 		b.next = &readIndexRequest{done: make(chan struct{})}
 		b.mu.Unlock()
 
-		started := s.load.Start()
 		leading, err := s.catchUp(ctx)
 		r.leading = leading
 		if err != nil {
 			r.err = errNoQuorum
 		} else {
-			cameBack := b.confirm(started)
+			cameBack := b.confirm(s.load.Start())
 			if cameBack && !first {
 				s.log.Info("this member has its quorum again")
 			}
@@ -165,10 +165,10 @@ func (s *Store) readHead(ctx context.Context, conditions ...clientv3.Cmp) (revis
 }
 
 // confirm notes a read that had a quorum, and reports whether that brings the member online.
-func (b *barrier) confirm(started load.Stopwatch) (cameBack bool) {
+func (b *barrier) confirm(since load.Stopwatch) (cameBack bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.confirmed, cameBack = started, b.online.Err() != nil
+	b.confirmed, cameBack = since, b.online.Err() != nil
 	if cameBack {
 		b.online, b.goOffline = context.WithCancelCause(context.Background())
 	}
