@@ -3,6 +3,8 @@ package integration
 import (
 	"context"
 	"fmt"
+	"math"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -65,8 +67,9 @@ func writeLabels(b *testing.B, m v1.ManagementServiceClient, value *atomic.Int64
 	return value.Load() - first
 }
 
-// BenchmarkBudget has a budget with a group for each rack over 100,000 nodes in service. It takes turns between the
-// cases that it compares, so that the machine's own drift cancels out.
+// BenchmarkBudget has a budget with a group for each rack over 100,000 nodes in service. It shuffles the cases that
+// it compares, so that neither the machine's drift nor periodic work, such as garbage collection, favours one. The case
+// without a budget runs twice, and the difference is the noise.
 func BenchmarkBudget(b *testing.B) {
 	c := curatortest.New(b, curatortest.WithHeartbeat(time.Minute, time.Hour))
 	enrolAll(b, c)
@@ -84,22 +87,38 @@ func BenchmarkBudget(b *testing.B) {
 
 	b.Run("writes", func(b *testing.B) {
 		var value atomic.Int64
-		var without, idle, busy int64
-		for b.Loop() {
-			without += writeLabels(b, m, &value)
-			set()
-			idle += writeLabels(b, m, &value)
-			start("n-0")
-			start("n-2")
-			awaitTurn("n-0")
-			busy += writeLabels(b, m, &value)
-			end("n-2")
-			end("n-0")
-			is(m.DeleteBudget(ctx, &v1.DeleteBudgetRequest{Name: "racks"})).ok(b)
+		var without, again, idle, busy int64
+		drop := func() { is(m.DeleteBudget(ctx, &v1.DeleteBudgetRequest{Name: "racks"})).ok(b) }
+		cases := []func(){
+			func() { without += writeLabels(b, m, &value) },
+			func() { again += writeLabels(b, m, &value) },
+			func() {
+				set()
+				idle += writeLabels(b, m, &value)
+				drop()
+			},
+			func() {
+				set()
+				start("n-0")
+				start("n-2")
+				awaitTurn("n-0")
+				busy += writeLabels(b, m, &value)
+				end("n-2")
+				end("n-0")
+				drop()
+			},
 		}
-		b.ReportMetric(float64(without)/float64(b.N), "writes/s-without")
-		b.ReportMetric(100-100*float64(idle)/float64(without), "%-cost")
-		b.ReportMetric(100-100*float64(busy)/float64(without), "%-cost-while-one-waits")
+		order := rand.New(rand.NewPCG(1, 2))
+		for b.Loop() {
+			for _, i := range order.Perm(len(cases)) {
+				cases[i]()
+			}
+		}
+		base := float64(without+again) / 2
+		b.ReportMetric(base/float64(b.N), "writes/s-without")
+		b.ReportMetric(100*math.Abs(float64(without-again))/base, "%-noise")
+		b.ReportMetric(100-100*float64(idle)/base, "%-cost")
+		b.ReportMetric(100-100*float64(busy)/base, "%-cost-while-one-waits")
 	})
 
 	b.Run("next", func(b *testing.B) {
