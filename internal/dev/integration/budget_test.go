@@ -243,6 +243,15 @@ func (r rebooter) failHook() {
 	is(r.ReportReboot(limit(r.l.t), failure)).ok(r.l.t)
 }
 
+func TestAnOperatorCanEditANodeThatWasReplacedDuringItsReboot(t *testing.T) {
+	l, ctx := newLone(t, time.Minute), limit(t)
+	oncall, a := l.operator(), l.rebooter("a")
+	a.request()
+	a.begin().ok(t)
+	is(l.ReplaceNode(ctx, &v1.ReplaceNodeRequest{Id: "a"})).ok(t)
+	is(oncall.SetNodeLabels(ctx, &v1.SetNodeLabelsRequest{Id: "a", Upsert: pairs("disk", "new")})).ok(t)
+}
+
 func TestAnOperatorCannotFreeThePlaceOfAMachineThatIsGoingDown(t *testing.T) {
 	l, ctx := newLone(t, time.Minute), limit(t)
 	oncall, a, b := l.operator(), l.rebooter("a"), l.rebooter("b")

@@ -138,7 +138,7 @@ func rebootKeepsPlace(w Write) error {
 	if w.Before == nil || !w.Before.GoingDown() || w.Caller.Kind != User || w.Caller.isAdmin() {
 		return nil
 	}
-	if w.After != nil && w.After.Maintenance != nil && w.After.Key != nil {
+	if w.After != nil && w.After.Maintenance != nil && (w.After.Key != nil || w.Before.Key == nil) {
 		return nil
 	}
 	l, err := w.ledger()
