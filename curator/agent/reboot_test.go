@@ -104,6 +104,22 @@ func TestReboot(t *testing.T) {
 		m.comeBack()
 	})
 
+	c.run("a changed hook that fails during the shutdown is no failure of the reboot", func(t *testing.T, m *machine) {
+		m.hook("changed", "if grep -q too-late; then echo >>failures; exit 1; fi")
+		m.rebootHook("")
+		r := m.boot()
+		m.requestReboot()
+		m.awaitText("state/state.json", `"ended": true`)
+		late := []*curatorv1.Label{{Key: "news", Value: "too-late"}}
+		m.must(m.ops.SetNodeLabels(t.Context(), &curatorv1.SetNodeLabelsRequest{Id: m.name, Upsert: late}))
+		m.awaitText("failures", "\n\n\n")
+		m.await("no error, which would let an operator give its place away", func(n *curatorv1.Node) bool {
+			return n.GetMaintenance().GetReboot().GetLastError() == ""
+		})
+		r.stop()
+		m.comeBack()
+	})
+
 	c.run("a hook that is cut short does not run again", func(_ *testing.T, m *machine) {
 		m.rebootHook("await never")
 		r := m.boot()
