@@ -86,7 +86,8 @@ func New(reason Reason, format string, args ...any) error {
 	return &Error{Reason: reason, Message: fmt.Sprintf(format, args...)}
 }
 
-// ErrDespiteQuorum is among the causes of a client's error if no member served, and one gave a [DespiteQuorum].
+// ErrDespiteQuorum marks a client's error when no member served the call, but at least one that answered may have a
+// quorum. See [DespiteQuorum].
 var ErrDespiteQuorum = errors.New("a member does not serve, for another reason than a lost quorum")
 
 // DespiteQuorum returns a [NotServing] for a member that has a quorum.

@@ -30,7 +30,7 @@ func (n *Node) Restore(now time.Time) {
 		// Whoever releases the hold makes the request anew, so its agent need not take it for one that it saw cancelled.
 		n.Decommission.RequestVersion = n.Version
 	}
-	// A reboot that has begun may have a hook that is still to run again.
+	// Even a reboot that has begun is held, since its hook may have failed and would run again.
 	if phase := n.MaintenancePhase(); phase == Waiting || phase == Draining || n.Rebooting() {
 		n.placeSystemHold(restoredHold, restoredMaintenance)
 	}

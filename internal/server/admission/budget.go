@@ -42,7 +42,13 @@ func (w Write) advances() bool {
 		w.Before.WaitReason() != "" && w.After.WaitReason() == "" || w.After.MaintenancePhase() > w.Before.MaintenancePhase()
 }
 
-// beginsReboot is true before every run of the reboot hook: a machine whose hook has failed is still up.
+// freesPlace reports whether the write deletes a node in maintenance, ends the maintenance, or takes the node's key.
+func (w Write) freesPlace() bool {
+	return w.After == nil || w.After.Maintenance == nil || w.Before.Key != nil && w.After.Key == nil
+}
+
+// beginsReboot reports whether the write approves a run of the reboot hook. A retry counts too, since a machine whose
+// hook has failed is still up.
 func (w Write) beginsReboot() bool {
 	return w.edits() && w.After.RebootBegun() && (w.Action == BeginReboot || !w.Before.RebootBegun())
 }
@@ -135,10 +141,7 @@ func turnsWithinBudget(w Write) error {
 // rebootKeepsPlace keeps the next machine from going while this one still looks healthy. Only an admin can say that a
 // hook which has succeeded will not reboot it after all.
 func rebootKeepsPlace(w Write) error {
-	if w.Before == nil || !w.Before.GoingDown() || w.Caller.Kind != User || w.Caller.isAdmin() {
-		return nil
-	}
-	if w.After != nil && w.After.Maintenance != nil && (w.After.Key != nil || w.Before.Key == nil) {
+	if w.Before == nil || !w.Before.GoingDown() || w.Caller.Kind != User || w.Caller.isAdmin() || !w.freesPlace() {
 		return nil
 	}
 	l, err := w.ledger()

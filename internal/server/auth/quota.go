@@ -64,7 +64,7 @@ func (q *Quota) Take(c *Caller) error {
 	return nil
 }
 
-// LastFull returns when the limit for all callers last refused one.
+// LastFull returns when a call was last refused for the shared limit, rather than for its caller's own.
 func (q *Quota) LastFull() time.Time {
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -92,7 +92,7 @@ func (f *forecast) beginsOf(b *Budget) []time.Time {
 
 // rounds returns how many nodes go one after another up to n, if all that are out come back. It is 0 for never.
 func (f *forecast) rounds(n *node.Node) int {
-	if f.outIDs[n.Id] != nil || f.health(n) == down {
+	if f.outIDs[n.Id] != nil || f.IsDown(n) {
 		return 1
 	}
 	rounds, groups := 1, f.policy.groups(n)

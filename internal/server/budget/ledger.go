@@ -86,7 +86,7 @@ func (l *Ledger) forceOut(n *node.Node) {
 }
 
 // hasLeft reports whether n was forced out, and is silent.
-func (l *Ledger) hasLeft(n *node.Node) bool { return !n.Active() && l.health(n) == down }
+func (l *Ledger) hasLeft(n *node.Node) bool { return !n.Active() && l.IsDown(n) }
 
 // holdsPlace reports whether n counts as out for its request, healthy or not. A provisional turn lasts only while its
 // node counts as down.

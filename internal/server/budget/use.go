@@ -48,10 +48,11 @@ func (l *Ledger) Statuses(steps []Step) (statuses []*curatorv1.BudgetStatus) {
 func (l *Ledger) forcedIn(b *Budget) uint32 {
 	ids := map[string]bool{}
 	for g, nodes := range l.forced {
+		if g.budget != b {
+			continue
+		}
 		for _, n := range nodes {
-			if g.budget == b {
-				ids[n.Id] = true
-			}
+			ids[n.Id] = true
 		}
 	}
 	return uint32(len(ids))
@@ -102,7 +103,7 @@ func (l *Ledger) use(most int, nodes []*node.Node) *curatorv1.BudgetUse {
 
 func (l *Ledger) whyOut(n *node.Node) string {
 	switch taken := l.outIDs[n.Id] != nil; {
-	case !taken && l.health(n) == down:
+	case !taken && l.IsDown(n):
 		return "down"
 	case !taken && n.ForcedOut():
 		return "forced out"

@@ -63,7 +63,7 @@ func (l *Ledger) maintenanceVerdict(n *node.Node) *Wait {
 
 // ForcedVerdict returns what refuses a forced change of n, which cannot wait, or nil.
 func (l *Ledger) ForcedVerdict(n *node.Node) *Wait {
-	if wait := l.policy.frozen(); wait != nil && l.health(n) != down {
+	if wait := l.policy.frozen(); wait != nil && !l.IsDown(n) {
 		return wait
 	}
 	if n.Decommission != nil && n.Turn().GetOverridden() {
@@ -76,7 +76,7 @@ func (l *Ledger) ForcedVerdict(n *node.Node) *Wait {
 func (l *Ledger) Provisional(n *node.Node) bool {
 	turn := n.Turn()
 	firm := turn.GetGranted() && !turn.GetProvisional() || n.MaintenancePhase() > node.Waiting
-	return n.WipePending() && !firm && l.health(n) == down && len(l.policy.groups(n)) > 0
+	return n.WipePending() && !firm && l.IsDown(n) && len(l.policy.groups(n)) > 0
 }
 
 func (p *Policy) frozen() *Wait {
@@ -144,7 +144,7 @@ func (l *Ledger) overWipes(n *node.Node) *Wait {
 }
 
 func (l *Ledger) overOut(n *node.Node) *Wait {
-	if l.outIDs[n.Id] != nil || l.health(n) == down {
+	if l.outIDs[n.Id] != nil || l.IsDown(n) {
 		return nil
 	}
 	for _, g := range l.policy.groups(n) {
@@ -153,7 +153,7 @@ func (l *Ledger) overOut(n *node.Node) *Wait {
 			used-- // its own health is unknown
 		}
 		if n.ForcedOut() {
-			used -= len(l.forced[g]) // or they would wait for each other
+			used -= len(l.forced[g]) // forced nodes do not count against each other, or none could go first
 		}
 		if used >= most {
 			return &Wait{Cause: curatorv1.Wait_CAUSE_MAX_OUT, Reason: g.outReason(), group: g}
@@ -168,7 +168,7 @@ func (l *Ledger) needsAgent(n *node.Node) *Wait {
 	}
 	// After a leader change every node is unknown for a moment, which is no reason to rewrite them all.
 	wait := &Wait{Cause: curatorv1.Wait_CAUSE_AGENT, Reason: "its agent must be healthy to reboot it"}
-	if l.health(n) != down {
+	if !l.IsDown(n) {
 		wait.Reason = cmp.Or(n.WaitReason(), wait.Reason)
 	}
 	return wait

@@ -210,7 +210,7 @@ func (t *Tracker) Sweep() (cloned map[string]bool) {
 	cloned = map[string]bool{}
 	for id, p := range t.nodes {
 		t.announce(id, p, t.healthOf(p, now))
-		p.silent = p.forced && t.agentHealth(p, now) == TimedOut && !p.clone.heardWithin(t.timeout, now)
+		p.silent = p.forced && t.budgetHealth(p, now) == TimedOut
 		if is := p.clone.verdict(now, t.timeout); is != p.clone.flagged {
 			cloned[id] = is
 		}
@@ -244,13 +244,18 @@ func (t *Tracker) Unwell() map[string]curatorv1.Health {
 	defer t.mu.Unlock()
 	unwell, now := map[string]curatorv1.Health{}, time.Now()
 	for id, p := range t.nodes {
-		switch health := t.agentHealth(p, now); {
-		case health == Healthy:
-		case p.clone.heardWithin(t.timeout, now):
-			unwell[id] = Unknown
-		default:
+		if health := t.budgetHealth(p, now); health != Healthy {
 			unwell[id] = health
 		}
 	}
 	return unwell
+}
+
+// budgetHealth is the agent's health, except that a node is not down while any of its agents is heard.
+func (t *Tracker) budgetHealth(p *nodeState, now time.Time) curatorv1.Health {
+	health := t.agentHealth(p, now)
+	if health != Healthy && p.clone.heardWithin(t.timeout, now) {
+		return Unknown
+	}
+	return health
 }

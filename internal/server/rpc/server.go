@@ -115,7 +115,7 @@ func (s *Server) Stop() {
 	s.Server.Stop()
 }
 
-// Behind reports whether callers are waiting to connect, or they or their heartbeats have just been turned away.
+// Behind reports whether callers are waiting to connect, or a connection or a heartbeat has just been turned away.
 func (s *Server) Behind() bool {
 	heartbeats := s.methods[curatorv1.CuratorService_Heartbeat_FullMethodName].quota // relayed ones too
 	return s.handshaker.queue.behind() || time.Since(heartbeats.LastFull()) < slowQueue

@@ -35,7 +35,8 @@ type barrier struct {
 	// online ends when the member has been without a quorum for offlineAfter, and is replaced when it is back.
 	online    context.Context
 	goOffline context.CancelCauseFunc
-	// confirmed started at the end of the last read that had a quorum. From its start, two slow reads would add up.
+	// confirmed measures the time since the last read with a quorum ended. If it counted from the start of that read,
+	// two slow reads in a row would look like a lost quorum.
 	confirmed load.Stopwatch
 }
 

@@ -43,9 +43,10 @@ func (p *plan) addReboot(n *curatorv1.Node, l *Local) {
 	reboot, started := n.GetMaintenance().GetReboot(), Started(n, l.Saved)
 	begun, idle := len(reboot.GetBootId()) > 0, l.Running == ""
 	mayBegin := !nodeview.HasHold(n, nodeview.BudgetHold) && l.onBoundHardware()
-	// An error lets an operator cancel, and so give away the place of a machine that is about to go down.
-	goingDown := started != nil && started.Ended && bytes.Equal(started.BootID, l.BootID)
-	p.add(!goingDown && l.RebootFailure != "" && l.RebootFailure != reboot.GetLastError(), ReportRebootFailure, "a hook has failed")
+	// Once the reboot hook has succeeded, the machine is about to go down. Reporting another hook's failure then would
+	// let an operator cancel, and the next machine go too early.
+	hookSucceeded := started != nil && started.Ended && bytes.Equal(started.BootID, l.BootID)
+	p.add(!hookSucceeded && l.RebootFailure != "" && l.RebootFailure != reboot.GetLastError(), ReportRebootFailure, "a hook has failed")
 	switch {
 	case begun && !bytes.Equal(reboot.GetBootId(), l.BootID):
 		p.add(l.readyFor.Equal(request), FinishReboot, "the machine is back and ready")
