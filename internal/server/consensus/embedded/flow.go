@@ -15,7 +15,7 @@ const (
 	// A compaction follows each step of writes, and drops what the step before it had replaced. In a large database
 	// the step is a share of that, since a compaction visits every live key.
 	minStepBytes   = 12 << 20
-	stepsPerFile   = 6
+	stepsPerFile   = 12
 	compactionWait = time.Second
 	// pageGrace is how long the reader of one page is given to ask for the next.
 	pageGrace = time.Second
