@@ -13,6 +13,8 @@ const (
 	Budgets FeatureLevel = 2
 	// Renames is the level from which every member follows a change of name.
 	Renames FeatureLevel = 2
+	// CARotation is the level from which every member follows a rotation of the CAs.
+	CARotation FeatureLevel = 2
 
 	// SupportedLevel is the highest level that this code understands.
 	SupportedLevel = Budgets

@@ -51,12 +51,13 @@ type Event struct {
 	// Summary is one printable line for people. Its words may change.
 	Summary string `json:"summary"`
 
-	PreviousState string         `json:"previous_state,omitempty"`
-	State         string         `json:"state,omitempty"`
-	Cleanup       string         `json:"cleanup,omitempty"`
-	RevokedKey    string         `json:"revoked_key,omitempty"` // in hex
-	Users         []UserChange   `json:"users,omitempty"`
-	Tickets       []TicketChange `json:"tickets,omitempty"`
+	PreviousState string          `json:"previous_state,omitempty"`
+	State         string          `json:"state,omitempty"`
+	Cleanup       string          `json:"cleanup,omitempty"`
+	RevokedKey    string          `json:"revoked_key,omitempty"` // in hex
+	Users         []UserChange    `json:"users,omitempty"`
+	Tickets       []TicketChange  `json:"tickets,omitempty"`
+	CARotation    *RotationChange `json:"ca_rotation,omitempty"`
 
 	ClusterID string   `json:"cluster_id"`
 	Position  Position `json:"position"`
@@ -86,6 +87,16 @@ type TicketChange struct {
 	Uses   uint32 `json:"uses,omitempty"`
 }
 
+// RotationChange is the step that a rotation of the CA has reached, such as "finished". The fingerprints are in hex.
+type RotationChange struct {
+	Step   string `json:"step"`
+	CA     string `json:"ca"`
+	NextCA string `json:"next_ca,omitempty"`
+}
+
+// RotationStepName returns a word such as "move-clients", or "" for no step.
+func RotationStepName(step curatorv1.RotationStep) string { return lowerName(step, "ROTATION_STEP_") }
+
 // EventFrom returns the view of an event.
 func EventFrom(e *curatorv1.Event) Event {
 	at := e.GetPosition()
@@ -97,6 +108,9 @@ func EventFrom(e *curatorv1.Event) Event {
 	}
 	if at.GetHealth() {
 		v.Position.Log = "health"
+	}
+	if r := e.GetCaRotation(); r != nil {
+		v.CARotation = &RotationChange{Step: RotationStepName(r.GetStep()), CA: hex.EncodeToString(r.GetCa()), NextCA: hex.EncodeToString(r.GetNextCa())}
 	}
 	for _, u := range e.GetUsers() {
 		v.Users = append(v.Users, UserChange{Name: u.GetName(), Action: lowerName(u.GetAction(), "ACTION_")})
@@ -154,7 +168,7 @@ func ChangeInWords(c *curatorv1.Change) string {
 // EventKinds are the kinds of events and of their changes.
 var EventKinds = []string{
 	"health", "down", "up", "reboot", "create", "delete", "state", "name", "label", "annotation", "capacity", "role", "hold", "instance", "key",
-	"clone", "hardware", "disk", "cleanup", "attestation", "maintenance", "ticket", "user", "budget", "config", "cluster", "backup",
+	"clone", "hardware", "disk", "cleanup", "attestation", "maintenance", "ticket", "user", "budget", "config", "cluster", "backup", "ca",
 }
 
 // CheckEventKind refuses a word that is none of [EventKinds], which would silently match nothing.

@@ -183,6 +183,9 @@ func kindOf(e *Entry) string {
 // has written alike.
 func eventOf(at time.Time, e *Entry) *curatorv1.Event {
 	event := &curatorv1.Event{Kind: kindOf(e), Entry: Proto(at, e), RevokedKey: e.RevokedKey}
+	if r := e.CaRotation; r != nil {
+		event.CaRotation = &curatorv1.Event_RotationChange{Step: curatorv1.RotationStep(r.Step), Ca: r.Ca, NextCa: r.NextCa}
+	}
 	state := func(name string) curatorv1.NodeState {
 		return curatorv1.NodeState(curatorv1.NodeState_value["NODE_STATE_"+name])
 	}

@@ -522,7 +522,7 @@ type Change struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What it is: "state", "label", "role", "hold", "capacity", "instance", "key", "clone", "hardware", "cleanup",
 	// "maintenance", "disk", "attestation", "ticket", "user", "budget", "config", "cluster", "name", "annotation",
-	// "backup" or "health". More may be added.
+	// "backup", "ca" or "health". More may be added.
 	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
 	// Which one, where there are several: the label's key, the hold's name, the instance's field and so on.
 	Key string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`

@@ -335,8 +335,12 @@ func (*GetCACertificateRequest) Descriptor() ([]byte, []int) {
 type GetCACertificateResponse struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	CertificatePem string                 `protobuf:"bytes,1,opt,name=certificate_pem,json=certificatePem,proto3" json:"certificate_pem,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// That of the CA that a rotation is moving to.
+	NextCertificatePem string `protobuf:"bytes,2,opt,name=next_certificate_pem,json=nextCertificatePem,proto3" json:"next_certificate_pem,omitempty"`
+	// Those of the CAs that were the cluster's before, oldest first. They are only for verifying receipts.
+	FormerCertificatesPem []string `protobuf:"bytes,3,rep,name=former_certificates_pem,json=formerCertificatesPem,proto3" json:"former_certificates_pem,omitempty"`
+	unknownFields         protoimpl.UnknownFields
+	sizeCache             protoimpl.SizeCache
 }
 
 func (x *GetCACertificateResponse) Reset() {
@@ -374,6 +378,20 @@ func (x *GetCACertificateResponse) GetCertificatePem() string {
 		return x.CertificatePem
 	}
 	return ""
+}
+
+func (x *GetCACertificateResponse) GetNextCertificatePem() string {
+	if x != nil {
+		return x.NextCertificatePem
+	}
+	return ""
+}
+
+func (x *GetCACertificateResponse) GetFormerCertificatesPem() []string {
+	if x != nil {
+		return x.FormerCertificatesPem
+	}
+	return nil
 }
 
 type WhoAmIRequest struct {
@@ -424,7 +442,9 @@ type WhoAmIResponse struct {
 	// Unspecified for a node.
 	UserRole UserRole `protobuf:"varint,5,opt,name=user_role,json=userRole,proto3,enum=curator.v1.UserRole" json:"user_role,omitempty"`
 	// When the user's access ends. Unset if it does not.
-	ExpireTime    *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	// Unset in a cluster that has never had a second CA.
+	Trust         *Trust `protobuf:"bytes,15,opt,name=trust,proto3" json:"trust,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -497,6 +517,13 @@ func (x *WhoAmIResponse) GetUserRole() UserRole {
 func (x *WhoAmIResponse) GetExpireTime() *timestamppb.Timestamp {
 	if x != nil {
 		return x.ExpireTime
+	}
+	return nil
+}
+
+func (x *WhoAmIResponse) GetTrust() *Trust {
+	if x != nil {
+		return x.Trust
 	}
 	return nil
 }
@@ -1070,7 +1097,9 @@ type HeartbeatResponse struct {
 	// When to send the next one.
 	Interval *durationpb.Duration `protobuf:"bytes,1,opt,name=interval,proto3" json:"interval,omitempty"`
 	// HOST:PORT of each member, sorted.
-	Endpoints     []string `protobuf:"bytes,2,rep,name=endpoints,proto3" json:"endpoints,omitempty"`
+	Endpoints []string `protobuf:"bytes,2,rep,name=endpoints,proto3" json:"endpoints,omitempty"`
+	// Unless this is 0 or the version of the Trust that the caller has followed, it should call WhoAmI.
+	TrustVersion  uint64 `protobuf:"fixed64,3,opt,name=trust_version,json=trustVersion,proto3" json:"trust_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1117,6 +1146,13 @@ func (x *HeartbeatResponse) GetEndpoints() []string {
 		return x.Endpoints
 	}
 	return nil
+}
+
+func (x *HeartbeatResponse) GetTrustVersion() uint64 {
+	if x != nil {
+		return x.TrustVersion
+	}
+	return 0
 }
 
 type RotateKeyRequest struct {
@@ -1980,7 +2016,7 @@ var File_curator_v1_curator_proto protoreflect.FileDescriptor
 const file_curator_v1_curator_proto_rawDesc = "" +
 	"\n" +
 	"\x18curator/v1/curator.proto\x12\n" +
-	"curator.v1\x1a\x17curator/v1/access.proto\x1a\x16curator/v1/facts.proto\x1a\x1ccurator/v1/maintenance.proto\x1a\x15curator/v1/node.proto\x1a\x18curator/v1/receipt.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xad\x02\n" +
+	"curator.v1\x1a\x17curator/v1/access.proto\x1a\x16curator/v1/facts.proto\x1a\x1ccurator/v1/maintenance.proto\x1a\x15curator/v1/node.proto\x1a\x18curator/v1/receipt.proto\x1a\x19curator/v1/rotation.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xad\x02\n" +
 	"\fWatchRequest\x12P\n" +
 	"\x0fnode_in_cluster\x18\x01 \x01(\v2&.curator.v1.WatchRequest.NodeInClusterH\x00R\rnodeInCluster\x12S\n" +
 	"\x10nodes_in_cluster\x18\x02 \x01(\v2'.curator.v1.WatchRequest.NodesInClusterH\x00R\x0enodesInCluster\x12\x16\n" +
@@ -2009,10 +2045,12 @@ const file_curator_v1_curator_proto_rawDesc = "" +
 	"\bProgress\x12\x18\n" +
 	"\x14PROGRESS_UNSPECIFIED\x10\x00\x12\x1c\n" +
 	"\x18PROGRESS_LAST_BACKLOGGED\x10\x01\"\x19\n" +
-	"\x17GetCACertificateRequest\"C\n" +
+	"\x17GetCACertificateRequest\"\xad\x01\n" +
 	"\x18GetCACertificateResponse\x12'\n" +
-	"\x0fcertificate_pem\x18\x01 \x01(\tR\x0ecertificatePem\"\x0f\n" +
-	"\rWhoAmIRequest\"\xee\x01\n" +
+	"\x0fcertificate_pem\x18\x01 \x01(\tR\x0ecertificatePem\x120\n" +
+	"\x14next_certificate_pem\x18\x02 \x01(\tR\x12nextCertificatePem\x126\n" +
+	"\x17former_certificates_pem\x18\x03 \x03(\tR\x15formerCertificatesPem\"\x0f\n" +
+	"\rWhoAmIRequest\"\x97\x02\n" +
 	"\x0eWhoAmIResponse\x12!\n" +
 	"\fcluster_name\x18\x01 \x01(\tR\vclusterName\x12\x1c\n" +
 	"\tendpoints\x18\x02 \x03(\tR\tendpoints\x12\x12\n" +
@@ -2020,7 +2058,8 @@ const file_curator_v1_curator_proto_rawDesc = "" +
 	"\anode_id\x18\x04 \x01(\tR\x06nodeId\x121\n" +
 	"\tuser_role\x18\x05 \x01(\x0e2\x14.curator.v1.UserRoleR\buserRole\x12;\n" +
 	"\vexpire_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"expireTime\"\xe9\x02\n" +
+	"expireTime\x12'\n" +
+	"\x05trust\x18\x0f \x01(\v2\x11.curator.v1.TrustR\x05trust\"\xe9\x02\n" +
 	"\x0fRegisterRequest\x12\x16\n" +
 	"\x06ticket\x18\x01 \x01(\tR\x06ticket\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12)\n" +
@@ -2056,10 +2095,11 @@ const file_curator_v1_curator_proto_rawDesc = "" +
 	"\x18UpdateClusternetResponse\"T\n" +
 	"\x10HeartbeatRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\x06R\x05runId\x12)\n" +
-	"\x10awaiting_cleanup\x18\x02 \x01(\bR\x0fawaitingCleanup\"h\n" +
+	"\x10awaiting_cleanup\x18\x02 \x01(\bR\x0fawaitingCleanup\"\x8d\x01\n" +
 	"\x11HeartbeatResponse\x125\n" +
 	"\binterval\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\binterval\x12\x1c\n" +
-	"\tendpoints\x18\x02 \x03(\tR\tendpoints\"z\n" +
+	"\tendpoints\x18\x02 \x03(\tR\tendpoints\x12#\n" +
+	"\rtrust_version\x18\x03 \x01(\x06R\ftrustVersion\"z\n" +
 	"\x10RotateKeyRequest\x12\x1d\n" +
 	"\n" +
 	"public_key\x18\x01 \x01(\fR\tpublicKey\x12\x15\n" +
@@ -2174,20 +2214,21 @@ var file_curator_v1_curator_proto_goTypes = []any{
 	(*Node)(nil),                        // 36: curator.v1.Node
 	(UserRole)(0),                       // 37: curator.v1.UserRole
 	(*timestamppb.Timestamp)(nil),       // 38: google.protobuf.Timestamp
-	(*Label)(nil),                       // 39: curator.v1.Label
-	(*Hardware)(nil),                    // 40: curator.v1.Hardware
-	(*NodeStatus)(nil),                  // 41: curator.v1.NodeStatus
-	(*Facts)(nil),                       // 42: curator.v1.Facts
-	(*NodeClusterNetworking)(nil),       // 43: curator.v1.NodeClusterNetworking
-	(*durationpb.Duration)(nil),         // 44: google.protobuf.Duration
-	(*Disk)(nil),                        // 45: curator.v1.Disk
-	(*DiskProgress)(nil),                // 46: curator.v1.DiskProgress
-	(Cleanup)(0),                        // 47: curator.v1.Cleanup
-	(*SignedCleanupReport)(nil),         // 48: curator.v1.SignedCleanupReport
-	(*BeginRebootRequest)(nil),          // 49: curator.v1.BeginRebootRequest
-	(*ReportRebootRequest)(nil),         // 50: curator.v1.ReportRebootRequest
-	(*BeginRebootResponse)(nil),         // 51: curator.v1.BeginRebootResponse
-	(*ReportRebootResponse)(nil),        // 52: curator.v1.ReportRebootResponse
+	(*Trust)(nil),                       // 39: curator.v1.Trust
+	(*Label)(nil),                       // 40: curator.v1.Label
+	(*Hardware)(nil),                    // 41: curator.v1.Hardware
+	(*NodeStatus)(nil),                  // 42: curator.v1.NodeStatus
+	(*Facts)(nil),                       // 43: curator.v1.Facts
+	(*NodeClusterNetworking)(nil),       // 44: curator.v1.NodeClusterNetworking
+	(*durationpb.Duration)(nil),         // 45: google.protobuf.Duration
+	(*Disk)(nil),                        // 46: curator.v1.Disk
+	(*DiskProgress)(nil),                // 47: curator.v1.DiskProgress
+	(Cleanup)(0),                        // 48: curator.v1.Cleanup
+	(*SignedCleanupReport)(nil),         // 49: curator.v1.SignedCleanupReport
+	(*BeginRebootRequest)(nil),          // 50: curator.v1.BeginRebootRequest
+	(*ReportRebootRequest)(nil),         // 51: curator.v1.ReportRebootRequest
+	(*BeginRebootResponse)(nil),         // 52: curator.v1.BeginRebootResponse
+	(*ReportRebootResponse)(nil),        // 53: curator.v1.ReportRebootResponse
 }
 var file_curator_v1_curator_proto_depIdxs = []int32{
 	32, // 0: curator.v1.WatchRequest.node_in_cluster:type_name -> curator.v1.WatchRequest.NodeInCluster
@@ -2197,71 +2238,72 @@ var file_curator_v1_curator_proto_depIdxs = []int32{
 	34, // 4: curator.v1.WatchEvent.node_tombstones:type_name -> curator.v1.WatchEvent.NodeTombstone
 	37, // 5: curator.v1.WhoAmIResponse.user_role:type_name -> curator.v1.UserRole
 	38, // 6: curator.v1.WhoAmIResponse.expire_time:type_name -> google.protobuf.Timestamp
-	39, // 7: curator.v1.RegisterRequest.labels:type_name -> curator.v1.Label
-	35, // 8: curator.v1.RegisterRequest.member:type_name -> curator.v1.RegisterRequest.Member
-	40, // 9: curator.v1.RegisterRequest.hardware:type_name -> curator.v1.Hardware
-	36, // 10: curator.v1.RegisterResponse.node:type_name -> curator.v1.Node
-	36, // 11: curator.v1.CommitResponse.node:type_name -> curator.v1.Node
-	41, // 12: curator.v1.UpdateStatusRequest.status:type_name -> curator.v1.NodeStatus
-	40, // 13: curator.v1.UpdateStatusRequest.hardware:type_name -> curator.v1.Hardware
-	42, // 14: curator.v1.UpdateFactsRequest.facts:type_name -> curator.v1.Facts
-	40, // 15: curator.v1.UpdateFactsRequest.hardware:type_name -> curator.v1.Hardware
-	43, // 16: curator.v1.UpdateClusternetRequest.clusternet:type_name -> curator.v1.NodeClusterNetworking
-	40, // 17: curator.v1.UpdateClusternetRequest.hardware:type_name -> curator.v1.Hardware
-	44, // 18: curator.v1.HeartbeatResponse.interval:type_name -> google.protobuf.Duration
-	40, // 19: curator.v1.RotateKeyRequest.hardware:type_name -> curator.v1.Hardware
-	40, // 20: curator.v1.ReportHardwareRequest.hardware:type_name -> curator.v1.Hardware
-	40, // 21: curator.v1.ReportHardwareRequest.remembered:type_name -> curator.v1.Hardware
-	0,  // 22: curator.v1.ReportRollbackRequest.sign:type_name -> curator.v1.RollbackSign
-	40, // 23: curator.v1.ReportRollbackRequest.hardware:type_name -> curator.v1.Hardware
-	40, // 24: curator.v1.BeginDecommissionRequest.hardware:type_name -> curator.v1.Hardware
-	36, // 25: curator.v1.BeginDecommissionResponse.node:type_name -> curator.v1.Node
-	45, // 26: curator.v1.BeginDecommissionResponse.expected_disks:type_name -> curator.v1.Disk
-	46, // 27: curator.v1.ReportEraseProgressRequest.disks:type_name -> curator.v1.DiskProgress
-	40, // 28: curator.v1.ReportEraseProgressRequest.hardware:type_name -> curator.v1.Hardware
-	47, // 29: curator.v1.ReportCleanupRequest.success:type_name -> curator.v1.Cleanup
-	40, // 30: curator.v1.ReportCleanupRequest.hardware:type_name -> curator.v1.Hardware
-	48, // 31: curator.v1.ReportCleanupRequest.report:type_name -> curator.v1.SignedCleanupReport
-	36, // 32: curator.v1.ReportCleanupResponse.node:type_name -> curator.v1.Node
-	2,  // 33: curator.v1.CuratorService.Watch:input_type -> curator.v1.WatchRequest
-	4,  // 34: curator.v1.CuratorService.GetCACertificate:input_type -> curator.v1.GetCACertificateRequest
-	6,  // 35: curator.v1.CuratorService.WhoAmI:input_type -> curator.v1.WhoAmIRequest
-	8,  // 36: curator.v1.CuratorService.Register:input_type -> curator.v1.RegisterRequest
-	10, // 37: curator.v1.CuratorService.Commit:input_type -> curator.v1.CommitRequest
-	12, // 38: curator.v1.CuratorService.UpdateStatus:input_type -> curator.v1.UpdateStatusRequest
-	14, // 39: curator.v1.CuratorService.UpdateFacts:input_type -> curator.v1.UpdateFactsRequest
-	16, // 40: curator.v1.CuratorService.UpdateClusternet:input_type -> curator.v1.UpdateClusternetRequest
-	18, // 41: curator.v1.CuratorService.Heartbeat:input_type -> curator.v1.HeartbeatRequest
-	20, // 42: curator.v1.CuratorService.RotateKey:input_type -> curator.v1.RotateKeyRequest
-	22, // 43: curator.v1.CuratorService.ReportHardware:input_type -> curator.v1.ReportHardwareRequest
-	24, // 44: curator.v1.CuratorService.ReportRollback:input_type -> curator.v1.ReportRollbackRequest
-	26, // 45: curator.v1.CuratorService.BeginDecommission:input_type -> curator.v1.BeginDecommissionRequest
-	28, // 46: curator.v1.CuratorService.ReportEraseProgress:input_type -> curator.v1.ReportEraseProgressRequest
-	30, // 47: curator.v1.CuratorService.ReportCleanup:input_type -> curator.v1.ReportCleanupRequest
-	49, // 48: curator.v1.CuratorService.BeginReboot:input_type -> curator.v1.BeginRebootRequest
-	50, // 49: curator.v1.CuratorService.ReportReboot:input_type -> curator.v1.ReportRebootRequest
-	3,  // 50: curator.v1.CuratorService.Watch:output_type -> curator.v1.WatchEvent
-	5,  // 51: curator.v1.CuratorService.GetCACertificate:output_type -> curator.v1.GetCACertificateResponse
-	7,  // 52: curator.v1.CuratorService.WhoAmI:output_type -> curator.v1.WhoAmIResponse
-	9,  // 53: curator.v1.CuratorService.Register:output_type -> curator.v1.RegisterResponse
-	11, // 54: curator.v1.CuratorService.Commit:output_type -> curator.v1.CommitResponse
-	13, // 55: curator.v1.CuratorService.UpdateStatus:output_type -> curator.v1.UpdateStatusResponse
-	15, // 56: curator.v1.CuratorService.UpdateFacts:output_type -> curator.v1.UpdateFactsResponse
-	17, // 57: curator.v1.CuratorService.UpdateClusternet:output_type -> curator.v1.UpdateClusternetResponse
-	19, // 58: curator.v1.CuratorService.Heartbeat:output_type -> curator.v1.HeartbeatResponse
-	21, // 59: curator.v1.CuratorService.RotateKey:output_type -> curator.v1.RotateKeyResponse
-	23, // 60: curator.v1.CuratorService.ReportHardware:output_type -> curator.v1.ReportHardwareResponse
-	25, // 61: curator.v1.CuratorService.ReportRollback:output_type -> curator.v1.ReportRollbackResponse
-	27, // 62: curator.v1.CuratorService.BeginDecommission:output_type -> curator.v1.BeginDecommissionResponse
-	29, // 63: curator.v1.CuratorService.ReportEraseProgress:output_type -> curator.v1.ReportEraseProgressResponse
-	31, // 64: curator.v1.CuratorService.ReportCleanup:output_type -> curator.v1.ReportCleanupResponse
-	51, // 65: curator.v1.CuratorService.BeginReboot:output_type -> curator.v1.BeginRebootResponse
-	52, // 66: curator.v1.CuratorService.ReportReboot:output_type -> curator.v1.ReportRebootResponse
-	50, // [50:67] is the sub-list for method output_type
-	33, // [33:50] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	39, // 7: curator.v1.WhoAmIResponse.trust:type_name -> curator.v1.Trust
+	40, // 8: curator.v1.RegisterRequest.labels:type_name -> curator.v1.Label
+	35, // 9: curator.v1.RegisterRequest.member:type_name -> curator.v1.RegisterRequest.Member
+	41, // 10: curator.v1.RegisterRequest.hardware:type_name -> curator.v1.Hardware
+	36, // 11: curator.v1.RegisterResponse.node:type_name -> curator.v1.Node
+	36, // 12: curator.v1.CommitResponse.node:type_name -> curator.v1.Node
+	42, // 13: curator.v1.UpdateStatusRequest.status:type_name -> curator.v1.NodeStatus
+	41, // 14: curator.v1.UpdateStatusRequest.hardware:type_name -> curator.v1.Hardware
+	43, // 15: curator.v1.UpdateFactsRequest.facts:type_name -> curator.v1.Facts
+	41, // 16: curator.v1.UpdateFactsRequest.hardware:type_name -> curator.v1.Hardware
+	44, // 17: curator.v1.UpdateClusternetRequest.clusternet:type_name -> curator.v1.NodeClusterNetworking
+	41, // 18: curator.v1.UpdateClusternetRequest.hardware:type_name -> curator.v1.Hardware
+	45, // 19: curator.v1.HeartbeatResponse.interval:type_name -> google.protobuf.Duration
+	41, // 20: curator.v1.RotateKeyRequest.hardware:type_name -> curator.v1.Hardware
+	41, // 21: curator.v1.ReportHardwareRequest.hardware:type_name -> curator.v1.Hardware
+	41, // 22: curator.v1.ReportHardwareRequest.remembered:type_name -> curator.v1.Hardware
+	0,  // 23: curator.v1.ReportRollbackRequest.sign:type_name -> curator.v1.RollbackSign
+	41, // 24: curator.v1.ReportRollbackRequest.hardware:type_name -> curator.v1.Hardware
+	41, // 25: curator.v1.BeginDecommissionRequest.hardware:type_name -> curator.v1.Hardware
+	36, // 26: curator.v1.BeginDecommissionResponse.node:type_name -> curator.v1.Node
+	46, // 27: curator.v1.BeginDecommissionResponse.expected_disks:type_name -> curator.v1.Disk
+	47, // 28: curator.v1.ReportEraseProgressRequest.disks:type_name -> curator.v1.DiskProgress
+	41, // 29: curator.v1.ReportEraseProgressRequest.hardware:type_name -> curator.v1.Hardware
+	48, // 30: curator.v1.ReportCleanupRequest.success:type_name -> curator.v1.Cleanup
+	41, // 31: curator.v1.ReportCleanupRequest.hardware:type_name -> curator.v1.Hardware
+	49, // 32: curator.v1.ReportCleanupRequest.report:type_name -> curator.v1.SignedCleanupReport
+	36, // 33: curator.v1.ReportCleanupResponse.node:type_name -> curator.v1.Node
+	2,  // 34: curator.v1.CuratorService.Watch:input_type -> curator.v1.WatchRequest
+	4,  // 35: curator.v1.CuratorService.GetCACertificate:input_type -> curator.v1.GetCACertificateRequest
+	6,  // 36: curator.v1.CuratorService.WhoAmI:input_type -> curator.v1.WhoAmIRequest
+	8,  // 37: curator.v1.CuratorService.Register:input_type -> curator.v1.RegisterRequest
+	10, // 38: curator.v1.CuratorService.Commit:input_type -> curator.v1.CommitRequest
+	12, // 39: curator.v1.CuratorService.UpdateStatus:input_type -> curator.v1.UpdateStatusRequest
+	14, // 40: curator.v1.CuratorService.UpdateFacts:input_type -> curator.v1.UpdateFactsRequest
+	16, // 41: curator.v1.CuratorService.UpdateClusternet:input_type -> curator.v1.UpdateClusternetRequest
+	18, // 42: curator.v1.CuratorService.Heartbeat:input_type -> curator.v1.HeartbeatRequest
+	20, // 43: curator.v1.CuratorService.RotateKey:input_type -> curator.v1.RotateKeyRequest
+	22, // 44: curator.v1.CuratorService.ReportHardware:input_type -> curator.v1.ReportHardwareRequest
+	24, // 45: curator.v1.CuratorService.ReportRollback:input_type -> curator.v1.ReportRollbackRequest
+	26, // 46: curator.v1.CuratorService.BeginDecommission:input_type -> curator.v1.BeginDecommissionRequest
+	28, // 47: curator.v1.CuratorService.ReportEraseProgress:input_type -> curator.v1.ReportEraseProgressRequest
+	30, // 48: curator.v1.CuratorService.ReportCleanup:input_type -> curator.v1.ReportCleanupRequest
+	50, // 49: curator.v1.CuratorService.BeginReboot:input_type -> curator.v1.BeginRebootRequest
+	51, // 50: curator.v1.CuratorService.ReportReboot:input_type -> curator.v1.ReportRebootRequest
+	3,  // 51: curator.v1.CuratorService.Watch:output_type -> curator.v1.WatchEvent
+	5,  // 52: curator.v1.CuratorService.GetCACertificate:output_type -> curator.v1.GetCACertificateResponse
+	7,  // 53: curator.v1.CuratorService.WhoAmI:output_type -> curator.v1.WhoAmIResponse
+	9,  // 54: curator.v1.CuratorService.Register:output_type -> curator.v1.RegisterResponse
+	11, // 55: curator.v1.CuratorService.Commit:output_type -> curator.v1.CommitResponse
+	13, // 56: curator.v1.CuratorService.UpdateStatus:output_type -> curator.v1.UpdateStatusResponse
+	15, // 57: curator.v1.CuratorService.UpdateFacts:output_type -> curator.v1.UpdateFactsResponse
+	17, // 58: curator.v1.CuratorService.UpdateClusternet:output_type -> curator.v1.UpdateClusternetResponse
+	19, // 59: curator.v1.CuratorService.Heartbeat:output_type -> curator.v1.HeartbeatResponse
+	21, // 60: curator.v1.CuratorService.RotateKey:output_type -> curator.v1.RotateKeyResponse
+	23, // 61: curator.v1.CuratorService.ReportHardware:output_type -> curator.v1.ReportHardwareResponse
+	25, // 62: curator.v1.CuratorService.ReportRollback:output_type -> curator.v1.ReportRollbackResponse
+	27, // 63: curator.v1.CuratorService.BeginDecommission:output_type -> curator.v1.BeginDecommissionResponse
+	29, // 64: curator.v1.CuratorService.ReportEraseProgress:output_type -> curator.v1.ReportEraseProgressResponse
+	31, // 65: curator.v1.CuratorService.ReportCleanup:output_type -> curator.v1.ReportCleanupResponse
+	52, // 66: curator.v1.CuratorService.BeginReboot:output_type -> curator.v1.BeginRebootResponse
+	53, // 67: curator.v1.CuratorService.ReportReboot:output_type -> curator.v1.ReportRebootResponse
+	51, // [51:68] is the sub-list for method output_type
+	34, // [34:51] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_curator_v1_curator_proto_init() }
@@ -2274,6 +2316,7 @@ func file_curator_v1_curator_proto_init() {
 	file_curator_v1_maintenance_proto_init()
 	file_curator_v1_node_proto_init()
 	file_curator_v1_receipt_proto_init()
+	file_curator_v1_rotation_proto_init()
 	file_curator_v1_curator_proto_msgTypes[0].OneofWrappers = []any{
 		(*WatchRequest_NodeInCluster_)(nil),
 		(*WatchRequest_NodesInCluster_)(nil),

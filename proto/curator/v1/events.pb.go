@@ -91,6 +91,7 @@ type Event struct {
 	RevokedKey    []byte                `protobuf:"bytes,8,opt,name=revoked_key,json=revokedKey,proto3" json:"revoked_key,omitempty"`
 	Users         []*Event_UserChange   `protobuf:"bytes,9,rep,name=users,proto3" json:"users,omitempty"`
 	Tickets       []*Event_TicketChange `protobuf:"bytes,10,rep,name=tickets,proto3" json:"tickets,omitempty"`
+	CaRotation    *Event_RotationChange `protobuf:"bytes,15,opt,name=ca_rotation,json=caRotation,proto3" json:"ca_rotation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -191,6 +192,13 @@ func (x *Event) GetUsers() []*Event_UserChange {
 func (x *Event) GetTickets() []*Event_TicketChange {
 	if x != nil {
 		return x.Tickets
+	}
+	return nil
+}
+
+func (x *Event) GetCaRotation() *Event_RotationChange {
+	if x != nil {
+		return x.CaRotation
 	}
 	return nil
 }
@@ -532,12 +540,75 @@ func (x *Event_TicketChange) GetUses() uint32 {
 	return 0
 }
 
+type Event_RotationChange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The step that a rotation of the CA has reached.
+	Step RotationStep `protobuf:"varint,1,opt,name=step,proto3,enum=curator.v1.RotationStep" json:"step,omitempty"`
+	// The fingerprint of the cluster's CA before this event.
+	Ca []byte `protobuf:"bytes,2,opt,name=ca,proto3" json:"ca,omitempty"`
+	// That of the CA that the rotation moves to, has ended on or has given up. Empty before that is made.
+	NextCa        []byte `protobuf:"bytes,3,opt,name=next_ca,json=nextCa,proto3" json:"next_ca,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Event_RotationChange) Reset() {
+	*x = Event_RotationChange{}
+	mi := &file_curator_v1_events_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Event_RotationChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Event_RotationChange) ProtoMessage() {}
+
+func (x *Event_RotationChange) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_events_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Event_RotationChange.ProtoReflect.Descriptor instead.
+func (*Event_RotationChange) Descriptor() ([]byte, []int) {
+	return file_curator_v1_events_proto_rawDescGZIP(), []int{0, 3}
+}
+
+func (x *Event_RotationChange) GetStep() RotationStep {
+	if x != nil {
+		return x.Step
+	}
+	return RotationStep_ROTATION_STEP_UNSPECIFIED
+}
+
+func (x *Event_RotationChange) GetCa() []byte {
+	if x != nil {
+		return x.Ca
+	}
+	return nil
+}
+
+func (x *Event_RotationChange) GetNextCa() []byte {
+	if x != nil {
+		return x.NextCa
+	}
+	return nil
+}
+
 var File_curator_v1_events_proto protoreflect.FileDescriptor
 
 const file_curator_v1_events_proto_rawDesc = "" +
 	"\n" +
 	"\x17curator/v1/events.proto\x12\n" +
-	"curator.v1\x1a\x18curator/v1/cluster.proto\x1a\x15curator/v1/node.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc4\x06\n" +
+	"curator.v1\x1a\x18curator/v1/cluster.proto\x1a\x15curator/v1/node.proto\x1a\x19curator/v1/rotation.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf0\a\n" +
 	"\x05Event\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x126\n" +
@@ -551,7 +622,9 @@ const file_curator_v1_events_proto_rawDesc = "" +
 	"revokedKey\x122\n" +
 	"\x05users\x18\t \x03(\v2\x1c.curator.v1.Event.UserChangeR\x05users\x128\n" +
 	"\atickets\x18\n" +
-	" \x03(\v2\x1e.curator.v1.Event.TicketChangeR\atickets\x1av\n" +
+	" \x03(\v2\x1e.curator.v1.Event.TicketChangeR\atickets\x12A\n" +
+	"\vca_rotation\x18\x0f \x01(\v2 .curator.v1.Event.RotationChangeR\n" +
+	"caRotation\x1av\n" +
 	"\bPosition\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x06R\x05epoch\x12\x16\n" +
 	"\x06health\x18\x02 \x01(\bR\x06health\x12\x12\n" +
@@ -565,7 +638,11 @@ const file_curator_v1_events_proto_rawDesc = "" +
 	"\fTicketChange\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x120\n" +
 	"\x06action\x18\x02 \x01(\x0e2\x18.curator.v1.Event.ActionR\x06action\x12\x12\n" +
-	"\x04uses\x18\x03 \x01(\rR\x04uses\"\\\n" +
+	"\x04uses\x18\x03 \x01(\rR\x04uses\x1ag\n" +
+	"\x0eRotationChange\x12,\n" +
+	"\x04step\x18\x01 \x01(\x0e2\x18.curator.v1.RotationStepR\x04step\x12\x0e\n" +
+	"\x02ca\x18\x02 \x01(\fR\x02ca\x12\x17\n" +
+	"\anext_ca\x18\x03 \x01(\fR\x06nextCa\"\\\n" +
 	"\x06Action\x12\x16\n" +
 	"\x12ACTION_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eACTION_CREATED\x10\x01\x12\x12\n" +
@@ -595,7 +672,7 @@ func file_curator_v1_events_proto_rawDescGZIP() []byte {
 }
 
 var file_curator_v1_events_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_curator_v1_events_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_curator_v1_events_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_curator_v1_events_proto_goTypes = []any{
 	(Event_Action)(0),             // 0: curator.v1.Event.Action
 	(*Event)(nil),                 // 1: curator.v1.Event
@@ -604,26 +681,30 @@ var file_curator_v1_events_proto_goTypes = []any{
 	(*Event_Position)(nil),        // 4: curator.v1.Event.Position
 	(*Event_UserChange)(nil),      // 5: curator.v1.Event.UserChange
 	(*Event_TicketChange)(nil),    // 6: curator.v1.Event.TicketChange
-	(*HistoryEntry)(nil),          // 7: curator.v1.HistoryEntry
-	(NodeState)(0),                // 8: curator.v1.NodeState
-	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
+	(*Event_RotationChange)(nil),  // 7: curator.v1.Event.RotationChange
+	(*HistoryEntry)(nil),          // 8: curator.v1.HistoryEntry
+	(NodeState)(0),                // 9: curator.v1.NodeState
+	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
+	(RotationStep)(0),             // 11: curator.v1.RotationStep
 }
 var file_curator_v1_events_proto_depIdxs = []int32{
 	4,  // 0: curator.v1.Event.position:type_name -> curator.v1.Event.Position
-	7,  // 1: curator.v1.Event.entry:type_name -> curator.v1.HistoryEntry
-	8,  // 2: curator.v1.Event.previous_state:type_name -> curator.v1.NodeState
-	8,  // 3: curator.v1.Event.state:type_name -> curator.v1.NodeState
+	8,  // 1: curator.v1.Event.entry:type_name -> curator.v1.HistoryEntry
+	9,  // 2: curator.v1.Event.previous_state:type_name -> curator.v1.NodeState
+	9,  // 3: curator.v1.Event.state:type_name -> curator.v1.NodeState
 	5,  // 4: curator.v1.Event.users:type_name -> curator.v1.Event.UserChange
 	6,  // 5: curator.v1.Event.tickets:type_name -> curator.v1.Event.TicketChange
-	9,  // 6: curator.v1.ListEventsRequest.since:type_name -> google.protobuf.Timestamp
-	1,  // 7: curator.v1.ListEventsResponse.events:type_name -> curator.v1.Event
-	0,  // 8: curator.v1.Event.UserChange.action:type_name -> curator.v1.Event.Action
-	0,  // 9: curator.v1.Event.TicketChange.action:type_name -> curator.v1.Event.Action
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	7,  // 6: curator.v1.Event.ca_rotation:type_name -> curator.v1.Event.RotationChange
+	10, // 7: curator.v1.ListEventsRequest.since:type_name -> google.protobuf.Timestamp
+	1,  // 8: curator.v1.ListEventsResponse.events:type_name -> curator.v1.Event
+	0,  // 9: curator.v1.Event.UserChange.action:type_name -> curator.v1.Event.Action
+	0,  // 10: curator.v1.Event.TicketChange.action:type_name -> curator.v1.Event.Action
+	11, // 11: curator.v1.Event.RotationChange.step:type_name -> curator.v1.RotationStep
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_curator_v1_events_proto_init() }
@@ -633,13 +714,14 @@ func file_curator_v1_events_proto_init() {
 	}
 	file_curator_v1_cluster_proto_init()
 	file_curator_v1_node_proto_init()
+	file_curator_v1_rotation_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_curator_v1_events_proto_rawDesc), len(file_curator_v1_events_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -67,6 +67,8 @@ type JoinResponse struct {
 	PeerCa *v1.Authority          `protobuf:"bytes,2,opt,name=peer_ca,json=peerCa,proto3" json:"peer_ca,omitempty"`
 	// The peer address of each etcd member, the caller's included. Empty with an external etcd.
 	PeerAddresses []string `protobuf:"bytes,3,rep,name=peer_addresses,json=peerAddresses,proto3" json:"peer_addresses,omitempty"`
+	// Peer CAs that are trusted beside peer_ca.
+	OtherPeerCas  []*v1.Authority `protobuf:"bytes,4,rep,name=other_peer_cas,json=otherPeerCas,proto3" json:"other_peer_cas,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -118,6 +120,13 @@ func (x *JoinResponse) GetPeerCa() *v1.Authority {
 func (x *JoinResponse) GetPeerAddresses() []string {
 	if x != nil {
 		return x.PeerAddresses
+	}
+	return nil
+}
+
+func (x *JoinResponse) GetOtherPeerCas() []*v1.Authority {
+	if x != nil {
+		return x.OtherPeerCas
 	}
 	return nil
 }
@@ -556,6 +565,103 @@ func (*IssueAdminResponse) Descriptor() ([]byte, []int) {
 	return file_curator_peer_v1_peer_proto_rawDescGZIP(), []int{9}
 }
 
+type ReportRotationStepRequest struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	RotationId uint64                 `protobuf:"fixed64,1,opt,name=rotation_id,json=rotationId,proto3" json:"rotation_id,omitempty"`
+	Step       v1.RotationStep        `protobuf:"varint,2,opt,name=step,proto3,enum=curator.storage.v1.RotationStep" json:"step,omitempty"`
+	// The caller's new key in PKIX DER form, unless it has replaced its key in this rotation already.
+	PublicKey     []byte `protobuf:"bytes,3,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReportRotationStepRequest) Reset() {
+	*x = ReportRotationStepRequest{}
+	mi := &file_curator_peer_v1_peer_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReportRotationStepRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReportRotationStepRequest) ProtoMessage() {}
+
+func (x *ReportRotationStepRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_peer_v1_peer_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReportRotationStepRequest.ProtoReflect.Descriptor instead.
+func (*ReportRotationStepRequest) Descriptor() ([]byte, []int) {
+	return file_curator_peer_v1_peer_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ReportRotationStepRequest) GetRotationId() uint64 {
+	if x != nil {
+		return x.RotationId
+	}
+	return 0
+}
+
+func (x *ReportRotationStepRequest) GetStep() v1.RotationStep {
+	if x != nil {
+		return x.Step
+	}
+	return v1.RotationStep(0)
+}
+
+func (x *ReportRotationStepRequest) GetPublicKey() []byte {
+	if x != nil {
+		return x.PublicKey
+	}
+	return nil
+}
+
+type ReportRotationStepResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReportRotationStepResponse) Reset() {
+	*x = ReportRotationStepResponse{}
+	mi := &file_curator_peer_v1_peer_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReportRotationStepResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReportRotationStepResponse) ProtoMessage() {}
+
+func (x *ReportRotationStepResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_peer_v1_peer_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReportRotationStepResponse.ProtoReflect.Descriptor instead.
+func (*ReportRotationStepResponse) Descriptor() ([]byte, []int) {
+	return file_curator_peer_v1_peer_proto_rawDescGZIP(), []int{11}
+}
+
 type RelayHeartbeatsRequest_Heartbeat struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	NodeId string                 `protobuf:"bytes,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
@@ -568,7 +674,7 @@ type RelayHeartbeatsRequest_Heartbeat struct {
 
 func (x *RelayHeartbeatsRequest_Heartbeat) Reset() {
 	*x = RelayHeartbeatsRequest_Heartbeat{}
-	mi := &file_curator_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_curator_peer_v1_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -580,7 +686,7 @@ func (x *RelayHeartbeatsRequest_Heartbeat) String() string {
 func (*RelayHeartbeatsRequest_Heartbeat) ProtoMessage() {}
 
 func (x *RelayHeartbeatsRequest_Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_curator_peer_v1_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -622,11 +728,12 @@ var File_curator_peer_v1_peer_proto protoreflect.FileDescriptor
 const file_curator_peer_v1_peer_proto_rawDesc = "" +
 	"\n" +
 	"\x1acurator/peer/v1/peer.proto\x12\x0fcurator.peer.v1\x1a curator/storage/v1/storage.proto\x1a\x17curator/v1/access.proto\x1a\x15curator/v1/node.proto\"\r\n" +
-	"\vJoinRequest\"\x9c\x01\n" +
+	"\vJoinRequest\"\xe1\x01\n" +
 	"\fJoinResponse\x12-\n" +
 	"\x02ca\x18\x01 \x01(\v2\x1d.curator.storage.v1.AuthorityR\x02ca\x126\n" +
 	"\apeer_ca\x18\x02 \x01(\v2\x1d.curator.storage.v1.AuthorityR\x06peerCa\x12%\n" +
-	"\x0epeer_addresses\x18\x03 \x03(\tR\rpeerAddresses\"\xda\x01\n" +
+	"\x0epeer_addresses\x18\x03 \x03(\tR\rpeerAddresses\x12C\n" +
+	"\x0eother_peer_cas\x18\x04 \x03(\v2\x1d.curator.storage.v1.AuthorityR\fotherPeerCas\"\xda\x01\n" +
 	"\x0fAnnounceRequest\x12\x1a\n" +
 	"\bendpoint\x18\x01 \x01(\tR\bendpoint\x12!\n" +
 	"\fpeer_address\x18\x02 \x01(\tR\vpeerAddress\x12\x18\n" +
@@ -658,7 +765,14 @@ const file_curator_peer_v1_peer_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
 	"public_key\x18\x02 \x01(\fR\tpublicKey\"\x14\n" +
-	"\x12IssueAdminResponse2\xd9\x03\n" +
+	"\x12IssueAdminResponse\"\x91\x01\n" +
+	"\x19ReportRotationStepRequest\x12\x1f\n" +
+	"\vrotation_id\x18\x01 \x01(\x06R\n" +
+	"rotationId\x124\n" +
+	"\x04step\x18\x02 \x01(\x0e2 .curator.storage.v1.RotationStepR\x04step\x12\x1d\n" +
+	"\n" +
+	"public_key\x18\x03 \x01(\fR\tpublicKey\"\x1c\n" +
+	"\x1aReportRotationStepResponse2\xd9\x03\n" +
 	"\vPeerService\x12L\n" +
 	"\x04Join\x12\x1c.curator.peer.v1.JoinRequest\x1a\x1d.curator.peer.v1.JoinResponse\"\a\xf0\xa0&\n" +
 	"\x90\x02\x02\x12X\n" +
@@ -684,7 +798,7 @@ func file_curator_peer_v1_peer_proto_rawDescGZIP() []byte {
 	return file_curator_peer_v1_peer_proto_rawDescData
 }
 
-var file_curator_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_curator_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_curator_peer_v1_peer_proto_goTypes = []any{
 	(*JoinRequest)(nil),                      // 0: curator.peer.v1.JoinRequest
 	(*JoinResponse)(nil),                     // 1: curator.peer.v1.JoinResponse
@@ -696,30 +810,35 @@ var file_curator_peer_v1_peer_proto_goTypes = []any{
 	(*ProbeResponse)(nil),                    // 7: curator.peer.v1.ProbeResponse
 	(*IssueAdminRequest)(nil),                // 8: curator.peer.v1.IssueAdminRequest
 	(*IssueAdminResponse)(nil),               // 9: curator.peer.v1.IssueAdminResponse
-	(*RelayHeartbeatsRequest_Heartbeat)(nil), // 10: curator.peer.v1.RelayHeartbeatsRequest.Heartbeat
-	(*v1.Authority)(nil),                     // 11: curator.storage.v1.Authority
-	(*v11.Hardware)(nil),                     // 12: curator.v1.Hardware
+	(*ReportRotationStepRequest)(nil),        // 10: curator.peer.v1.ReportRotationStepRequest
+	(*ReportRotationStepResponse)(nil),       // 11: curator.peer.v1.ReportRotationStepResponse
+	(*RelayHeartbeatsRequest_Heartbeat)(nil), // 12: curator.peer.v1.RelayHeartbeatsRequest.Heartbeat
+	(*v1.Authority)(nil),                     // 13: curator.storage.v1.Authority
+	(*v11.Hardware)(nil),                     // 14: curator.v1.Hardware
+	(v1.RotationStep)(0),                     // 15: curator.storage.v1.RotationStep
 }
 var file_curator_peer_v1_peer_proto_depIdxs = []int32{
-	11, // 0: curator.peer.v1.JoinResponse.ca:type_name -> curator.storage.v1.Authority
-	11, // 1: curator.peer.v1.JoinResponse.peer_ca:type_name -> curator.storage.v1.Authority
-	12, // 2: curator.peer.v1.AnnounceRequest.hardware:type_name -> curator.v1.Hardware
-	10, // 3: curator.peer.v1.RelayHeartbeatsRequest.heartbeats:type_name -> curator.peer.v1.RelayHeartbeatsRequest.Heartbeat
-	0,  // 4: curator.peer.v1.PeerService.Join:input_type -> curator.peer.v1.JoinRequest
-	2,  // 5: curator.peer.v1.PeerService.Announce:input_type -> curator.peer.v1.AnnounceRequest
-	4,  // 6: curator.peer.v1.PeerService.RelayHeartbeats:input_type -> curator.peer.v1.RelayHeartbeatsRequest
-	6,  // 7: curator.peer.v1.PeerService.Probe:input_type -> curator.peer.v1.ProbeRequest
-	8,  // 8: curator.peer.v1.PeerService.IssueAdmin:input_type -> curator.peer.v1.IssueAdminRequest
-	1,  // 9: curator.peer.v1.PeerService.Join:output_type -> curator.peer.v1.JoinResponse
-	3,  // 10: curator.peer.v1.PeerService.Announce:output_type -> curator.peer.v1.AnnounceResponse
-	5,  // 11: curator.peer.v1.PeerService.RelayHeartbeats:output_type -> curator.peer.v1.RelayHeartbeatsResponse
-	7,  // 12: curator.peer.v1.PeerService.Probe:output_type -> curator.peer.v1.ProbeResponse
-	9,  // 13: curator.peer.v1.PeerService.IssueAdmin:output_type -> curator.peer.v1.IssueAdminResponse
-	9,  // [9:14] is the sub-list for method output_type
-	4,  // [4:9] is the sub-list for method input_type
-	4,  // [4:4] is the sub-list for extension type_name
-	4,  // [4:4] is the sub-list for extension extendee
-	0,  // [0:4] is the sub-list for field type_name
+	13, // 0: curator.peer.v1.JoinResponse.ca:type_name -> curator.storage.v1.Authority
+	13, // 1: curator.peer.v1.JoinResponse.peer_ca:type_name -> curator.storage.v1.Authority
+	13, // 2: curator.peer.v1.JoinResponse.other_peer_cas:type_name -> curator.storage.v1.Authority
+	14, // 3: curator.peer.v1.AnnounceRequest.hardware:type_name -> curator.v1.Hardware
+	12, // 4: curator.peer.v1.RelayHeartbeatsRequest.heartbeats:type_name -> curator.peer.v1.RelayHeartbeatsRequest.Heartbeat
+	15, // 5: curator.peer.v1.ReportRotationStepRequest.step:type_name -> curator.storage.v1.RotationStep
+	0,  // 6: curator.peer.v1.PeerService.Join:input_type -> curator.peer.v1.JoinRequest
+	2,  // 7: curator.peer.v1.PeerService.Announce:input_type -> curator.peer.v1.AnnounceRequest
+	4,  // 8: curator.peer.v1.PeerService.RelayHeartbeats:input_type -> curator.peer.v1.RelayHeartbeatsRequest
+	6,  // 9: curator.peer.v1.PeerService.Probe:input_type -> curator.peer.v1.ProbeRequest
+	8,  // 10: curator.peer.v1.PeerService.IssueAdmin:input_type -> curator.peer.v1.IssueAdminRequest
+	1,  // 11: curator.peer.v1.PeerService.Join:output_type -> curator.peer.v1.JoinResponse
+	3,  // 12: curator.peer.v1.PeerService.Announce:output_type -> curator.peer.v1.AnnounceResponse
+	5,  // 13: curator.peer.v1.PeerService.RelayHeartbeats:output_type -> curator.peer.v1.RelayHeartbeatsResponse
+	7,  // 14: curator.peer.v1.PeerService.Probe:output_type -> curator.peer.v1.ProbeResponse
+	9,  // 15: curator.peer.v1.PeerService.IssueAdmin:output_type -> curator.peer.v1.IssueAdminResponse
+	11, // [11:16] is the sub-list for method output_type
+	6,  // [6:11] is the sub-list for method input_type
+	6,  // [6:6] is the sub-list for extension type_name
+	6,  // [6:6] is the sub-list for extension extendee
+	0,  // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_curator_peer_v1_peer_proto_init() }
@@ -733,7 +852,7 @@ func file_curator_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_curator_peer_v1_peer_proto_rawDesc), len(file_curator_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -407,6 +407,70 @@ func (UserRole) EnumDescriptor() ([]byte, []int) {
 	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{6}
 }
 
+type RotationStep int32
+
+const (
+	RotationStep_ROTATION_STEP_UNSPECIFIED   RotationStep = 0
+	RotationStep_ROTATION_STEP_MEMBER_KEYS   RotationStep = 1
+	RotationStep_ROTATION_STEP_TRUST_PEER_CA RotationStep = 2
+	RotationStep_ROTATION_STEP_USE_PEER_CA   RotationStep = 3
+	RotationStep_ROTATION_STEP_DROP_PEER_CA  RotationStep = 4
+	RotationStep_ROTATION_STEP_MOVE_CLIENTS  RotationStep = 5
+	RotationStep_ROTATION_STEP_FINISHED      RotationStep = 6
+	RotationStep_ROTATION_STEP_ABORTED       RotationStep = 7
+)
+
+// Enum value maps for RotationStep.
+var (
+	RotationStep_name = map[int32]string{
+		0: "ROTATION_STEP_UNSPECIFIED",
+		1: "ROTATION_STEP_MEMBER_KEYS",
+		2: "ROTATION_STEP_TRUST_PEER_CA",
+		3: "ROTATION_STEP_USE_PEER_CA",
+		4: "ROTATION_STEP_DROP_PEER_CA",
+		5: "ROTATION_STEP_MOVE_CLIENTS",
+		6: "ROTATION_STEP_FINISHED",
+		7: "ROTATION_STEP_ABORTED",
+	}
+	RotationStep_value = map[string]int32{
+		"ROTATION_STEP_UNSPECIFIED":   0,
+		"ROTATION_STEP_MEMBER_KEYS":   1,
+		"ROTATION_STEP_TRUST_PEER_CA": 2,
+		"ROTATION_STEP_USE_PEER_CA":   3,
+		"ROTATION_STEP_DROP_PEER_CA":  4,
+		"ROTATION_STEP_MOVE_CLIENTS":  5,
+		"ROTATION_STEP_FINISHED":      6,
+		"ROTATION_STEP_ABORTED":       7,
+	}
+)
+
+func (x RotationStep) Enum() *RotationStep {
+	p := new(RotationStep)
+	*p = x
+	return p
+}
+
+func (x RotationStep) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (RotationStep) Descriptor() protoreflect.EnumDescriptor {
+	return file_curator_storage_v1_storage_proto_enumTypes[7].Descriptor()
+}
+
+func (RotationStep) Type() protoreflect.EnumType {
+	return &file_curator_storage_v1_storage_proto_enumTypes[7]
+}
+
+func (x RotationStep) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use RotationStep.Descriptor instead.
+func (RotationStep) EnumDescriptor() ([]byte, []int) {
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{7}
+}
+
 // A label, an annotation, a capacity or a hold. Lists of them are sorted by key.
 type Pair struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1430,8 +1494,10 @@ type Ticket struct {
 	ReplacesNodeId string                 `protobuf:"bytes,11,opt,name=replaces_node_id,json=replacesNodeId,proto3" json:"replaces_node_id,omitempty"`
 	// While the ticket is suspended its hash is here, and secret_hash is empty, so that feature level 1 refuses it too.
 	SuspendedSecretHash []byte `protobuf:"bytes,12,opt,name=suspended_secret_hash,json=suspendedSecretHash,proto3" json:"suspended_secret_hash,omitempty"`
-	unknownFields       protoimpl.UnknownFields
-	sizeCache           protoimpl.SizeCache
+	// The CA that the ticket names. Empty for the cluster's first.
+	Ca            []byte `protobuf:"bytes,20,opt,name=ca,proto3" json:"ca,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Ticket) Reset() {
@@ -1544,6 +1610,13 @@ func (x *Ticket) GetReplacesNodeId() string {
 func (x *Ticket) GetSuspendedSecretHash() []byte {
 	if x != nil {
 		return x.SuspendedSecretHash
+	}
+	return nil
+}
+
+func (x *Ticket) GetCa() []byte {
+	if x != nil {
+		return x.Ca
 	}
 	return nil
 }
@@ -1677,6 +1750,172 @@ func (x *Authority) GetKey() []byte {
 	return nil
 }
 
+// A rotation of the CAs that is under way.
+type Rotation struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Random.
+	Id        uint64             `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
+	Step      RotationStep       `protobuf:"varint,2,opt,name=step,proto3,enum=curator.storage.v1.RotationStep" json:"step,omitempty"`
+	StartTime int64              `protobuf:"varint,3,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	StartedBy string             `protobuf:"bytes,4,opt,name=started_by,json=startedBy,proto3" json:"started_by,omitempty"`
+	StepTime  int64              `protobuf:"varint,5,opt,name=step_time,json=stepTime,proto3" json:"step_time,omitempty"`
+	Members   []*Rotation_Member `protobuf:"bytes,6,rep,name=members,proto3" json:"members,omitempty"`
+	// Set from MOVE_CLIENTS on.
+	NextCa        *Authority `protobuf:"bytes,7,opt,name=next_ca,json=nextCa,proto3" json:"next_ca,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rotation) Reset() {
+	*x = Rotation{}
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rotation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rotation) ProtoMessage() {}
+
+func (x *Rotation) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rotation.ProtoReflect.Descriptor instead.
+func (*Rotation) Descriptor() ([]byte, []int) {
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Rotation) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Rotation) GetStep() RotationStep {
+	if x != nil {
+		return x.Step
+	}
+	return RotationStep_ROTATION_STEP_UNSPECIFIED
+}
+
+func (x *Rotation) GetStartTime() int64 {
+	if x != nil {
+		return x.StartTime
+	}
+	return 0
+}
+
+func (x *Rotation) GetStartedBy() string {
+	if x != nil {
+		return x.StartedBy
+	}
+	return ""
+}
+
+func (x *Rotation) GetStepTime() int64 {
+	if x != nil {
+		return x.StepTime
+	}
+	return 0
+}
+
+func (x *Rotation) GetMembers() []*Rotation_Member {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+func (x *Rotation) GetNextCa() *Authority {
+	if x != nil {
+		return x.NextCa
+	}
+	return nil
+}
+
+// What the holder of a key has said of the CA that a rotation moves to. It is apart from the node, so that it is no
+// change of version.
+type Move struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Ca    []byte                 `protobuf:"bytes,2,opt,name=ca,proto3" json:"ca,omitempty"`
+	// The cluster's when this was stored. In any other, the holder may have moved elsewhere since.
+	Epoch         uint64 `protobuf:"fixed64,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Saved         bool   `protobuf:"varint,4,opt,name=saved,proto3" json:"saved,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Move) Reset() {
+	*x = Move{}
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Move) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Move) ProtoMessage() {}
+
+func (x *Move) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Move.ProtoReflect.Descriptor instead.
+func (*Move) Descriptor() ([]byte, []int) {
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Move) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *Move) GetCa() []byte {
+	if x != nil {
+		return x.Ca
+	}
+	return nil
+}
+
+func (x *Move) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Move) GetSaved() bool {
+	if x != nil {
+		return x.Saved
+	}
+	return false
+}
+
 // The one record that makes a key prefix a cluster.
 type Cluster struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1692,15 +1931,22 @@ type Cluster struct {
 	PeerCa *Authority      `protobuf:"bytes,6,opt,name=peer_ca,json=peerCa,proto3" json:"peer_ca,omitempty"`
 	Config *Cluster_Config `protobuf:"bytes,7,opt,name=config,proto3" json:"config,omitempty"`
 	// Sorted by name.
-	Budgets       []*Budget `protobuf:"bytes,8,rep,name=budgets,proto3" json:"budgets,omitempty"`
-	Freeze        *Freeze   `protobuf:"bytes,9,opt,name=freeze,proto3" json:"freeze,omitempty"`
+	Budgets  []*Budget `protobuf:"bytes,8,rep,name=budgets,proto3" json:"budgets,omitempty"`
+	Freeze   *Freeze   `protobuf:"bytes,9,opt,name=freeze,proto3" json:"freeze,omitempty"`
+	Rotation *Rotation `protobuf:"bytes,20,opt,name=rotation,proto3" json:"rotation,omitempty"`
+	// Peer CAs that are trusted beside peer_ca.
+	OtherPeerCas []*Authority `protobuf:"bytes,21,rep,name=other_peer_cas,json=otherPeerCas,proto3" json:"other_peer_cas,omitempty"`
+	// The new CAs of aborted rotations. Each keeps its key until a rotation finishes, for the clients that had moved to it.
+	AbandonedCas []*Authority `protobuf:"bytes,22,rep,name=abandoned_cas,json=abandonedCas,proto3" json:"abandoned_cas,omitempty"`
+	// The CAs that came before ca, oldest first, without their keys.
+	FormerCas     []*Authority `protobuf:"bytes,23,rep,name=former_cas,json=formerCas,proto3" json:"former_cas,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Cluster) Reset() {
 	*x = Cluster{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[14]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1712,7 +1958,7 @@ func (x *Cluster) String() string {
 func (*Cluster) ProtoMessage() {}
 
 func (x *Cluster) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[14]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1725,7 +1971,7 @@ func (x *Cluster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cluster.ProtoReflect.Descriptor instead.
 func (*Cluster) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{14}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Cluster) GetFormat() uint32 {
@@ -1791,6 +2037,34 @@ func (x *Cluster) GetFreeze() *Freeze {
 	return nil
 }
 
+func (x *Cluster) GetRotation() *Rotation {
+	if x != nil {
+		return x.Rotation
+	}
+	return nil
+}
+
+func (x *Cluster) GetOtherPeerCas() []*Authority {
+	if x != nil {
+		return x.OtherPeerCas
+	}
+	return nil
+}
+
+func (x *Cluster) GetAbandonedCas() []*Authority {
+	if x != nil {
+		return x.AbandonedCas
+	}
+	return nil
+}
+
+func (x *Cluster) GetFormerCas() []*Authority {
+	if x != nil {
+		return x.FormerCas
+	}
+	return nil
+}
+
 // Rewritten by every commit, so that its revision is the revision of the whole state.
 type Head struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1818,7 +2092,7 @@ type Head struct {
 
 func (x *Head) Reset() {
 	*x = Head{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[15]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1830,7 +2104,7 @@ func (x *Head) String() string {
 func (*Head) ProtoMessage() {}
 
 func (x *Head) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[15]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1843,7 +2117,7 @@ func (x *Head) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Head.ProtoReflect.Descriptor instead.
 func (*Head) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{15}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Head) GetCommit() uint64 {
@@ -1936,7 +2210,7 @@ type HistoryPage struct {
 
 func (x *HistoryPage) Reset() {
 	*x = HistoryPage{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[16]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1948,7 +2222,7 @@ func (x *HistoryPage) String() string {
 func (*HistoryPage) ProtoMessage() {}
 
 func (x *HistoryPage) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[16]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1961,7 +2235,7 @@ func (x *HistoryPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryPage.ProtoReflect.Descriptor instead.
 func (*HistoryPage) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{16}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *HistoryPage) GetTime() int64 {
@@ -1996,7 +2270,7 @@ type BackupRecord struct {
 
 func (x *BackupRecord) Reset() {
 	*x = BackupRecord{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[17]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2008,7 +2282,7 @@ func (x *BackupRecord) String() string {
 func (*BackupRecord) ProtoMessage() {}
 
 func (x *BackupRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[17]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2021,7 +2295,7 @@ func (x *BackupRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRecord.ProtoReflect.Descriptor instead.
 func (*BackupRecord) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{17}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *BackupRecord) GetKey() string {
@@ -2055,7 +2329,7 @@ type Node_Status struct {
 
 func (x *Node_Status) Reset() {
 	*x = Node_Status{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[18]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2067,7 +2341,7 @@ func (x *Node_Status) String() string {
 func (*Node_Status) ProtoMessage() {}
 
 func (x *Node_Status) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[18]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2151,7 +2425,7 @@ type Node_Hardware struct {
 
 func (x *Node_Hardware) Reset() {
 	*x = Node_Hardware{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[19]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2163,7 +2437,7 @@ func (x *Node_Hardware) String() string {
 func (*Node_Hardware) ProtoMessage() {}
 
 func (x *Node_Hardware) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[19]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2218,7 +2492,7 @@ type Node_Clusternet struct {
 
 func (x *Node_Clusternet) Reset() {
 	*x = Node_Clusternet{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[20]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2230,7 +2504,7 @@ func (x *Node_Clusternet) String() string {
 func (*Node_Clusternet) ProtoMessage() {}
 
 func (x *Node_Clusternet) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[20]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2281,7 +2555,7 @@ type Node_Instance struct {
 
 func (x *Node_Instance) Reset() {
 	*x = Node_Instance{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[21]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2293,7 +2567,7 @@ func (x *Node_Instance) String() string {
 func (*Node_Instance) ProtoMessage() {}
 
 func (x *Node_Instance) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[21]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2380,7 +2654,7 @@ type Node_Decommission struct {
 
 func (x *Node_Decommission) Reset() {
 	*x = Node_Decommission{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[22]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2392,7 +2666,7 @@ func (x *Node_Decommission) String() string {
 func (*Node_Decommission) ProtoMessage() {}
 
 func (x *Node_Decommission) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[22]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2524,7 +2798,7 @@ type Node_EraseProgress struct {
 
 func (x *Node_EraseProgress) Reset() {
 	*x = Node_EraseProgress{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[23]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2536,7 +2810,7 @@ func (x *Node_EraseProgress) String() string {
 func (*Node_EraseProgress) ProtoMessage() {}
 
 func (x *Node_EraseProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[23]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2585,7 +2859,7 @@ type Node_Attestation struct {
 
 func (x *Node_Attestation) Reset() {
 	*x = Node_Attestation{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[24]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2597,7 +2871,7 @@ func (x *Node_Attestation) String() string {
 func (*Node_Attestation) ProtoMessage() {}
 
 func (x *Node_Attestation) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[24]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2659,7 +2933,7 @@ type Node_Turn struct {
 
 func (x *Node_Turn) Reset() {
 	*x = Node_Turn{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[25]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2671,7 +2945,7 @@ func (x *Node_Turn) String() string {
 func (*Node_Turn) ProtoMessage() {}
 
 func (x *Node_Turn) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[25]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2742,7 +3016,7 @@ type Node_Maintenance struct {
 
 func (x *Node_Maintenance) Reset() {
 	*x = Node_Maintenance{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[26]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2754,7 +3028,7 @@ func (x *Node_Maintenance) String() string {
 func (*Node_Maintenance) ProtoMessage() {}
 
 func (x *Node_Maintenance) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[26]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2858,7 +3132,7 @@ type Node_Drain struct {
 
 func (x *Node_Drain) Reset() {
 	*x = Node_Drain{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[27]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2870,7 +3144,7 @@ func (x *Node_Drain) String() string {
 func (*Node_Drain) ProtoMessage() {}
 
 func (x *Node_Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[27]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2917,7 +3191,7 @@ type Node_Reboot struct {
 
 func (x *Node_Reboot) Reset() {
 	*x = Node_Reboot{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[28]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2929,7 +3203,7 @@ func (x *Node_Reboot) String() string {
 func (*Node_Reboot) ProtoMessage() {}
 
 func (x *Node_Reboot) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[28]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2971,7 +3245,7 @@ type Node_Undo struct {
 
 func (x *Node_Undo) Reset() {
 	*x = Node_Undo{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[29]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2983,7 +3257,7 @@ func (x *Node_Undo) String() string {
 func (*Node_Undo) ProtoMessage() {}
 
 func (x *Node_Undo) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[29]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3032,7 +3306,7 @@ type Node_ReleasedHold struct {
 
 func (x *Node_ReleasedHold) Reset() {
 	*x = Node_ReleasedHold{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[30]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3044,7 +3318,7 @@ func (x *Node_ReleasedHold) String() string {
 func (*Node_ReleasedHold) ProtoMessage() {}
 
 func (x *Node_ReleasedHold) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[30]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3103,7 +3377,7 @@ type Node_Member struct {
 
 func (x *Node_Member) Reset() {
 	*x = Node_Member{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[31]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3115,7 +3389,7 @@ func (x *Node_Member) String() string {
 func (*Node_Member) ProtoMessage() {}
 
 func (x *Node_Member) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[31]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3169,7 +3443,7 @@ type Budget_Limit struct {
 
 func (x *Budget_Limit) Reset() {
 	*x = Budget_Limit{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[32]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3181,7 +3455,7 @@ func (x *Budget_Limit) String() string {
 func (*Budget_Limit) ProtoMessage() {}
 
 func (x *Budget_Limit) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[32]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3211,6 +3485,68 @@ func (x *Budget_Limit) GetPercent() uint32 {
 	return 0
 }
 
+type Rotation_Member struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	NodeId string                 `protobuf:"bytes,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
+	// The key that it has taken in this rotation.
+	Key []byte `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	// The last step that it has on its disk and in force.
+	Step          RotationStep `protobuf:"varint,3,opt,name=step,proto3,enum=curator.storage.v1.RotationStep" json:"step,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rotation_Member) Reset() {
+	*x = Rotation_Member{}
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rotation_Member) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rotation_Member) ProtoMessage() {}
+
+func (x *Rotation_Member) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rotation_Member.ProtoReflect.Descriptor instead.
+func (*Rotation_Member) Descriptor() ([]byte, []int) {
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{14, 0}
+}
+
+func (x *Rotation_Member) GetNodeId() string {
+	if x != nil {
+		return x.NodeId
+	}
+	return ""
+}
+
+func (x *Rotation_Member) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *Rotation_Member) GetStep() RotationStep {
+	if x != nil {
+		return x.Step
+	}
+	return RotationStep_ROTATION_STEP_UNSPECIFIED
+}
+
 type Cluster_Config struct {
 	state             protoimpl.MessageState `protogen:"open.v1"`
 	Networks          []string               `protobuf:"bytes,1,rep,name=networks,proto3" json:"networks,omitempty"`
@@ -3226,7 +3562,7 @@ type Cluster_Config struct {
 
 func (x *Cluster_Config) Reset() {
 	*x = Cluster_Config{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[33]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3238,7 +3574,7 @@ func (x *Cluster_Config) String() string {
 func (*Cluster_Config) ProtoMessage() {}
 
 func (x *Cluster_Config) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[33]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3251,7 +3587,7 @@ func (x *Cluster_Config) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cluster_Config.ProtoReflect.Descriptor instead.
 func (*Cluster_Config) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{14, 0}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{16, 0}
 }
 
 func (x *Cluster_Config) GetNetworks() []string {
@@ -3315,7 +3651,7 @@ type HistoryPage_Change struct {
 
 func (x *HistoryPage_Change) Reset() {
 	*x = HistoryPage_Change{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[34]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3327,7 +3663,7 @@ func (x *HistoryPage_Change) String() string {
 func (*HistoryPage_Change) ProtoMessage() {}
 
 func (x *HistoryPage_Change) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[34]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3340,7 +3676,7 @@ func (x *HistoryPage_Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryPage_Change.ProtoReflect.Descriptor instead.
 func (*HistoryPage_Change) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{16, 0}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{18, 0}
 }
 
 func (x *HistoryPage_Change) GetKind() string {
@@ -3371,6 +3707,66 @@ func (x *HistoryPage_Change) GetNewValue() string {
 	return ""
 }
 
+type HistoryPage_RotationChange struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Step          RotationStep           `protobuf:"varint,1,opt,name=step,proto3,enum=curator.storage.v1.RotationStep" json:"step,omitempty"`
+	Ca            []byte                 `protobuf:"bytes,2,opt,name=ca,proto3" json:"ca,omitempty"`
+	NextCa        []byte                 `protobuf:"bytes,3,opt,name=next_ca,json=nextCa,proto3" json:"next_ca,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HistoryPage_RotationChange) Reset() {
+	*x = HistoryPage_RotationChange{}
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HistoryPage_RotationChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HistoryPage_RotationChange) ProtoMessage() {}
+
+func (x *HistoryPage_RotationChange) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HistoryPage_RotationChange.ProtoReflect.Descriptor instead.
+func (*HistoryPage_RotationChange) Descriptor() ([]byte, []int) {
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{18, 1}
+}
+
+func (x *HistoryPage_RotationChange) GetStep() RotationStep {
+	if x != nil {
+		return x.Step
+	}
+	return RotationStep_ROTATION_STEP_UNSPECIFIED
+}
+
+func (x *HistoryPage_RotationChange) GetCa() []byte {
+	if x != nil {
+		return x.Ca
+	}
+	return nil
+}
+
+func (x *HistoryPage_RotationChange) GetNextCa() []byte {
+	if x != nil {
+		return x.NextCa
+	}
+	return nil
+}
+
 type HistoryPage_Entry struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Actor    string                 `protobuf:"bytes,1,opt,name=actor,proto3" json:"actor,omitempty"`
@@ -3382,16 +3778,17 @@ type HistoryPage_Entry struct {
 	// Feature level 1 wrote none of the rest.
 	RevokedKey []byte `protobuf:"bytes,6,opt,name=revoked_key,json=revokedKey,proto3" json:"revoked_key,omitempty"`
 	// The uses of the ticket with which the node has just enrolled.
-	TicketUses    uint32 `protobuf:"varint,7,opt,name=ticket_uses,json=ticketUses,proto3" json:"ticket_uses,omitempty"`
-	DownTime      int64  `protobuf:"varint,8,opt,name=down_time,json=downTime,proto3" json:"down_time,omitempty"`
-	LastSeen      int64  `protobuf:"varint,9,opt,name=last_seen,json=lastSeen,proto3" json:"last_seen,omitempty"`
+	TicketUses    uint32                      `protobuf:"varint,7,opt,name=ticket_uses,json=ticketUses,proto3" json:"ticket_uses,omitempty"`
+	DownTime      int64                       `protobuf:"varint,8,opt,name=down_time,json=downTime,proto3" json:"down_time,omitempty"`
+	LastSeen      int64                       `protobuf:"varint,9,opt,name=last_seen,json=lastSeen,proto3" json:"last_seen,omitempty"`
+	CaRotation    *HistoryPage_RotationChange `protobuf:"bytes,15,opt,name=ca_rotation,json=caRotation,proto3" json:"ca_rotation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HistoryPage_Entry) Reset() {
 	*x = HistoryPage_Entry{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[35]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3403,7 +3800,7 @@ func (x *HistoryPage_Entry) String() string {
 func (*HistoryPage_Entry) ProtoMessage() {}
 
 func (x *HistoryPage_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[35]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3416,7 +3813,7 @@ func (x *HistoryPage_Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryPage_Entry.ProtoReflect.Descriptor instead.
 func (*HistoryPage_Entry) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{16, 1}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{18, 2}
 }
 
 func (x *HistoryPage_Entry) GetActor() string {
@@ -3480,6 +3877,13 @@ func (x *HistoryPage_Entry) GetLastSeen() int64 {
 		return x.LastSeen
 	}
 	return 0
+}
+
+func (x *HistoryPage_Entry) GetCaRotation() *HistoryPage_RotationChange {
+	if x != nil {
+		return x.CaRotation
+	}
+	return nil
 }
 
 var File_curator_storage_v1_storage_proto protoreflect.FileDescriptor
@@ -3691,7 +4095,7 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\x06Freeze\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x1b\n" +
 	"\tfrozen_by\x18\x02 \x01(\tR\bfrozenBy\x12\x12\n" +
-	"\x04time\x18\x03 \x01(\x03R\x04time\"\xac\x03\n" +
+	"\x04time\x18\x03 \x01(\x03R\x04time\"\xbc\x03\n" +
 	"\x06Ticket\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vsecret_hash\x18\x02 \x01(\fR\n" +
@@ -3709,7 +4113,8 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\x05roles\x18\n" +
 	" \x03(\x0e2\x18.curator.storage.v1.RoleR\x05roles\x12(\n" +
 	"\x10replaces_node_id\x18\v \x01(\tR\x0ereplacesNodeId\x122\n" +
-	"\x15suspended_secret_hash\x18\f \x01(\fR\x13suspendedSecretHash\"\xa0\x01\n" +
+	"\x15suspended_secret_hash\x18\f \x01(\fR\x13suspendedSecretHash\x12\x0e\n" +
+	"\x02ca\x18\x14 \x01(\fR\x02ca\"\xa0\x01\n" +
 	"\x04User\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x120\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x1c.curator.storage.v1.UserRoleR\x04role\x12\x10\n" +
@@ -3720,7 +4125,26 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"expireTime\"?\n" +
 	"\tAuthority\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\fR\vcertificate\x12\x10\n" +
-	"\x03key\x18\x02 \x01(\fR\x03key\"\x91\x05\n" +
+	"\x03key\x18\x02 \x01(\fR\x03key\"\x8d\x03\n" +
+	"\bRotation\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x06R\x02id\x124\n" +
+	"\x04step\x18\x02 \x01(\x0e2 .curator.storage.v1.RotationStepR\x04step\x12\x1d\n" +
+	"\n" +
+	"start_time\x18\x03 \x01(\x03R\tstartTime\x12\x1d\n" +
+	"\n" +
+	"started_by\x18\x04 \x01(\tR\tstartedBy\x12\x1b\n" +
+	"\tstep_time\x18\x05 \x01(\x03R\bstepTime\x12=\n" +
+	"\amembers\x18\x06 \x03(\v2#.curator.storage.v1.Rotation.MemberR\amembers\x126\n" +
+	"\anext_ca\x18\a \x01(\v2\x1d.curator.storage.v1.AuthorityR\x06nextCa\x1ai\n" +
+	"\x06Member\x12\x17\n" +
+	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\fR\x03key\x124\n" +
+	"\x04step\x18\x03 \x01(\x0e2 .curator.storage.v1.RotationStepR\x04step\"T\n" +
+	"\x04Move\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\fR\x03key\x12\x0e\n" +
+	"\x02ca\x18\x02 \x01(\fR\x02ca\x12\x14\n" +
+	"\x05epoch\x18\x03 \x01(\x06R\x05epoch\x12\x14\n" +
+	"\x05saved\x18\x04 \x01(\bR\x05saved\"\x92\a\n" +
 	"\aCluster\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +
@@ -3730,7 +4154,12 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\apeer_ca\x18\x06 \x01(\v2\x1d.curator.storage.v1.AuthorityR\x06peerCa\x12:\n" +
 	"\x06config\x18\a \x01(\v2\".curator.storage.v1.Cluster.ConfigR\x06config\x124\n" +
 	"\abudgets\x18\b \x03(\v2\x1a.curator.storage.v1.BudgetR\abudgets\x122\n" +
-	"\x06freeze\x18\t \x01(\v2\x1a.curator.storage.v1.FreezeR\x06freeze\x1a\xa6\x02\n" +
+	"\x06freeze\x18\t \x01(\v2\x1a.curator.storage.v1.FreezeR\x06freeze\x128\n" +
+	"\brotation\x18\x14 \x01(\v2\x1c.curator.storage.v1.RotationR\brotation\x12C\n" +
+	"\x0eother_peer_cas\x18\x15 \x03(\v2\x1d.curator.storage.v1.AuthorityR\fotherPeerCas\x12B\n" +
+	"\rabandoned_cas\x18\x16 \x03(\v2\x1d.curator.storage.v1.AuthorityR\fabandonedCas\x12<\n" +
+	"\n" +
+	"former_cas\x18\x17 \x03(\v2\x1d.curator.storage.v1.AuthorityR\tformerCas\x1a\xa6\x02\n" +
 	"\x06Config\x12\x1a\n" +
 	"\bnetworks\x18\x01 \x03(\tR\bnetworks\x12-\n" +
 	"\x12heartbeat_interval\x18\x02 \x01(\x03R\x11heartbeatInterval\x12+\n" +
@@ -3753,7 +4182,7 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\fhealth_bytes\x18\n" +
 	" \x01(\x03R\vhealthBytes\x12\x10\n" +
 	"\x03era\x18\v \x01(\x04R\x03eraB\v\n" +
-	"\t_checksum\"\xba\x04\n" +
+	"\t_checksum\"\xfc\x05\n" +
 	"\vHistoryPage\x12\x12\n" +
 	"\x04time\x18\x01 \x01(\x03R\x04time\x12?\n" +
 	"\aentries\x18\x02 \x03(\v2%.curator.storage.v1.HistoryPage.EntryR\aentries\x12!\n" +
@@ -3762,7 +4191,11 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x1b\n" +
 	"\told_value\x18\x03 \x01(\tR\boldValue\x12\x1b\n" +
-	"\tnew_value\x18\x04 \x01(\tR\bnewValue\x1a\xc8\x02\n" +
+	"\tnew_value\x18\x04 \x01(\tR\bnewValue\x1ao\n" +
+	"\x0eRotationChange\x124\n" +
+	"\x04step\x18\x01 \x01(\x0e2 .curator.storage.v1.RotationStepR\x04step\x12\x0e\n" +
+	"\x02ca\x18\x02 \x01(\fR\x02ca\x12\x17\n" +
+	"\anext_ca\x18\x03 \x01(\fR\x06nextCa\x1a\x99\x03\n" +
 	"\x05Entry\x12\x14\n" +
 	"\x05actor\x18\x01 \x01(\tR\x05actor\x12\x17\n" +
 	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x12\x1b\n" +
@@ -3774,7 +4207,9 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\vticket_uses\x18\a \x01(\rR\n" +
 	"ticketUses\x12\x1b\n" +
 	"\tdown_time\x18\b \x01(\x03R\bdownTime\x12\x1b\n" +
-	"\tlast_seen\x18\t \x01(\x03R\blastSeen\"6\n" +
+	"\tlast_seen\x18\t \x01(\x03R\blastSeen\x12O\n" +
+	"\vca_rotation\x18\x0f \x01(\v2..curator.storage.v1.HistoryPage.RotationChangeR\n" +
+	"caRotation\"6\n" +
 	"\fBackupRecord\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value*\xb9\x01\n" +
@@ -3818,7 +4253,16 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\x15USER_ROLE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10USER_ROLE_VIEWER\x10\x01\x12\x16\n" +
 	"\x12USER_ROLE_OPERATOR\x10\x02\x12\x13\n" +
-	"\x0fUSER_ROLE_ADMIN\x10\x03BGZEgithub.com/nodecurator/nodecurator/proto/curator/storage/v1;storagev1b\x06proto3"
+	"\x0fUSER_ROLE_ADMIN\x10\x03*\x83\x02\n" +
+	"\fRotationStep\x12\x1d\n" +
+	"\x19ROTATION_STEP_UNSPECIFIED\x10\x00\x12\x1d\n" +
+	"\x19ROTATION_STEP_MEMBER_KEYS\x10\x01\x12\x1f\n" +
+	"\x1bROTATION_STEP_TRUST_PEER_CA\x10\x02\x12\x1d\n" +
+	"\x19ROTATION_STEP_USE_PEER_CA\x10\x03\x12\x1e\n" +
+	"\x1aROTATION_STEP_DROP_PEER_CA\x10\x04\x12\x1e\n" +
+	"\x1aROTATION_STEP_MOVE_CLIENTS\x10\x05\x12\x1a\n" +
+	"\x16ROTATION_STEP_FINISHED\x10\x06\x12\x19\n" +
+	"\x15ROTATION_STEP_ABORTED\x10\aBGZEgithub.com/nodecurator/nodecurator/proto/curator/storage/v1;storagev1b\x06proto3"
 
 var (
 	file_curator_storage_v1_storage_proto_rawDescOnce sync.Once
@@ -3832,107 +4276,122 @@ func file_curator_storage_v1_storage_proto_rawDescGZIP() []byte {
 	return file_curator_storage_v1_storage_proto_rawDescData
 }
 
-var file_curator_storage_v1_storage_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
-var file_curator_storage_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_curator_storage_v1_storage_proto_enumTypes = make([]protoimpl.EnumInfo, 8)
+var file_curator_storage_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
 var file_curator_storage_v1_storage_proto_goTypes = []any{
-	(State)(0),                 // 0: curator.storage.v1.State
-	(Role)(0),                  // 1: curator.storage.v1.Role
-	(Source)(0),                // 2: curator.storage.v1.Source
-	(Cleanup)(0),               // 3: curator.storage.v1.Cleanup
-	(CleanupHook)(0),           // 4: curator.storage.v1.CleanupHook
-	(MaintenancePhase)(0),      // 5: curator.storage.v1.MaintenancePhase
-	(UserRole)(0),              // 6: curator.storage.v1.UserRole
-	(*Pair)(nil),               // 7: curator.storage.v1.Pair
-	(*Node)(nil),               // 8: curator.storage.v1.Node
-	(*Outage)(nil),             // 9: curator.storage.v1.Outage
-	(*Disk)(nil),               // 10: curator.storage.v1.Disk
-	(*FactSheet)(nil),          // 11: curator.storage.v1.FactSheet
-	(*Dossier)(nil),            // 12: curator.storage.v1.Dossier
-	(*Erasure)(nil),            // 13: curator.storage.v1.Erasure
-	(*Receipt)(nil),            // 14: curator.storage.v1.Receipt
-	(*Wipe)(nil),               // 15: curator.storage.v1.Wipe
-	(*Budget)(nil),             // 16: curator.storage.v1.Budget
-	(*Freeze)(nil),             // 17: curator.storage.v1.Freeze
-	(*Ticket)(nil),             // 18: curator.storage.v1.Ticket
-	(*User)(nil),               // 19: curator.storage.v1.User
-	(*Authority)(nil),          // 20: curator.storage.v1.Authority
-	(*Cluster)(nil),            // 21: curator.storage.v1.Cluster
-	(*Head)(nil),               // 22: curator.storage.v1.Head
-	(*HistoryPage)(nil),        // 23: curator.storage.v1.HistoryPage
-	(*BackupRecord)(nil),       // 24: curator.storage.v1.BackupRecord
-	(*Node_Status)(nil),        // 25: curator.storage.v1.Node.Status
-	(*Node_Hardware)(nil),      // 26: curator.storage.v1.Node.Hardware
-	(*Node_Clusternet)(nil),    // 27: curator.storage.v1.Node.Clusternet
-	(*Node_Instance)(nil),      // 28: curator.storage.v1.Node.Instance
-	(*Node_Decommission)(nil),  // 29: curator.storage.v1.Node.Decommission
-	(*Node_EraseProgress)(nil), // 30: curator.storage.v1.Node.EraseProgress
-	(*Node_Attestation)(nil),   // 31: curator.storage.v1.Node.Attestation
-	(*Node_Turn)(nil),          // 32: curator.storage.v1.Node.Turn
-	(*Node_Maintenance)(nil),   // 33: curator.storage.v1.Node.Maintenance
-	(*Node_Drain)(nil),         // 34: curator.storage.v1.Node.Drain
-	(*Node_Reboot)(nil),        // 35: curator.storage.v1.Node.Reboot
-	(*Node_Undo)(nil),          // 36: curator.storage.v1.Node.Undo
-	(*Node_ReleasedHold)(nil),  // 37: curator.storage.v1.Node.ReleasedHold
-	(*Node_Member)(nil),        // 38: curator.storage.v1.Node.Member
-	(*Budget_Limit)(nil),       // 39: curator.storage.v1.Budget.Limit
-	(*Cluster_Config)(nil),     // 40: curator.storage.v1.Cluster.Config
-	(*HistoryPage_Change)(nil), // 41: curator.storage.v1.HistoryPage.Change
-	(*HistoryPage_Entry)(nil),  // 42: curator.storage.v1.HistoryPage.Entry
+	(State)(0),                         // 0: curator.storage.v1.State
+	(Role)(0),                          // 1: curator.storage.v1.Role
+	(Source)(0),                        // 2: curator.storage.v1.Source
+	(Cleanup)(0),                       // 3: curator.storage.v1.Cleanup
+	(CleanupHook)(0),                   // 4: curator.storage.v1.CleanupHook
+	(MaintenancePhase)(0),              // 5: curator.storage.v1.MaintenancePhase
+	(UserRole)(0),                      // 6: curator.storage.v1.UserRole
+	(RotationStep)(0),                  // 7: curator.storage.v1.RotationStep
+	(*Pair)(nil),                       // 8: curator.storage.v1.Pair
+	(*Node)(nil),                       // 9: curator.storage.v1.Node
+	(*Outage)(nil),                     // 10: curator.storage.v1.Outage
+	(*Disk)(nil),                       // 11: curator.storage.v1.Disk
+	(*FactSheet)(nil),                  // 12: curator.storage.v1.FactSheet
+	(*Dossier)(nil),                    // 13: curator.storage.v1.Dossier
+	(*Erasure)(nil),                    // 14: curator.storage.v1.Erasure
+	(*Receipt)(nil),                    // 15: curator.storage.v1.Receipt
+	(*Wipe)(nil),                       // 16: curator.storage.v1.Wipe
+	(*Budget)(nil),                     // 17: curator.storage.v1.Budget
+	(*Freeze)(nil),                     // 18: curator.storage.v1.Freeze
+	(*Ticket)(nil),                     // 19: curator.storage.v1.Ticket
+	(*User)(nil),                       // 20: curator.storage.v1.User
+	(*Authority)(nil),                  // 21: curator.storage.v1.Authority
+	(*Rotation)(nil),                   // 22: curator.storage.v1.Rotation
+	(*Move)(nil),                       // 23: curator.storage.v1.Move
+	(*Cluster)(nil),                    // 24: curator.storage.v1.Cluster
+	(*Head)(nil),                       // 25: curator.storage.v1.Head
+	(*HistoryPage)(nil),                // 26: curator.storage.v1.HistoryPage
+	(*BackupRecord)(nil),               // 27: curator.storage.v1.BackupRecord
+	(*Node_Status)(nil),                // 28: curator.storage.v1.Node.Status
+	(*Node_Hardware)(nil),              // 29: curator.storage.v1.Node.Hardware
+	(*Node_Clusternet)(nil),            // 30: curator.storage.v1.Node.Clusternet
+	(*Node_Instance)(nil),              // 31: curator.storage.v1.Node.Instance
+	(*Node_Decommission)(nil),          // 32: curator.storage.v1.Node.Decommission
+	(*Node_EraseProgress)(nil),         // 33: curator.storage.v1.Node.EraseProgress
+	(*Node_Attestation)(nil),           // 34: curator.storage.v1.Node.Attestation
+	(*Node_Turn)(nil),                  // 35: curator.storage.v1.Node.Turn
+	(*Node_Maintenance)(nil),           // 36: curator.storage.v1.Node.Maintenance
+	(*Node_Drain)(nil),                 // 37: curator.storage.v1.Node.Drain
+	(*Node_Reboot)(nil),                // 38: curator.storage.v1.Node.Reboot
+	(*Node_Undo)(nil),                  // 39: curator.storage.v1.Node.Undo
+	(*Node_ReleasedHold)(nil),          // 40: curator.storage.v1.Node.ReleasedHold
+	(*Node_Member)(nil),                // 41: curator.storage.v1.Node.Member
+	(*Budget_Limit)(nil),               // 42: curator.storage.v1.Budget.Limit
+	(*Rotation_Member)(nil),            // 43: curator.storage.v1.Rotation.Member
+	(*Cluster_Config)(nil),             // 44: curator.storage.v1.Cluster.Config
+	(*HistoryPage_Change)(nil),         // 45: curator.storage.v1.HistoryPage.Change
+	(*HistoryPage_RotationChange)(nil), // 46: curator.storage.v1.HistoryPage.RotationChange
+	(*HistoryPage_Entry)(nil),          // 47: curator.storage.v1.HistoryPage.Entry
 }
 var file_curator_storage_v1_storage_proto_depIdxs = []int32{
 	2,  // 0: curator.storage.v1.Pair.source:type_name -> curator.storage.v1.Source
 	0,  // 1: curator.storage.v1.Node.state:type_name -> curator.storage.v1.State
 	1,  // 2: curator.storage.v1.Node.roles:type_name -> curator.storage.v1.Role
-	7,  // 3: curator.storage.v1.Node.labels:type_name -> curator.storage.v1.Pair
-	7,  // 4: curator.storage.v1.Node.capacity:type_name -> curator.storage.v1.Pair
-	7,  // 5: curator.storage.v1.Node.holds:type_name -> curator.storage.v1.Pair
-	25, // 6: curator.storage.v1.Node.status:type_name -> curator.storage.v1.Node.Status
-	27, // 7: curator.storage.v1.Node.clusternet:type_name -> curator.storage.v1.Node.Clusternet
-	28, // 8: curator.storage.v1.Node.instance:type_name -> curator.storage.v1.Node.Instance
-	29, // 9: curator.storage.v1.Node.decommission:type_name -> curator.storage.v1.Node.Decommission
-	38, // 10: curator.storage.v1.Node.member:type_name -> curator.storage.v1.Node.Member
+	8,  // 3: curator.storage.v1.Node.labels:type_name -> curator.storage.v1.Pair
+	8,  // 4: curator.storage.v1.Node.capacity:type_name -> curator.storage.v1.Pair
+	8,  // 5: curator.storage.v1.Node.holds:type_name -> curator.storage.v1.Pair
+	28, // 6: curator.storage.v1.Node.status:type_name -> curator.storage.v1.Node.Status
+	30, // 7: curator.storage.v1.Node.clusternet:type_name -> curator.storage.v1.Node.Clusternet
+	31, // 8: curator.storage.v1.Node.instance:type_name -> curator.storage.v1.Node.Instance
+	32, // 9: curator.storage.v1.Node.decommission:type_name -> curator.storage.v1.Node.Decommission
+	41, // 10: curator.storage.v1.Node.member:type_name -> curator.storage.v1.Node.Member
 	1,  // 11: curator.storage.v1.Node.ticket_roles:type_name -> curator.storage.v1.Role
-	26, // 12: curator.storage.v1.Node.hardware:type_name -> curator.storage.v1.Node.Hardware
-	26, // 13: curator.storage.v1.Node.other_hardware:type_name -> curator.storage.v1.Node.Hardware
-	25, // 14: curator.storage.v1.Node.displaced_status:type_name -> curator.storage.v1.Node.Status
-	33, // 15: curator.storage.v1.Node.maintenance:type_name -> curator.storage.v1.Node.Maintenance
-	7,  // 16: curator.storage.v1.Node.annotations:type_name -> curator.storage.v1.Pair
-	10, // 17: curator.storage.v1.Dossier.later_disks:type_name -> curator.storage.v1.Disk
-	39, // 18: curator.storage.v1.Budget.max_out:type_name -> curator.storage.v1.Budget.Limit
-	39, // 19: curator.storage.v1.Budget.max_wipes:type_name -> curator.storage.v1.Budget.Limit
-	7,  // 20: curator.storage.v1.Ticket.labels:type_name -> curator.storage.v1.Pair
+	29, // 12: curator.storage.v1.Node.hardware:type_name -> curator.storage.v1.Node.Hardware
+	29, // 13: curator.storage.v1.Node.other_hardware:type_name -> curator.storage.v1.Node.Hardware
+	28, // 14: curator.storage.v1.Node.displaced_status:type_name -> curator.storage.v1.Node.Status
+	36, // 15: curator.storage.v1.Node.maintenance:type_name -> curator.storage.v1.Node.Maintenance
+	8,  // 16: curator.storage.v1.Node.annotations:type_name -> curator.storage.v1.Pair
+	11, // 17: curator.storage.v1.Dossier.later_disks:type_name -> curator.storage.v1.Disk
+	42, // 18: curator.storage.v1.Budget.max_out:type_name -> curator.storage.v1.Budget.Limit
+	42, // 19: curator.storage.v1.Budget.max_wipes:type_name -> curator.storage.v1.Budget.Limit
+	8,  // 20: curator.storage.v1.Ticket.labels:type_name -> curator.storage.v1.Pair
 	1,  // 21: curator.storage.v1.Ticket.roles:type_name -> curator.storage.v1.Role
 	6,  // 22: curator.storage.v1.User.role:type_name -> curator.storage.v1.UserRole
-	20, // 23: curator.storage.v1.Cluster.ca:type_name -> curator.storage.v1.Authority
-	20, // 24: curator.storage.v1.Cluster.peer_ca:type_name -> curator.storage.v1.Authority
-	40, // 25: curator.storage.v1.Cluster.config:type_name -> curator.storage.v1.Cluster.Config
-	16, // 26: curator.storage.v1.Cluster.budgets:type_name -> curator.storage.v1.Budget
-	17, // 27: curator.storage.v1.Cluster.freeze:type_name -> curator.storage.v1.Freeze
-	42, // 28: curator.storage.v1.HistoryPage.entries:type_name -> curator.storage.v1.HistoryPage.Entry
-	7,  // 29: curator.storage.v1.Node.Status.detected_capacity:type_name -> curator.storage.v1.Pair
-	4,  // 30: curator.storage.v1.Node.Status.cleanup_hook:type_name -> curator.storage.v1.CleanupHook
-	3,  // 31: curator.storage.v1.Node.Decommission.cleanup:type_name -> curator.storage.v1.Cleanup
-	37, // 32: curator.storage.v1.Node.Decommission.released_holds:type_name -> curator.storage.v1.Node.ReleasedHold
-	36, // 33: curator.storage.v1.Node.Decommission.undo:type_name -> curator.storage.v1.Node.Undo
-	32, // 34: curator.storage.v1.Node.Decommission.turn:type_name -> curator.storage.v1.Node.Turn
-	30, // 35: curator.storage.v1.Node.Decommission.erase_progress:type_name -> curator.storage.v1.Node.EraseProgress
-	31, // 36: curator.storage.v1.Node.Decommission.attestations:type_name -> curator.storage.v1.Node.Attestation
-	10, // 37: curator.storage.v1.Node.Attestation.disks:type_name -> curator.storage.v1.Disk
-	7,  // 38: curator.storage.v1.Node.Turn.labels:type_name -> curator.storage.v1.Pair
-	7,  // 39: curator.storage.v1.Node.Turn.displaced_hold:type_name -> curator.storage.v1.Pair
-	5,  // 40: curator.storage.v1.Node.Maintenance.phase:type_name -> curator.storage.v1.MaintenancePhase
-	34, // 41: curator.storage.v1.Node.Maintenance.drains:type_name -> curator.storage.v1.Node.Drain
-	35, // 42: curator.storage.v1.Node.Maintenance.reboot:type_name -> curator.storage.v1.Node.Reboot
-	32, // 43: curator.storage.v1.Node.Maintenance.turn:type_name -> curator.storage.v1.Node.Turn
-	1,  // 44: curator.storage.v1.Node.Undo.roles:type_name -> curator.storage.v1.Role
-	27, // 45: curator.storage.v1.Node.Undo.clusternet:type_name -> curator.storage.v1.Node.Clusternet
-	41, // 46: curator.storage.v1.HistoryPage.Entry.changes:type_name -> curator.storage.v1.HistoryPage.Change
-	3,  // 47: curator.storage.v1.HistoryPage.Entry.cleanup:type_name -> curator.storage.v1.Cleanup
-	48, // [48:48] is the sub-list for method output_type
-	48, // [48:48] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	7,  // 23: curator.storage.v1.Rotation.step:type_name -> curator.storage.v1.RotationStep
+	43, // 24: curator.storage.v1.Rotation.members:type_name -> curator.storage.v1.Rotation.Member
+	21, // 25: curator.storage.v1.Rotation.next_ca:type_name -> curator.storage.v1.Authority
+	21, // 26: curator.storage.v1.Cluster.ca:type_name -> curator.storage.v1.Authority
+	21, // 27: curator.storage.v1.Cluster.peer_ca:type_name -> curator.storage.v1.Authority
+	44, // 28: curator.storage.v1.Cluster.config:type_name -> curator.storage.v1.Cluster.Config
+	17, // 29: curator.storage.v1.Cluster.budgets:type_name -> curator.storage.v1.Budget
+	18, // 30: curator.storage.v1.Cluster.freeze:type_name -> curator.storage.v1.Freeze
+	22, // 31: curator.storage.v1.Cluster.rotation:type_name -> curator.storage.v1.Rotation
+	21, // 32: curator.storage.v1.Cluster.other_peer_cas:type_name -> curator.storage.v1.Authority
+	21, // 33: curator.storage.v1.Cluster.abandoned_cas:type_name -> curator.storage.v1.Authority
+	21, // 34: curator.storage.v1.Cluster.former_cas:type_name -> curator.storage.v1.Authority
+	47, // 35: curator.storage.v1.HistoryPage.entries:type_name -> curator.storage.v1.HistoryPage.Entry
+	8,  // 36: curator.storage.v1.Node.Status.detected_capacity:type_name -> curator.storage.v1.Pair
+	4,  // 37: curator.storage.v1.Node.Status.cleanup_hook:type_name -> curator.storage.v1.CleanupHook
+	3,  // 38: curator.storage.v1.Node.Decommission.cleanup:type_name -> curator.storage.v1.Cleanup
+	40, // 39: curator.storage.v1.Node.Decommission.released_holds:type_name -> curator.storage.v1.Node.ReleasedHold
+	39, // 40: curator.storage.v1.Node.Decommission.undo:type_name -> curator.storage.v1.Node.Undo
+	35, // 41: curator.storage.v1.Node.Decommission.turn:type_name -> curator.storage.v1.Node.Turn
+	33, // 42: curator.storage.v1.Node.Decommission.erase_progress:type_name -> curator.storage.v1.Node.EraseProgress
+	34, // 43: curator.storage.v1.Node.Decommission.attestations:type_name -> curator.storage.v1.Node.Attestation
+	11, // 44: curator.storage.v1.Node.Attestation.disks:type_name -> curator.storage.v1.Disk
+	8,  // 45: curator.storage.v1.Node.Turn.labels:type_name -> curator.storage.v1.Pair
+	8,  // 46: curator.storage.v1.Node.Turn.displaced_hold:type_name -> curator.storage.v1.Pair
+	5,  // 47: curator.storage.v1.Node.Maintenance.phase:type_name -> curator.storage.v1.MaintenancePhase
+	37, // 48: curator.storage.v1.Node.Maintenance.drains:type_name -> curator.storage.v1.Node.Drain
+	38, // 49: curator.storage.v1.Node.Maintenance.reboot:type_name -> curator.storage.v1.Node.Reboot
+	35, // 50: curator.storage.v1.Node.Maintenance.turn:type_name -> curator.storage.v1.Node.Turn
+	1,  // 51: curator.storage.v1.Node.Undo.roles:type_name -> curator.storage.v1.Role
+	30, // 52: curator.storage.v1.Node.Undo.clusternet:type_name -> curator.storage.v1.Node.Clusternet
+	7,  // 53: curator.storage.v1.Rotation.Member.step:type_name -> curator.storage.v1.RotationStep
+	7,  // 54: curator.storage.v1.HistoryPage.RotationChange.step:type_name -> curator.storage.v1.RotationStep
+	45, // 55: curator.storage.v1.HistoryPage.Entry.changes:type_name -> curator.storage.v1.HistoryPage.Change
+	3,  // 56: curator.storage.v1.HistoryPage.Entry.cleanup:type_name -> curator.storage.v1.Cleanup
+	46, // 57: curator.storage.v1.HistoryPage.Entry.ca_rotation:type_name -> curator.storage.v1.HistoryPage.RotationChange
+	58, // [58:58] is the sub-list for method output_type
+	58, // [58:58] is the sub-list for method input_type
+	58, // [58:58] is the sub-list for extension type_name
+	58, // [58:58] is the sub-list for extension extendee
+	0,  // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_curator_storage_v1_storage_proto_init() }
@@ -3940,14 +4399,14 @@ func file_curator_storage_v1_storage_proto_init() {
 	if File_curator_storage_v1_storage_proto != nil {
 		return
 	}
-	file_curator_storage_v1_storage_proto_msgTypes[15].OneofWrappers = []any{}
+	file_curator_storage_v1_storage_proto_msgTypes[17].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_curator_storage_v1_storage_proto_rawDesc), len(file_curator_storage_v1_storage_proto_rawDesc)),
-			NumEnums:      7,
-			NumMessages:   36,
+			NumEnums:      8,
+			NumMessages:   40,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
