@@ -196,7 +196,7 @@ func (m *member) checkMembership() error {
 	if cluster.CA.Fingerprint() != m.ca.Fingerprint() {
 		return errors.New("etcd holds another cluster than the data folder's; check --etcd-endpoints and --etcd-prefix")
 	}
-	if self, _ := m.store.Holder(m.key); self == nil || !self.IsMember() {
+	if self, _, _ := m.store.Holder(m.key); self == nil || !self.IsMember() {
 		return ErrRemoved
 	}
 	return nil

@@ -51,5 +51,5 @@ func (s *peerService) IssueAdmin(ctx context.Context, req *peerv1.IssueAdminRequ
 	if err != nil {
 		return nil, err
 	}
-	return &peerv1.IssueAdminResponse{}, s.store.Write(ctx, auth.From(ctx).Request(), func(tx *store.Tx) error { return records.Users.Put(tx, user) })
+	return &peerv1.IssueAdminResponse{}, s.store.Write(ctx, auth.From(ctx).Request(), func(tx *store.Tx) error { return records.AddUser(tx, user) })
 }

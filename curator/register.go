@@ -96,6 +96,9 @@ func (r registration) decide(tx *store.Tx) (enrolled, error) {
 	if err := cmp.Or(checkTicket(ticket, r.presented, tx.Now()), r.checkKind(ticket)); err != nil {
 		return enrolled{}, err
 	}
+	if err := tx.UseTicket(ticket, records.TicketMaker(tx, ticket)); err != nil {
+		return enrolled{}, err
+	}
 	on, err := node.ParseHardware("hardware", r.request.GetHardware())
 	if err != nil {
 		return enrolled{}, err

@@ -65,6 +65,7 @@ func (s *nodeService) WhoAmI(ctx context.Context, _ *curatorv1.WhoAmIRequest) (*
 	reply := &curatorv1.WhoAmIResponse{
 		ClusterName: s.store.Cluster().Name, Endpoints: s.store.Endpoints(), Name: caller.Name(),
 		UserRole: curatorv1.UserRole(caller.User.GetRole()), ExpireTime: node.Timestamp(caller.User.GetExpireTime()),
+		Scope: node.ScopeProto(caller.User.GetScope()),
 	}
 	if caller.Node != nil {
 		reply.NodeId = caller.Node.Id

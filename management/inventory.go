@@ -30,9 +30,13 @@ func (s *service) ImportMachines(ctx context.Context, req *curatorv1.ImportMachi
 	if slices.ContainsFunc(machines, func(m node.Machine) bool { return m.NodeID != "" }) && s.store.Cluster().FeatureLevel() < node.Renames {
 		request.LevelsChecked = s.members.CheckLevels(ctx) == nil // otherwise a rename is skipped, and the rest goes on
 	}
-	results, errs := store.ApplyEach(ctx, s.store, request, machines, func(tx *store.Tx, m node.Machine) (*curatorv1.ImportMachinesResponse_Result, error) {
+	change := func(tx *store.Tx, m node.Machine) (*curatorv1.ImportMachinesResponse_Result, error) {
 		return importMachine(tx, req.GetSource(), m)
-	})
+	}
+	if err := checkScope(ctx, s, request, machines, change); err != nil {
+		return nil, err
+	}
+	results, errs := store.ApplyEach(ctx, s.store, request, machines, change)
 	for i, err := range errs {
 		if _, full := errors.AsType[store.FullError](err); full {
 			return nil, fault.New(fault.Limit, "%v; some machines may be imported, and the same import then adds the rest", err)
@@ -96,9 +100,12 @@ func (s *service) PruneMachines(ctx context.Context, req *curatorv1.PruneMachine
 	if err := checkListing(req.GetSource(), len(req.GetIds())); err != nil {
 		return nil, err
 	}
-	results, errs := store.ApplyEach(ctx, s.store, requestFor(ctx, req), req.GetIds(), func(tx *store.Tx, ref string) (pruned, error) {
-		return pruneMachine(tx, req, ref), nil
-	})
+	request := requestFor(ctx, req)
+	prune := func(tx *store.Tx, ref string) (pruned, error) { return pruneMachine(tx, req, ref), nil }
+	if err := checkScope(ctx, s, request, req.GetIds(), prune); err != nil {
+		return nil, err
+	}
+	results, errs := store.ApplyEach(ctx, s.store, request, req.GetIds(), prune)
 	reply := &curatorv1.PruneMachinesResponse{}
 	for _, r := range results {
 		if r.deleted {
@@ -118,7 +125,7 @@ type pruned struct {
 
 func pruneMachine(tx *store.Tx, req *curatorv1.PruneMachinesRequest, ref string) pruned {
 	before := tx.Node(ref)
-	if before == nil {
+	if before == nil || before.Instance.GetSource() != req.GetSource() {
 		return pruned{}
 	}
 	n := tx.Edit(before)

@@ -53,13 +53,17 @@ func (s *service) SetLabelsBySelector(req *curatorv1.SetLabelsBySelectorRequest,
 	if err != nil {
 		return err
 	}
+	request, change := requestFor(ctx, req), relabelMatch(selector, patch)
+	if err := checkScope(ctx, s, request, matches, change); err != nil {
+		return err
+	}
 
 	total, done := uint32(len(matches)), uint32(0)
 	if err := stream.Send(&curatorv1.SetLabelsBySelectorResponse{Matched: total}); err != nil {
 		return err
 	}
 	for window := range slices.Chunk(matches, store.BulkWindow) {
-		progress, failure := s.relabel(ctx, requestFor(ctx, req), window, selector, patch)
+		progress, failure := s.relabel(ctx, request, window, change)
 		done += progress.Done
 		progress.Matched, progress.Done = total, done
 		if err := stream.Send(progress); err != nil {
@@ -95,14 +99,22 @@ func (s *service) checkedMatches(ctx context.Context, selector labels.Selector, 
 	})
 }
 
-// relabel patches those of the nodes that still match, and returns how that went with the first failure.
-func (s *service) relabel(ctx context.Context, request store.Request, nodes []*store.Entry, selector labels.Selector, patch labels.Patch) (*curatorv1.SetLabelsBySelectorResponse, error) {
-	changed, errs := store.ApplyEach(ctx, s.store, request, nodes, func(tx *store.Tx, e *store.Entry) (bool, error) {
+// relabelling changes one node, and reports whether it differs.
+type relabelling = func(*store.Tx, *store.Entry) (bool, error)
+
+// relabelMatch patches a node if it still matches.
+func relabelMatch(selector labels.Selector, patch labels.Patch) relabelling {
+	return func(tx *store.Tx, e *store.Entry) (bool, error) {
 		if n := tx.Node(e.Id); n != nil && n.Matches(selector) {
 			return tx.Edit(n).Relabel(patch)
 		}
 		return false, nil
-	})
+	}
+}
+
+// relabel changes the nodes, and returns how that went with the first failure.
+func (s *service) relabel(ctx context.Context, request store.Request, nodes []*store.Entry, change relabelling) (*curatorv1.SetLabelsBySelectorResponse, error) {
+	changed, errs := store.ApplyEach(ctx, s.store, request, nodes, change)
 	progress := &curatorv1.SetLabelsBySelectorResponse{}
 	for i, err := range errs {
 		if err == nil {

@@ -66,8 +66,8 @@ func (s *service) UpdateNodeRoles(ctx context.Context, req *curatorv1.UpdateNode
 }
 
 func (s *service) HoldNode(ctx context.Context, req *curatorv1.HoldNodeRequest) (*curatorv1.HoldNodeResponse, error) {
-	n, err := s.update(ctx, req, admission.Update, func(_ *store.Tx, n *node.Node) error {
-		return n.Hold(req.GetHold().GetName(), req.GetHold().GetReason(), req.GetHold().GetOwner())
+	n, err := s.update(ctx, req, admission.Update, func(tx *store.Tx, n *node.Node) error {
+		return n.Hold(req.GetHold().GetName(), req.GetHold().GetReason(), req.GetHold().GetOwner(), tx.Caller().Name)
 	})
 	return &curatorv1.HoldNodeResponse{Node: n}, err
 }
@@ -125,7 +125,7 @@ func (s *service) ReplaceNode(ctx context.Context, req *curatorv1.ReplaceNodeReq
 			return err
 		}
 		ticket.ReplacesNodeId = n.Id
-		return records.Tickets.Put(tx, ticket)
+		return records.AddTicket(tx, ticket)
 	})
 	return &curatorv1.ReplaceNodeResponse{Node: n, Ticket: encoded}, err
 }

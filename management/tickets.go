@@ -61,7 +61,7 @@ func (s *service) CreateTicket(ctx context.Context, req *curatorv1.CreateTicketR
 		ticket.MaxUses = cmp.Or(ticket.MaxUses, 1)
 	}
 	return apply(ctx, s, requestFor(ctx, req), func(tx *store.Tx) (*curatorv1.CreateTicketResponse, error) {
-		if err := records.Tickets.Put(tx, ticket); err != nil {
+		if err := records.AddTicket(tx, ticket); err != nil {
 			return nil, err
 		}
 		if node.ForMember(ticket) && ticket.MaxUses > 1 {
@@ -95,9 +95,6 @@ func (s *service) RevokeTicket(ctx context.Context, req *curatorv1.RevokeTicketR
 
 func (s *service) ResumeTicket(ctx context.Context, req *curatorv1.ResumeTicketRequest) (*curatorv1.ResumeTicketResponse, error) {
 	info, err := s.changeTicket(ctx, req, req.GetId(), func(tx *store.Tx, t *storagev1.Ticket) (*storagev1.Ticket, error) {
-		if !records.Suspended(t) {
-			return t, nil
-		}
 		t = records.Resumed(t)
 		return t, records.Tickets.Put(tx, t)
 	})

@@ -20,6 +20,7 @@ import (
 // requestFor returns the write that an RPC's message asks for. Any message with a dry_run field gets a dry run.
 func requestFor(ctx context.Context, message proto.Message) store.Request {
 	request := auth.From(ctx).Request()
+	request.Needs = auth.Needs(message)
 	if m, ok := message.(interface{ GetDryRun() bool }); ok {
 		request.DryRun = m.GetDryRun()
 	}
@@ -95,8 +96,27 @@ func failureOf(errs []error) error {
 		return nil
 	}
 	mayHaveLanded := func(err error) bool { return err == nil || fault.ReasonOf(err) == fault.OutcomeUnknown }
-	if reason := fault.ReasonOf(errs[i]); reason != fault.Limit && reason != fault.None && slices.ContainsFunc(errs, mayHaveLanded) {
-		return fault.New(fault.OutcomeUnknown, "%v; part of the change may be made, and the same call again finishes it", errs[i])
+	switch reason := fault.ReasonOf(errs[i]); {
+	case reason == fault.Limit || reason == fault.None || !slices.ContainsFunc(errs, mayHaveLanded):
+		return errs[i]
+	case reason == fault.Denied:
+		return fault.New(reason, "%v; part of the change may be made", errs[i])
 	}
-	return errs[i]
+	return fault.New(fault.OutcomeUnknown, "%v; part of the change may be made, and the same call again finishes it", errs[i])
+}
+
+// checkScope tries a change to each item as a dry run if a scope restricts the caller, so that a call with several
+// writes is refused before the first. Any other failure is left for the real run to report.
+func checkScope[Item, Result any](ctx context.Context, s *service, request store.Request, items []Item, change func(*store.Tx, Item) (Result, error)) error {
+	if !request.Caller.Restricted() {
+		return nil
+	}
+	request.DryRun = true
+	for window := range slices.Chunk(items, store.BulkWindow) {
+		_, errs := store.ApplyEach(ctx, s.store, request, window, change)
+		if i := slices.IndexFunc(errs, func(err error) bool { return fault.ReasonOf(err) == fault.Denied }); i >= 0 {
+			return fault.New(fault.Denied, "%v; no node was changed", errs[i])
+		}
+	}
+	return nil
 }

@@ -52,7 +52,12 @@ func Diff(before, after *Node) Changes {
 	c.addPairs("annotation", before.Annotations, after.Annotations)
 	c.addPairs("capacity", before.Capacity, after.Capacity)
 	DiffPairs(before.Holds, after.Holds, func(b, a *Pair) {
-		c.Add("hold", cmp.Or(b, a).Key, holdText(b), holdText(a))
+		was, is := holdText(b), holdText(a)
+		if was == is && holdPlacer(b) != "" && holdPlacer(a) != "" { // only the user changed
+			was += " (" + b.PlacedBy + ")"
+			is += " (" + a.PlacedBy + ")"
+		}
+		c.Add("hold", cmp.Or(b, a).Key, was, is)
 	})
 
 	bi, ai := before.Instance, after.Instance
@@ -91,7 +96,7 @@ func (c *Changes) addMaintenance(before, after *Node) {
 		c.Add("maintenance", "for", durationText(b.GetDuration()), durationText(a.GetDuration()))
 		c.Add("maintenance", "overdue", flag(b.GetOverdue()), flag(a.GetOverdue()))
 		for _, d := range a.Drains {
-			c.Add("maintenance", "drained."+d.Hold, flag(before.drain(d.Hold).GetDone()), flag(d.Done))
+			c.Add("maintenance", "drained."+d.Hold, flag(before.Drain(d.Hold).GetDone()), flag(d.Done))
 		}
 	}
 }

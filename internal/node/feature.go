@@ -15,6 +15,8 @@ const (
 	Renames FeatureLevel = 2
 	// CARotation is the level from which every member follows a rotation of the CAs.
 	CARotation FeatureLevel = 2
+	// Scopes is the level from which every leader obeys scopes, and applies a change of rights to writes and tickets.
+	Scopes FeatureLevel = 2
 
 	// SupportedLevel is the highest level that this code understands.
 	SupportedLevel = Budgets

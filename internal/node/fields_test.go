@@ -161,7 +161,7 @@ func TestAnInventoryChangesOnlyWhatItOwns(t *testing.T) {
 	if n.Prune("cloud") || n.Instance.Missing || !n.Prune("sheet") || inState(t, Pending).Prune("sheet") {
 		t.Error("only its own source may prune a node, and only an EXPECTED one is deleted")
 	}
-	must(t, n.Hold("kubernetes", "", ""))
+	must(t, n.Hold("kubernetes", "", "", ""))
 	if n.Prune("sheet") {
 		t.Error("a held node is deleted")
 	}

@@ -26,8 +26,8 @@ const (
 	untyped = storagev1.Source_SOURCE_UNSPECIFIED
 )
 
-// Hold places a hold, or changes its reason and its owner.
-func (n *Node) Hold(name, reason, owner string) error {
+// Hold places a hold for the user called by, or changes its reason and its owner. The hold is then that user's.
+func (n *Node) Hold(name, reason, owner, by string) error {
 	if err := cmp.Or(validateHoldName(name), validateHoldOwner("hold.owner", owner)); err != nil {
 		return err
 	}
@@ -43,12 +43,12 @@ func (n *Node) Hold(name, reason, owner string) error {
 		return fault.Field("hold", "the cluster keeps the hold %q on %s, and will release it; choose another name", name, n.Name)
 	case old == nil && len(n.Holds) >= maxHolds:
 		return fault.New(fault.Limit, "%s has %d holds, which is the limit; release one first", n.Name, maxHolds)
-	case old != nil && old.Value == reason && holdOwner(old) == owner:
+	case old != nil && old.Value == reason && holdOwner(old) == owner && (placedByCluster(old) || holdPlacer(old) == by):
 	case old != nil && placedByCluster(old):
 		// A new reason does not settle the doubt for which the cluster placed it.
 		n.setHold(&Pair{Key: name, Value: reason, Source: byCluster, Owner: owner})
 	default:
-		n.setHold(&Pair{Key: name, Value: reason, Source: ByOperator, Owner: owner})
+		n.setHold(&Pair{Key: name, Value: reason, Source: ByOperator, Owner: owner, PlacedBy: by})
 	}
 	return nil
 }
@@ -128,6 +128,36 @@ func holdOwner(hold *Pair) string {
 		return ""
 	}
 	return hold.Owner
+}
+
+// holdPlacer returns the user who placed a hold, or "" if the cluster did or that is not known.
+func holdPlacer(hold *Pair) string {
+	if hold.GetSource() != ByOperator {
+		return ""
+	}
+	return hold.PlacedBy
+}
+
+// PlacedHold is a hold, with where it came from.
+type PlacedHold struct {
+	Name, Reason, Owner string
+	// By is the user who placed it, if that is known.
+	By        string
+	ByCluster bool
+}
+
+// LastingHolds returns the holds that outlast a wait for the budgets. The cluster's hold "budget" is none of them, but
+// a user's that it has displaced is.
+func (n *Node) LastingHolds() (holds []PlacedHold) {
+	for _, h := range n.Holds {
+		if h == n.budgetHold() {
+			h = n.Turn().GetDisplacedHold()
+		}
+		if h != nil {
+			holds = append(holds, PlacedHold{Name: h.Key, Reason: h.Value, Owner: holdOwner(h), By: holdPlacer(h), ByCluster: placedByCluster(h)})
+		}
+	}
+	return holds
 }
 
 func placedByCluster(hold *Pair) bool {

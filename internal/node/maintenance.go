@@ -118,11 +118,11 @@ func needsDrain(hold *Pair) bool {
 
 // Drained reports whether every controller that holds the node has done its part of the maintenance.
 func (n *Node) Drained() bool {
-	return !slices.ContainsFunc(n.Holds, func(hold *Pair) bool { return needsDrain(hold) && !n.drain(hold.Key).GetDone() })
+	return !slices.ContainsFunc(n.Holds, func(hold *Pair) bool { return needsDrain(hold) && !n.Drain(hold.Key).GetDone() })
 }
 
-// drain returns the last report for a hold, or nil.
-func (n *Node) drain(hold string) *storagev1.Node_Drain {
+// Drain returns the last report for a hold, or nil.
+func (n *Node) Drain(hold string) *storagev1.Node_Drain {
 	for _, d := range n.Maintenance.GetDrains() {
 		if d.Hold == hold {
 			return d
@@ -167,7 +167,7 @@ func (n *Node) maintenanceProto() *curatorv1.Maintenance {
 		out.DueTime = Timestamp(due.UnixNano())
 	}
 	for _, hold := range n.Holds {
-		if d := n.drain(hold.Key); d != nil {
+		if d := n.Drain(hold.Key); d != nil {
 			out.Drains = append(out.Drains, &curatorv1.Maintenance_Drain{Hold: hold.Key, Done: d.Done, Progress: d.Progress})
 		} else if needsDrain(hold) {
 			out.Drains = append(out.Drains, &curatorv1.Maintenance_Drain{Hold: hold.Key, Progress: hold.Value})

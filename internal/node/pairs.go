@@ -40,7 +40,7 @@ func set(pairs []*Pair, p *Pair) []*Pair {
 	if !found {
 		return slices.Insert(pairs, i, p)
 	}
-	if old := pairs[i]; old.Value != p.Value || old.Source != p.Source || old.Owner != p.Owner {
+	if old := pairs[i]; old.Value != p.Value || old.Source != p.Source || old.Owner != p.Owner || old.PlacedBy != p.PlacedBy {
 		keepUnknown(p, old)
 		pairs[i] = p
 	}
@@ -67,7 +67,7 @@ func DiffPairs(before, after []*Pair, f func(before, after *Pair)) {
 			f(nil, after[0])
 			after = after[1:]
 		default:
-			if before[0].Value != after[0].Value || before[0].Source != after[0].Source {
+			if before[0].Value != after[0].Value || before[0].Source != after[0].Source || before[0].PlacedBy != after[0].PlacedBy {
 				f(before[0], after[0])
 			}
 			before, after = before[1:], after[1:]

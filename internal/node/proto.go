@@ -37,7 +37,7 @@ func (n *Node) Proto() *curatorv1.Node {
 		out.Annotations = append(out.Annotations, &curatorv1.Annotation{Key: a.Key, Value: a.Value, Source: curatorv1.Source(a.Source)})
 	}
 	for _, h := range n.Holds {
-		out.Holds = append(out.Holds, &curatorv1.Hold{Name: h.Key, Reason: h.Value, Owner: holdOwner(h), PlacedByCluster: placedByCluster(h)})
+		out.Holds = append(out.Holds, &curatorv1.Hold{Name: h.Key, Reason: h.Value, Owner: holdOwner(h), PlacedByCluster: placedByCluster(h), PlacedBy: holdPlacer(h)})
 	}
 	if s := n.Status; s != nil {
 		out.Status = &curatorv1.NodeStatus{

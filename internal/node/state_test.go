@@ -77,7 +77,7 @@ func TestEveryStepInEveryState(t *testing.T) {
 		"begin":    {(*Node).BeginDecommission, [7]State{no, no, no, no, Decommissioning, Decommissioning}},
 		"fail":     {func(n *Node) error { return n.FailCleanup("x") }, [7]State{no, no, no, no, no, Decommissioning}},
 		"finish":   {func(n *Node) error { return n.FinishCleanup(CleanupDone) }, [7]State{no, no, no, no, no, Decommissioned, Decommissioned}},
-		"hold":     {func(n *Node) error { return n.Hold("h", "", "") }, [7]State{Expected, Pending, Standby, Up, Requested}},
+		"hold":     {func(n *Node) error { return n.Hold("h", "", "", "") }, [7]State{Expected, Pending, Standby, Up, Requested}},
 		"add role": {func(n *Node) error { return n.AddRole(KubernetesWorker) }, [7]State{Expected, Pending, Standby, Up}},
 		"replace":  {func(n *Node) error { return n.Replace("t") }, [7]State{no, no, no, Up}},
 		"rotate":   {(*Node).RequestRotation, [7]State{no, no, no, Up, Requested, Decommissioning}},
@@ -101,7 +101,7 @@ func TestEveryStepInEveryState(t *testing.T) {
 
 func TestHoldsStopBothTheAgentAndForce(t *testing.T) {
 	n := inState(t, Up)
-	must(t, n.AddRole(KubernetesWorker), n.Hold("kubernetes", "2 pods left", ""), n.RequestDecommission("", now))
+	must(t, n.AddRole(KubernetesWorker), n.Hold("kubernetes", "2 pods left", "", ""), n.RequestDecommission("", now))
 	for _, err := range []error{n.BeginDecommission(), n.ForceDecommission("", now)} {
 		refused(t, err, fault.Held)
 		if !strings.Contains(err.Error(), `"kubernetes" ("2 pods left")`) {
@@ -210,9 +210,9 @@ func TestRejectingReturnsAnExpectedRecordAsItWas(t *testing.T) {
 func TestRestoreHoldsPendingRequestsAndOutrunsEveryLostVersion(t *testing.T) {
 	n := inState(t, Requested)
 	for i := range maxHolds {
-		must(t, n.Hold(string(rune('a'+i)), "", ""))
+		must(t, n.Hold(string(rune('a'+i)), "", "", ""))
 	}
-	refused(t, n.Hold("one-more", "", ""), fault.Limit)
+	refused(t, n.Hold("one-more", "", "", ""), fault.Limit)
 	again := n.Clone()
 	n.Restore(now)
 	again.Restore(now.Add(time.Minute))

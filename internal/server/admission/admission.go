@@ -7,12 +7,19 @@ package admission
 import (
 	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/internal/server/budget"
+	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 )
 
 // Request is who asks for a write and for what, with the evidence that is not stored.
 type Request struct {
 	Caller Caller
 	Action Action
+	// Needs is what a user's scope must allow. Without it the write is refused to a user whom a scope restricts.
+	Needs UserActions
+	// AdmittedRole is the role that a user had when the call was let in.
+	AdmittedRole storagev1.UserRole
+	// TicketMaker is the user whose ticket an enrolment uses, with the rights that bind it.
+	TicketMaker Caller
 
 	// Heartbeats is what the leader has heard from agents. Without it no clean-up or rotation is approved.
 	Heartbeats Heartbeats
@@ -72,6 +79,8 @@ type Write struct {
 var rules = []func(Write) error{
 	knownCaller,
 	ownRecordOnly,
+	withinScope,
+	withinTicketMakersScope,
 	adminForMembers,
 	ownAgentBeginsCleanup,
 	adminReleasesBudgetHold,

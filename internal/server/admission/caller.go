@@ -1,6 +1,8 @@
 package admission
 
 import (
+	"cmp"
+
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/identity"
 	"github.com/nodecurator/nodecurator/internal/node"
@@ -28,13 +30,26 @@ type Caller struct {
 	// Key, unless zero, must still be on record when the write is decided, so that none follows a revocation.
 	Key identity.Fingerprint
 
-	// Role is set for a user.
-	Role storagev1.UserRole
+	// Role is set for a user, and Scope for one who has that. The store renews both as it decides a write.
+	Role  storagev1.UserRole
+	Scope *Scope
+	// Since tells a user from others who have had the name.
+	Since int64
 	// RunID is the run of a node's agent that calls, or 0 if it does not say.
 	RunID uint64
 	// Hardware is what that agent runs on, or nil if it does not say.
 	Hardware *node.Hardware
 }
+
+// UserCaller returns the caller that a user's record stands for. It parses the scope, so keep the result.
+func UserCaller(u *storagev1.User) Caller {
+	c := Caller{Kind: User, Name: u.Name, Role: u.Role, Scope: loadScope(u.Scope), Since: UserSince(u)}
+	copy(c.Key[:], u.Key)
+	return c
+}
+
+// UserSince returns since when a user has had their name.
+func UserSince(u *storagev1.User) int64 { return cmp.Or(u.FirstCreateTime, u.CreateTime) }
 
 func (c Caller) isAdmin() bool { return c.Kind == User && c.Role == storagev1.UserRole_USER_ROLE_ADMIN }
 

@@ -28,13 +28,15 @@ type Caller struct {
 	Origin
 	Node *store.Entry
 	User *storagev1.User
+	// rights are those of the user.
+	rights admission.Caller
 }
 
 // Identify looks an origin up.
 func Identify(mirror *store.Mirror, o Origin) *Caller {
-	n, record := mirror.Holder(o.Key)
+	n, record, rights := mirror.Holder(o.Key)
 	user, _ := record.(*storagev1.User)
-	return &Caller{Origin: o, Node: n, User: user}
+	return &Caller{Origin: o, Node: n, User: user, rights: rights}
 }
 
 type callerKey struct{}
@@ -60,12 +62,10 @@ func (c *Caller) Name() string {
 
 // Request returns the start of a write for this caller.
 func (c *Caller) Request() (r store.Request) {
-	r.Caller = admission.Caller{Name: c.Name(), Key: c.Key, Role: c.User.GetRole()}
-	switch {
-	case c.Node != nil:
+	r.Caller, r.AdmittedRole = c.rights, c.User.GetRole()
+	r.Caller.Name, r.Caller.Key = c.Name(), c.Key
+	if c.Node != nil {
 		r.Caller.Kind = admission.Node
-	case c.User != nil:
-		r.Caller.Kind = admission.User
 	}
 	return r
 }
@@ -80,7 +80,7 @@ func (c *Caller) Check(p curatorv1.Permission, request proto.Message, now time.T
 	case p == curatorv1.Permission_PERMISSION_ENROL:
 		return nil
 	case c.User != nil:
-		return c.checkUser(p, now)
+		return c.checkUser(p, request, now)
 	case c.Node != nil:
 		return c.checkNode(p, request)
 	}
@@ -99,7 +99,7 @@ var roleFor = map[curatorv1.Permission]storagev1.UserRole{
 	curatorv1.Permission_PERMISSION_ADMINISTER: Admin,
 }
 
-func (c *Caller) checkUser(p curatorv1.Permission, now time.Time) error {
+func (c *Caller) checkUser(p curatorv1.Permission, request proto.Message, now time.Time) error {
 	u := c.User
 	if Expired(u, now) {
 		return fault.New(fault.UnknownIdentity, "the access of %s ended at %s; ask an admin to add the user again",
@@ -111,6 +111,9 @@ func (c *Caller) checkUser(p curatorv1.Permission, now time.Time) error {
 	}
 	if u.Role < needed || u.Role > Admin {
 		return fault.New(fault.Denied, "this needs the role %s, and %s has the role %s; ask an admin", node.UserRoleName(needed), u.Name, node.UserRoleName(u.Role))
+	}
+	if p == curatorv1.Permission_PERMISSION_OPERATE && c.rights.Restricted() {
+		return c.rights.CheckActions(Needs(request))
 	}
 	return nil
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/nodecurator/nodecurator/internal/server/store"
 )
 
-// expiryInterval is how often the streams of users whose access will end are checked against the clock.
+// expiryInterval is how often users' streams are checked against the clock. An update can give any user an expiry.
 const expiryInterval = 500 * time.Millisecond
 
 // Streams ends the open streams of callers who lose their access.
@@ -41,7 +41,7 @@ func NewStreams(mirror *store.Mirror) *Streams {
 
 // Guard calls end with the error of check once that fails, until the returned function is called.
 func (s *Streams) Guard(c *Caller, check func() error, end context.CancelCauseFunc) (release func()) {
-	st := &stream{check: check, end: end, expires: c.User.GetExpireTime() != 0}
+	st := &stream{check: check, end: end, expires: c.User != nil}
 	s.mu.Lock()
 	if s.open[c.Key] == nil {
 		s.open[c.Key] = map[*stream]struct{}{}

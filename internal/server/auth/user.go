@@ -19,24 +19,36 @@ func ValidateUserName(name string) error {
 	return nil
 }
 
+// ValidateRole checks the role of a user.
+func ValidateRole(role storagev1.UserRole) error {
+	if role < Viewer || role > Admin {
+		return fault.Field("role", "a user needs a role: viewer, operator or admin")
+	}
+	return nil
+}
+
 // NewUser returns the record of a user with a public key in PKIX DER form. With a ttl of 0, their access does not end.
 func NewUser(name string, role storagev1.UserRole, publicKey []byte, ttl time.Duration) (*storagev1.User, error) {
 	if err := ValidateUserName(name); err != nil {
 		return nil, err
 	}
-	if role < Viewer || role > Admin {
-		return nil, fault.Field("role", "a user needs a role: viewer, operator or admin")
+	if err := ValidateRole(role); err != nil {
+		return nil, err
 	}
 	key, err := identity.PublicFingerprint(publicKey)
 	if err != nil {
 		return nil, fault.Field("public_key", "the user's key: %v", err)
 	}
 	now := time.Now()
-	user := &storagev1.User{Name: name, Role: role, Key: key[:], CreateTime: now.UnixNano()}
-	if ttl > 0 {
-		user.ExpireTime = now.Add(ttl).UnixNano()
+	return &storagev1.User{Name: name, Role: role, Key: key[:], CreateTime: now.UnixNano(), ExpireTime: ExpireTime(now, ttl)}, nil
+}
+
+// ExpireTime returns when access that starts now ends, or 0 for a ttl of 0.
+func ExpireTime(now time.Time, ttl time.Duration) int64 {
+	if ttl == 0 {
+		return 0
 	}
-	return user, nil
+	return now.Add(ttl).UnixNano()
 }
 
 // Expired reports whether a user's access has ended.

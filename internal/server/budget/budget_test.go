@@ -34,7 +34,7 @@ func TestWhatCountsAsOut(t *testing.T) {
 		"rebooting":            func(s *site) { s.reboot("a") },
 		"about to clean up":    func(s *site) { s.decommission("a") },
 		"draining": func(s *site) {
-			s.must(s.node("a").Hold("kubernetes", "", "a controller"))
+			s.must(s.node("a").Hold("kubernetes", "", "a controller", ""))
 			s.maintain("a")
 		},
 		"cleaning up": func(s *site) {
@@ -135,7 +135,7 @@ func TestOnlyADecommissionIsDelayed(t *testing.T) {
 
 func TestAFreezeStopsAllThatHasNotBegun(t *testing.T) {
 	s := newSite(t, nil, "active", "draining", "rebooting", "wiping")
-	s.must(s.node("draining").Hold("kubernetes", "", "a controller"))
+	s.must(s.node("draining").Hold("kubernetes", "", "a controller", ""))
 	s.maintain("active", "draining")
 	s.reboot("rebooting")
 	s.decommission("wiping")
@@ -174,7 +174,7 @@ func TestTheOtherMembersKeepAQuorum(t *testing.T) {
 
 func TestAHoldOfTheSameNameComesBack(t *testing.T) {
 	s := newSite(t, &storagev1.Budget{WipeDelay: int64(time.Minute)}, "a")
-	s.must(s.node("a").Hold(nodeview.BudgetHold, "ask finance", ""))
+	s.must(s.node("a").Hold(nodeview.BudgetHold, "ask finance", "", ""))
 	s.decommission("a")
 	s.expect("a:WIPE_DELAY")
 	s.now = s.now.Add(time.Minute)

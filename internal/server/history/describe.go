@@ -40,8 +40,9 @@ func Describe(e store.Effects) (entries []*Entry) {
 		entries = append(entries, entry)
 	}
 
+	userEntries, records := describeUsers(e)
 	var others node.Changes
-	for _, r := range e.Records {
+	for _, r := range records {
 		others.Add(r.Kind, r.Name, r.Before, r.After)
 	}
 	if e.NewCluster != nil {
@@ -54,8 +55,9 @@ func Describe(e store.Effects) (entries []*Entry) {
 		}
 		entry := entries[len(entries)-1]
 		entry.Changes = append(entry.Changes, others...)
-		addTypedFields(entry, e.Records)
+		addTypedFields(entry, records)
 	}
+	entries = append(userEntries, entries...)
 	for _, edit := range e.Nodes {
 		if rebooted(edit) {
 			entries = append(entries, healthEntry(edit.After, "reboot", nil))
@@ -64,12 +66,33 @@ func Describe(e store.Effects) (entries []*Entry) {
 	return entries
 }
 
+// describeUsers gives each user of a cascade an entry, since an entry has room for one revoked key. It returns the
+// other records too.
+func describeUsers(e store.Effects) (entries []*Entry, rest []store.RecordEdit) {
+	if len(e.Records) < 2 {
+		return nil, e.Records
+	}
+	for _, r := range slices.SortedFunc(slices.Values(e.Records), func(a, b store.RecordEdit) int { return strings.Compare(a.Name, b.Name) }) {
+		if _, isUser := r.Old.(*storagev1.User); !isUser || r.New != nil {
+			rest = append(rest, r)
+			continue
+		}
+		entry := &Entry{Actor: actor(e.Caller), Changes: node.Changes{{Kind: r.Kind, Key: r.Name, OldValue: r.Before}}}
+		addTypedFields(entry, []store.RecordEdit{r})
+		entries = append(entries, entry)
+	}
+	return entries, rest
+}
+
 func addTypedFields(entry *Entry, records []store.RecordEdit) {
 	for _, r := range records {
 		switch old := r.Old.(type) {
 		case *storagev1.User:
 			if next, _ := r.New.(*storagev1.User); !bytes.Equal(old.Key, next.GetKey()) {
 				entry.RevokedKey = old.Key
+			}
+			if r.New == nil {
+				entry.RevokedUserSince = admission.UserSince(old)
 			}
 		case *storagev1.Ticket:
 			if next, _ := r.New.(*storagev1.Ticket); next.GetUses() > old.Uses {

@@ -46,8 +46,8 @@ func summarizeTicket(t *storagev1.Ticket) string {
 }
 
 // admitTicket keeps tickets for members to admins, since a member can make itself an admin.
-func admitTicket(caller admission.Caller, before, after *storagev1.Ticket) error {
-	switch {
+func admitTicket(request *admission.Request, before, after *storagev1.Ticket) error {
+	switch caller := request.Caller; {
 	case node.ForMember(after) && !node.ForMember(before):
 		return caller.RequireAdmin("make a ticket for a member")
 	case node.ForMember(after) && Suspended(before) && !Suspended(after):
@@ -55,7 +55,7 @@ func admitTicket(caller admission.Caller, before, after *storagev1.Ticket) error
 	case node.ForMember(before) && after == nil && caller.Kind != admission.Cluster:
 		return caller.RequireAdmin("revoke a ticket for a member")
 	}
-	return nil
+	return request.CheckTicketScope(before, after)
 }
 
 // dropReplacementTicket deletes a replacement ticket once its node no longer waits for it.
@@ -64,6 +64,11 @@ func dropReplacementTicket(tx *store.Tx, tickets *store.Table[*storagev1.Ticket]
 		return nil
 	}
 	return tickets.Delete(tx, e.Before.ReplacementTicket)
+}
+
+// Live reports whether a ticket is neither expired nor used up.
+func Live(t *storagev1.Ticket, now time.Time) bool {
+	return now.UnixNano() < t.ExpireTime && (t.MaxUses == 0 || t.Uses < t.MaxUses)
 }
 
 // Suspended reports whether a restore has suspended a ticket.

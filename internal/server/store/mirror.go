@@ -25,7 +25,7 @@ type Mirror struct {
 	nodes        *nodeIndex
 	records      map[table]map[string]proto.Message
 	// recordKeys finds the records whose table has [Table.Key].
-	recordKeys map[identity.Fingerprint]recordID
+	recordKeys map[identity.Fingerprint]*keyHolder
 	footprints map[string]footprint
 	totals     totals
 	observers  []func(Update)
@@ -51,7 +51,7 @@ func newMirror() *Mirror {
 		advanced:   make(chan struct{}),
 		nodes:      newNodeIndex(),
 		records:    map[table]map[string]proto.Message{},
-		recordKeys: map[identity.Fingerprint]recordID{},
+		recordKeys: map[identity.Fingerprint]*keyHolder{},
 		footprints: map[string]footprint{},
 	}
 	for _, t := range tables {
@@ -146,7 +146,7 @@ func (m *Mirror) applyRecords(next map[recordID]proto.Message) (lostKeys []ident
 	for id, record := range next {
 		setOrDelete(m.records[id.table], id.name, record)
 		if key := id.table.key(record); !key.IsZero() {
-			m.recordKeys[key] = id
+			m.recordKeys[key] = &keyHolder{id: id, caller: id.table.caller(record)}
 		}
 	}
 	return lostKeys

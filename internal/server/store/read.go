@@ -7,7 +7,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/nodecurator/nodecurator/internal/identity"
 	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/labels"
 )
@@ -37,17 +36,6 @@ func (m *Mirror) NodeAt(ref string) (*Entry, int64) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return m.nodes.find(ref), m.revision
-}
-
-// Holder returns the node or the record whose key that is. At most one of them is not nil.
-func (m *Mirror) Holder(key identity.Fingerprint) (*Entry, proto.Message) {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	if e := m.nodes.byKey[key].entry(); e != nil {
-		return e, nil
-	}
-	id := m.recordKeys[key]
-	return nil, m.records[id.table][id.name]
 }
 
 // Select returns the nodes that match, in no order, and the revision at which they do.

@@ -40,9 +40,11 @@ type Table[R Message] struct {
 	// Limit is how many records users may store. It does not bind the cluster, so that a rescue always works.
 	Limit int
 	// Admit says whether a caller may make a change. before or after is nil where there is no record.
-	Admit func(caller admission.Caller, before, after R) error
+	Admit func(request *admission.Request, before, after R) error
 	// Key returns the fingerprint with which the record's holder calls. No two records or nodes share one.
 	Key func(R) []byte
+	// Caller returns the user who calls with that key. The mirror keeps the result with each version of the record.
+	Caller func(R) admission.Caller
 	// OnNodeChange keeps the table in step with a node, in the same transaction.
 	OnNodeChange func(*Tx, *Table[R], NodeEdit) error
 }
@@ -56,6 +58,7 @@ type table interface {
 	// These take nil for no record.
 	summary(proto.Message) string
 	key(proto.Message) identity.Fingerprint
+	caller(proto.Message) admission.Caller
 	followNode(*Tx, NodeEdit) error
 }
 
@@ -107,6 +110,13 @@ func (t *Table[R]) key(m proto.Message) (key identity.Fingerprint) {
 		copy(key[:], t.Key(m.(R)))
 	}
 	return key
+}
+
+func (t *Table[R]) caller(m proto.Message) admission.Caller {
+	if m == nil || t.Caller == nil {
+		return admission.Caller{}
+	}
+	return t.Caller(m.(R))
 }
 
 func (t *Table[R]) followNode(tx *Tx, e NodeEdit) error {
@@ -186,7 +196,7 @@ func (t *Table[R]) admit(tx *Tx, before, after R) error {
 	if t.Admit == nil {
 		return nil
 	}
-	return t.Admit(tx.request.Caller, before, after)
+	return t.Admit(&tx.request.Request, before, after)
 }
 
 // Add puts a record in a snapshot.

@@ -6,7 +6,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/wire"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 )
@@ -45,8 +44,8 @@ func (tx *Tx) Cluster() *Cluster { return cmp.Or(tx.batch.cluster, tx.mirror.clu
 
 // run takes a change through the steps of every write: its own rules, admission, uniqueness, history and the quota.
 func (tx *Tx) run(change Change) error {
-	if key := tx.request.Caller.Key; !key.IsZero() && !tx.keyKnown(key) {
-		return fault.New(fault.UnknownIdentity, "this key has just been taken off the record")
+	if err := tx.admitCaller(); err != nil {
+		return err
 	}
 	if err := change(tx); err != nil {
 		return cmp.Or(tx.denial(), err)

@@ -6,7 +6,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/nodecurator/nodecurator/internal/fault"
-	"github.com/nodecurator/nodecurator/internal/identity"
 )
 
 var errKeyTaken = fault.New(fault.Taken, "that key belongs to another node or user; make a new one")
@@ -49,21 +48,6 @@ func (tx *Tx) stage(id recordID, record proto.Message) {
 		tx.records = map[recordID]proto.Message{}
 	}
 	tx.records[id] = record
-}
-
-// keyKnown reports whether a record or a node has that key.
-func (tx *Tx) keyKnown(key identity.Fingerprint) bool {
-	if id, found := tx.mirror.recordKeys[key]; found {
-		if _, changed := tx.batch.records[id]; !changed {
-			return true
-		}
-	}
-	for id, record := range tx.batch.records {
-		if id.table.key(record) == key {
-			return true
-		}
-	}
-	return tx.NodeByKey(key) != nil
 }
 
 // finishRecords encodes the records that differ, and returns them for history.

@@ -46,7 +46,8 @@ const (
 	Permission_PERMISSION_WATCH Permission = 6
 	// Viewers, operators and admins.
 	Permission_PERMISSION_READ Permission = 7
-	// Operators and admins. Whatever adds or removes a member needs an admin.
+	// Operators and admins. Whatever adds or removes a member needs an admin. An operator with a Scope also needs the
+	// method's UserAction, and is refused a method that has none.
 	Permission_PERMISSION_OPERATE Permission = 8
 	// Admins.
 	Permission_PERMISSION_ADMINISTER Permission = 9
@@ -269,6 +270,170 @@ func (UserRole) EnumDescriptor() ([]byte, []int) {
 	return file_curator_v1_access_proto_rawDescGZIP(), []int{3}
 }
 
+// What a Scope can allow.
+type UserAction int32
+
+const (
+	UserAction_USER_ACTION_UNSPECIFIED UserAction = 0
+	// SetNodeLabels, SetLabelsBySelector, and UpdateNode for labels.
+	UserAction_USER_ACTION_LABEL UserAction = 1
+	// AnnotateNode.
+	UserAction_USER_ACTION_ANNOTATE UserAction = 2
+	// UpdateNode for capacity.
+	UserAction_USER_ACTION_CAPACITY UserAction = 3
+	// UpdateNodeRoles.
+	UserAction_USER_ACTION_ROLE UserAction = 4
+	// HoldNode, ReleaseNode and ReportDrain, for the user's own holds.
+	UserAction_USER_ACTION_HOLD UserAction = 5
+	// StartMaintenance and EndMaintenance, reboots included.
+	UserAction_USER_ACTION_MAINTAIN UserAction = 6
+	// ApproveNode and RejectNode.
+	UserAction_USER_ACTION_APPROVE UserAction = 7
+	// CreateTicket, and RevokeTicket and ResumeTicket for the user's own tickets. A ticket with roles also needs
+	// USER_ACTION_ROLE, and one with auto_approve USER_ACTION_APPROVE.
+	UserAction_USER_ACTION_TICKET UserAction = 8
+	// ImportMachines, PruneMachines, RenameNode and JoinNodes. To take over a label, an annotation or a capacity that no
+	// inventory set, the user also needs the action for that.
+	UserAction_USER_ACTION_IMPORT UserAction = 9
+	// ReplaceNode, RequestKeyRotation and AcceptHardware. While a decommission is pending, AcceptHardware also needs
+	// USER_ACTION_DECOMMISSION.
+	UserAction_USER_ACTION_REPLACE UserAction = 10
+	// DeleteNode.
+	UserAction_USER_ACTION_DELETE UserAction = 11
+	// DecommissionNode, CancelDecommission and AttestNode.
+	UserAction_USER_ACTION_DECOMMISSION UserAction = 12
+	// Backup, encrypted to the cluster's recipients. Only a viewer can be given it.
+	UserAction_USER_ACTION_BACKUP UserAction = 13
+)
+
+// Enum value maps for UserAction.
+var (
+	UserAction_name = map[int32]string{
+		0:  "USER_ACTION_UNSPECIFIED",
+		1:  "USER_ACTION_LABEL",
+		2:  "USER_ACTION_ANNOTATE",
+		3:  "USER_ACTION_CAPACITY",
+		4:  "USER_ACTION_ROLE",
+		5:  "USER_ACTION_HOLD",
+		6:  "USER_ACTION_MAINTAIN",
+		7:  "USER_ACTION_APPROVE",
+		8:  "USER_ACTION_TICKET",
+		9:  "USER_ACTION_IMPORT",
+		10: "USER_ACTION_REPLACE",
+		11: "USER_ACTION_DELETE",
+		12: "USER_ACTION_DECOMMISSION",
+		13: "USER_ACTION_BACKUP",
+	}
+	UserAction_value = map[string]int32{
+		"USER_ACTION_UNSPECIFIED":  0,
+		"USER_ACTION_LABEL":        1,
+		"USER_ACTION_ANNOTATE":     2,
+		"USER_ACTION_CAPACITY":     3,
+		"USER_ACTION_ROLE":         4,
+		"USER_ACTION_HOLD":         5,
+		"USER_ACTION_MAINTAIN":     6,
+		"USER_ACTION_APPROVE":      7,
+		"USER_ACTION_TICKET":       8,
+		"USER_ACTION_IMPORT":       9,
+		"USER_ACTION_REPLACE":      10,
+		"USER_ACTION_DELETE":       11,
+		"USER_ACTION_DECOMMISSION": 12,
+		"USER_ACTION_BACKUP":       13,
+	}
+)
+
+func (x UserAction) Enum() *UserAction {
+	p := new(UserAction)
+	*p = x
+	return p
+}
+
+func (x UserAction) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (UserAction) Descriptor() protoreflect.EnumDescriptor {
+	return file_curator_v1_access_proto_enumTypes[4].Descriptor()
+}
+
+func (UserAction) Type() protoreflect.EnumType {
+	return &file_curator_v1_access_proto_enumTypes[4]
+}
+
+func (x UserAction) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use UserAction.Descriptor instead.
+func (UserAction) EnumDescriptor() ([]byte, []int) {
+	return file_curator_v1_access_proto_rawDescGZIP(), []int{4}
+}
+
+// Narrows what an operator may change, or lets a viewer take backups. An admin has none. Reads stay fleet-wide. An
+// empty scope is the same as none, and any other needs feature level 2.
+type Scope struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A label selector of at most 1 KiB, which a node must match before and after each write. Empty matches every node.
+	Selector string `protobuf:"bytes,1,opt,name=selector,proto3" json:"selector,omitempty"`
+	// Empty means all that the role may.
+	Allow []UserAction `protobuf:"varint,2,rep,packed,name=allow,proto3,enum=curator.v1.UserAction" json:"allow,omitempty"`
+	// Holds of these names, at most 16, count as the user's own whoever placed them, unless the cluster did.
+	OwnHolds      []string `protobuf:"bytes,3,rep,name=own_holds,json=ownHolds,proto3" json:"own_holds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Scope) Reset() {
+	*x = Scope{}
+	mi := &file_curator_v1_access_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Scope) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Scope) ProtoMessage() {}
+
+func (x *Scope) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_access_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Scope.ProtoReflect.Descriptor instead.
+func (*Scope) Descriptor() ([]byte, []int) {
+	return file_curator_v1_access_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *Scope) GetSelector() string {
+	if x != nil {
+		return x.Selector
+	}
+	return ""
+}
+
+func (x *Scope) GetAllow() []UserAction {
+	if x != nil {
+		return x.Allow
+	}
+	return nil
+}
+
+func (x *Scope) GetOwnHolds() []string {
+	if x != nil {
+		return x.OwnHolds
+	}
+	return nil
+}
+
 var file_curator_v1_access_proto_extTypes = []protoimpl.ExtensionInfo{
 	{
 		ExtendedType:  (*descriptorpb.MethodOptions)(nil),
@@ -313,7 +478,11 @@ var File_curator_v1_access_proto protoreflect.FileDescriptor
 const file_curator_v1_access_proto_rawDesc = "" +
 	"\n" +
 	"\x17curator/v1/access.proto\x12\n" +
-	"curator.v1\x1a google/protobuf/descriptor.proto*\x90\x02\n" +
+	"curator.v1\x1a google/protobuf/descriptor.proto\"n\n" +
+	"\x05Scope\x12\x1a\n" +
+	"\bselector\x18\x01 \x01(\tR\bselector\x12,\n" +
+	"\x05allow\x18\x02 \x03(\x0e2\x16.curator.v1.UserActionR\x05allow\x12\x1b\n" +
+	"\town_holds\x18\x03 \x03(\tR\bownHolds*\x90\x02\n" +
 	"\n" +
 	"Permission\x12\x1a\n" +
 	"\x16PERMISSION_UNSPECIFIED\x10\x00\x12\x15\n" +
@@ -339,7 +508,24 @@ const file_curator_v1_access_proto_rawDesc = "" +
 	"\x15USER_ROLE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10USER_ROLE_VIEWER\x10\x01\x12\x16\n" +
 	"\x12USER_ROLE_OPERATOR\x10\x02\x12\x13\n" +
-	"\x0fUSER_ROLE_ADMIN\x10\x03:X\n" +
+	"\x0fUSER_ROLE_ADMIN\x10\x03*\xea\x02\n" +
+	"\n" +
+	"UserAction\x12\x1b\n" +
+	"\x17USER_ACTION_UNSPECIFIED\x10\x00\x12\x15\n" +
+	"\x11USER_ACTION_LABEL\x10\x01\x12\x18\n" +
+	"\x14USER_ACTION_ANNOTATE\x10\x02\x12\x18\n" +
+	"\x14USER_ACTION_CAPACITY\x10\x03\x12\x14\n" +
+	"\x10USER_ACTION_ROLE\x10\x04\x12\x14\n" +
+	"\x10USER_ACTION_HOLD\x10\x05\x12\x18\n" +
+	"\x14USER_ACTION_MAINTAIN\x10\x06\x12\x17\n" +
+	"\x13USER_ACTION_APPROVE\x10\a\x12\x16\n" +
+	"\x12USER_ACTION_TICKET\x10\b\x12\x16\n" +
+	"\x12USER_ACTION_IMPORT\x10\t\x12\x17\n" +
+	"\x13USER_ACTION_REPLACE\x10\n" +
+	"\x12\x16\n" +
+	"\x12USER_ACTION_DELETE\x10\v\x12\x1c\n" +
+	"\x18USER_ACTION_DECOMMISSION\x10\f\x12\x16\n" +
+	"\x12USER_ACTION_BACKUP\x10\r:X\n" +
 	"\n" +
 	"permission\x12\x1e.google.protobuf.MethodOptions\x18\x8e\xe4\x04 \x01(\x0e2\x16.curator.v1.PermissionR\n" +
 	"permission:I\n" +
@@ -358,26 +544,30 @@ func file_curator_v1_access_proto_rawDescGZIP() []byte {
 	return file_curator_v1_access_proto_rawDescData
 }
 
-var file_curator_v1_access_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_curator_v1_access_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_curator_v1_access_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
 var file_curator_v1_access_proto_goTypes = []any{
 	(Permission)(0),                    // 0: curator.v1.Permission
 	(Route)(0),                         // 1: curator.v1.Route
 	(Quota)(0),                         // 2: curator.v1.Quota
 	(UserRole)(0),                      // 3: curator.v1.UserRole
-	(*descriptorpb.MethodOptions)(nil), // 4: google.protobuf.MethodOptions
+	(UserAction)(0),                    // 4: curator.v1.UserAction
+	(*Scope)(nil),                      // 5: curator.v1.Scope
+	(*descriptorpb.MethodOptions)(nil), // 6: google.protobuf.MethodOptions
 }
 var file_curator_v1_access_proto_depIdxs = []int32{
-	4, // 0: curator.v1.permission:extendee -> google.protobuf.MethodOptions
-	4, // 1: curator.v1.route:extendee -> google.protobuf.MethodOptions
-	4, // 2: curator.v1.quota:extendee -> google.protobuf.MethodOptions
-	0, // 3: curator.v1.permission:type_name -> curator.v1.Permission
-	1, // 4: curator.v1.route:type_name -> curator.v1.Route
-	2, // 5: curator.v1.quota:type_name -> curator.v1.Quota
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	3, // [3:6] is the sub-list for extension type_name
-	0, // [0:3] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	4, // 0: curator.v1.Scope.allow:type_name -> curator.v1.UserAction
+	6, // 1: curator.v1.permission:extendee -> google.protobuf.MethodOptions
+	6, // 2: curator.v1.route:extendee -> google.protobuf.MethodOptions
+	6, // 3: curator.v1.quota:extendee -> google.protobuf.MethodOptions
+	0, // 4: curator.v1.permission:type_name -> curator.v1.Permission
+	1, // 5: curator.v1.route:type_name -> curator.v1.Route
+	2, // 6: curator.v1.quota:type_name -> curator.v1.Quota
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	4, // [4:7] is the sub-list for extension type_name
+	1, // [1:4] is the sub-list for extension extendee
+	0, // [0:1] is the sub-list for field type_name
 }
 
 func init() { file_curator_v1_access_proto_init() }
@@ -390,14 +580,15 @@ func file_curator_v1_access_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_curator_v1_access_proto_rawDesc), len(file_curator_v1_access_proto_rawDesc)),
-			NumEnums:      4,
-			NumMessages:   0,
+			NumEnums:      5,
+			NumMessages:   1,
 			NumExtensions: 3,
 			NumServices:   0,
 		},
 		GoTypes:           file_curator_v1_access_proto_goTypes,
 		DependencyIndexes: file_curator_v1_access_proto_depIdxs,
 		EnumInfos:         file_curator_v1_access_proto_enumTypes,
+		MessageInfos:      file_curator_v1_access_proto_msgTypes,
 		ExtensionInfos:    file_curator_v1_access_proto_extTypes,
 	}.Build()
 	File_curator_v1_access_proto = out.File

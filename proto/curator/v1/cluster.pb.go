@@ -448,8 +448,12 @@ type User struct {
 	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
 	// The SHA-256 of the user's public key in PKIX DER form.
 	KeyFingerprint []byte `protobuf:"bytes,5,opt,name=key_fingerprint,json=keyFingerprint,proto3" json:"key_fingerprint,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Unset if the role alone says what the user may do.
+	Scope *Scope `protobuf:"bytes,6,opt,name=scope,proto3" json:"scope,omitempty"`
+	// The admin who added the user. Empty if a member did, or a leader of feature level 1.
+	CreatedBy     string `protobuf:"bytes,7,opt,name=created_by,json=createdBy,proto3" json:"created_by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *User) Reset() {
@@ -515,6 +519,20 @@ func (x *User) GetKeyFingerprint() []byte {
 		return x.KeyFingerprint
 	}
 	return nil
+}
+
+func (x *User) GetScope() *Scope {
+	if x != nil {
+		return x.Scope
+	}
+	return nil
+}
+
+func (x *User) GetCreatedBy() string {
+	if x != nil {
+		return x.CreatedBy
+	}
+	return ""
 }
 
 // One value that changed.
@@ -742,7 +760,7 @@ const file_curator_v1_cluster_proto_rawDesc = "" +
 	"\x05roles\x18\t \x03(\x0e2\x10.curator.v1.RoleR\x05roles\x12(\n" +
 	"\x10replaces_node_id\x18\n" +
 	" \x01(\tR\x0ereplacesNodeId\x12\x1c\n" +
-	"\tsuspended\x18\v \x01(\bR\tsuspended\"\xe7\x01\n" +
+	"\tsuspended\x18\v \x01(\bR\tsuspended\"\xaf\x02\n" +
 	"\x04User\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12(\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x14.curator.v1.UserRoleR\x04role\x12;\n" +
@@ -750,7 +768,10 @@ const file_curator_v1_cluster_proto_rawDesc = "" +
 	"createTime\x12;\n" +
 	"\vexpire_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"expireTime\x12'\n" +
-	"\x0fkey_fingerprint\x18\x05 \x01(\fR\x0ekeyFingerprint\"h\n" +
+	"\x0fkey_fingerprint\x18\x05 \x01(\fR\x0ekeyFingerprint\x12'\n" +
+	"\x05scope\x18\x06 \x01(\v2\x11.curator.v1.ScopeR\x05scope\x12\x1d\n" +
+	"\n" +
+	"created_by\x18\a \x01(\tR\tcreatedBy\"h\n" +
 	"\x06Change\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x1b\n" +
@@ -793,7 +814,8 @@ var file_curator_v1_cluster_proto_goTypes = []any{
 	(*Label)(nil),                 // 9: curator.v1.Label
 	(Role)(0),                     // 10: curator.v1.Role
 	(UserRole)(0),                 // 11: curator.v1.UserRole
-	(Cleanup)(0),                  // 12: curator.v1.Cleanup
+	(*Scope)(nil),                 // 12: curator.v1.Scope
+	(Cleanup)(0),                  // 13: curator.v1.Cleanup
 }
 var file_curator_v1_cluster_proto_depIdxs = []int32{
 	7,  // 0: curator.v1.ClusterConfig.heartbeat_interval:type_name -> google.protobuf.Duration
@@ -807,16 +829,17 @@ var file_curator_v1_cluster_proto_depIdxs = []int32{
 	11, // 8: curator.v1.User.role:type_name -> curator.v1.UserRole
 	8,  // 9: curator.v1.User.create_time:type_name -> google.protobuf.Timestamp
 	8,  // 10: curator.v1.User.expire_time:type_name -> google.protobuf.Timestamp
-	8,  // 11: curator.v1.HistoryEntry.time:type_name -> google.protobuf.Timestamp
-	5,  // 12: curator.v1.HistoryEntry.changes:type_name -> curator.v1.Change
-	12, // 13: curator.v1.HistoryEntry.cleanup:type_name -> curator.v1.Cleanup
-	8,  // 14: curator.v1.HistoryEntry.down_since:type_name -> google.protobuf.Timestamp
-	8,  // 15: curator.v1.HistoryEntry.last_seen:type_name -> google.protobuf.Timestamp
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	12, // 11: curator.v1.User.scope:type_name -> curator.v1.Scope
+	8,  // 12: curator.v1.HistoryEntry.time:type_name -> google.protobuf.Timestamp
+	5,  // 13: curator.v1.HistoryEntry.changes:type_name -> curator.v1.Change
+	13, // 14: curator.v1.HistoryEntry.cleanup:type_name -> curator.v1.Cleanup
+	8,  // 15: curator.v1.HistoryEntry.down_since:type_name -> google.protobuf.Timestamp
+	8,  // 16: curator.v1.HistoryEntry.last_seen:type_name -> google.protobuf.Timestamp
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_curator_v1_cluster_proto_init() }

@@ -444,7 +444,9 @@ type WhoAmIResponse struct {
 	// When the user's access ends. Unset if it does not.
 	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
 	// Unset in a cluster that has never had a second CA.
-	Trust         *Trust `protobuf:"bytes,15,opt,name=trust,proto3" json:"trust,omitempty"`
+	Trust *Trust `protobuf:"bytes,15,opt,name=trust,proto3" json:"trust,omitempty"`
+	// Unset for a node, and for a user who has none.
+	Scope         *Scope `protobuf:"bytes,10,opt,name=scope,proto3" json:"scope,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -524,6 +526,13 @@ func (x *WhoAmIResponse) GetExpireTime() *timestamppb.Timestamp {
 func (x *WhoAmIResponse) GetTrust() *Trust {
 	if x != nil {
 		return x.Trust
+	}
+	return nil
+}
+
+func (x *WhoAmIResponse) GetScope() *Scope {
+	if x != nil {
+		return x.Scope
 	}
 	return nil
 }
@@ -2050,7 +2059,7 @@ const file_curator_v1_curator_proto_rawDesc = "" +
 	"\x0fcertificate_pem\x18\x01 \x01(\tR\x0ecertificatePem\x120\n" +
 	"\x14next_certificate_pem\x18\x02 \x01(\tR\x12nextCertificatePem\x126\n" +
 	"\x17former_certificates_pem\x18\x03 \x03(\tR\x15formerCertificatesPem\"\x0f\n" +
-	"\rWhoAmIRequest\"\x97\x02\n" +
+	"\rWhoAmIRequest\"\xc0\x02\n" +
 	"\x0eWhoAmIResponse\x12!\n" +
 	"\fcluster_name\x18\x01 \x01(\tR\vclusterName\x12\x1c\n" +
 	"\tendpoints\x18\x02 \x03(\tR\tendpoints\x12\x12\n" +
@@ -2059,7 +2068,9 @@ const file_curator_v1_curator_proto_rawDesc = "" +
 	"\tuser_role\x18\x05 \x01(\x0e2\x14.curator.v1.UserRoleR\buserRole\x12;\n" +
 	"\vexpire_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"expireTime\x12'\n" +
-	"\x05trust\x18\x0f \x01(\v2\x11.curator.v1.TrustR\x05trust\"\xe9\x02\n" +
+	"\x05trust\x18\x0f \x01(\v2\x11.curator.v1.TrustR\x05trust\x12'\n" +
+	"\x05scope\x18\n" +
+	" \x01(\v2\x11.curator.v1.ScopeR\x05scope\"\xe9\x02\n" +
 	"\x0fRegisterRequest\x12\x16\n" +
 	"\x06ticket\x18\x01 \x01(\tR\x06ticket\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12)\n" +
@@ -2215,20 +2226,21 @@ var file_curator_v1_curator_proto_goTypes = []any{
 	(UserRole)(0),                       // 37: curator.v1.UserRole
 	(*timestamppb.Timestamp)(nil),       // 38: google.protobuf.Timestamp
 	(*Trust)(nil),                       // 39: curator.v1.Trust
-	(*Label)(nil),                       // 40: curator.v1.Label
-	(*Hardware)(nil),                    // 41: curator.v1.Hardware
-	(*NodeStatus)(nil),                  // 42: curator.v1.NodeStatus
-	(*Facts)(nil),                       // 43: curator.v1.Facts
-	(*NodeClusterNetworking)(nil),       // 44: curator.v1.NodeClusterNetworking
-	(*durationpb.Duration)(nil),         // 45: google.protobuf.Duration
-	(*Disk)(nil),                        // 46: curator.v1.Disk
-	(*DiskProgress)(nil),                // 47: curator.v1.DiskProgress
-	(Cleanup)(0),                        // 48: curator.v1.Cleanup
-	(*SignedCleanupReport)(nil),         // 49: curator.v1.SignedCleanupReport
-	(*BeginRebootRequest)(nil),          // 50: curator.v1.BeginRebootRequest
-	(*ReportRebootRequest)(nil),         // 51: curator.v1.ReportRebootRequest
-	(*BeginRebootResponse)(nil),         // 52: curator.v1.BeginRebootResponse
-	(*ReportRebootResponse)(nil),        // 53: curator.v1.ReportRebootResponse
+	(*Scope)(nil),                       // 40: curator.v1.Scope
+	(*Label)(nil),                       // 41: curator.v1.Label
+	(*Hardware)(nil),                    // 42: curator.v1.Hardware
+	(*NodeStatus)(nil),                  // 43: curator.v1.NodeStatus
+	(*Facts)(nil),                       // 44: curator.v1.Facts
+	(*NodeClusterNetworking)(nil),       // 45: curator.v1.NodeClusterNetworking
+	(*durationpb.Duration)(nil),         // 46: google.protobuf.Duration
+	(*Disk)(nil),                        // 47: curator.v1.Disk
+	(*DiskProgress)(nil),                // 48: curator.v1.DiskProgress
+	(Cleanup)(0),                        // 49: curator.v1.Cleanup
+	(*SignedCleanupReport)(nil),         // 50: curator.v1.SignedCleanupReport
+	(*BeginRebootRequest)(nil),          // 51: curator.v1.BeginRebootRequest
+	(*ReportRebootRequest)(nil),         // 52: curator.v1.ReportRebootRequest
+	(*BeginRebootResponse)(nil),         // 53: curator.v1.BeginRebootResponse
+	(*ReportRebootResponse)(nil),        // 54: curator.v1.ReportRebootResponse
 }
 var file_curator_v1_curator_proto_depIdxs = []int32{
 	32, // 0: curator.v1.WatchRequest.node_in_cluster:type_name -> curator.v1.WatchRequest.NodeInCluster
@@ -2239,71 +2251,72 @@ var file_curator_v1_curator_proto_depIdxs = []int32{
 	37, // 5: curator.v1.WhoAmIResponse.user_role:type_name -> curator.v1.UserRole
 	38, // 6: curator.v1.WhoAmIResponse.expire_time:type_name -> google.protobuf.Timestamp
 	39, // 7: curator.v1.WhoAmIResponse.trust:type_name -> curator.v1.Trust
-	40, // 8: curator.v1.RegisterRequest.labels:type_name -> curator.v1.Label
-	35, // 9: curator.v1.RegisterRequest.member:type_name -> curator.v1.RegisterRequest.Member
-	41, // 10: curator.v1.RegisterRequest.hardware:type_name -> curator.v1.Hardware
-	36, // 11: curator.v1.RegisterResponse.node:type_name -> curator.v1.Node
-	36, // 12: curator.v1.CommitResponse.node:type_name -> curator.v1.Node
-	42, // 13: curator.v1.UpdateStatusRequest.status:type_name -> curator.v1.NodeStatus
-	41, // 14: curator.v1.UpdateStatusRequest.hardware:type_name -> curator.v1.Hardware
-	43, // 15: curator.v1.UpdateFactsRequest.facts:type_name -> curator.v1.Facts
-	41, // 16: curator.v1.UpdateFactsRequest.hardware:type_name -> curator.v1.Hardware
-	44, // 17: curator.v1.UpdateClusternetRequest.clusternet:type_name -> curator.v1.NodeClusterNetworking
-	41, // 18: curator.v1.UpdateClusternetRequest.hardware:type_name -> curator.v1.Hardware
-	45, // 19: curator.v1.HeartbeatResponse.interval:type_name -> google.protobuf.Duration
-	41, // 20: curator.v1.RotateKeyRequest.hardware:type_name -> curator.v1.Hardware
-	41, // 21: curator.v1.ReportHardwareRequest.hardware:type_name -> curator.v1.Hardware
-	41, // 22: curator.v1.ReportHardwareRequest.remembered:type_name -> curator.v1.Hardware
-	0,  // 23: curator.v1.ReportRollbackRequest.sign:type_name -> curator.v1.RollbackSign
-	41, // 24: curator.v1.ReportRollbackRequest.hardware:type_name -> curator.v1.Hardware
-	41, // 25: curator.v1.BeginDecommissionRequest.hardware:type_name -> curator.v1.Hardware
-	36, // 26: curator.v1.BeginDecommissionResponse.node:type_name -> curator.v1.Node
-	46, // 27: curator.v1.BeginDecommissionResponse.expected_disks:type_name -> curator.v1.Disk
-	47, // 28: curator.v1.ReportEraseProgressRequest.disks:type_name -> curator.v1.DiskProgress
-	41, // 29: curator.v1.ReportEraseProgressRequest.hardware:type_name -> curator.v1.Hardware
-	48, // 30: curator.v1.ReportCleanupRequest.success:type_name -> curator.v1.Cleanup
-	41, // 31: curator.v1.ReportCleanupRequest.hardware:type_name -> curator.v1.Hardware
-	49, // 32: curator.v1.ReportCleanupRequest.report:type_name -> curator.v1.SignedCleanupReport
-	36, // 33: curator.v1.ReportCleanupResponse.node:type_name -> curator.v1.Node
-	2,  // 34: curator.v1.CuratorService.Watch:input_type -> curator.v1.WatchRequest
-	4,  // 35: curator.v1.CuratorService.GetCACertificate:input_type -> curator.v1.GetCACertificateRequest
-	6,  // 36: curator.v1.CuratorService.WhoAmI:input_type -> curator.v1.WhoAmIRequest
-	8,  // 37: curator.v1.CuratorService.Register:input_type -> curator.v1.RegisterRequest
-	10, // 38: curator.v1.CuratorService.Commit:input_type -> curator.v1.CommitRequest
-	12, // 39: curator.v1.CuratorService.UpdateStatus:input_type -> curator.v1.UpdateStatusRequest
-	14, // 40: curator.v1.CuratorService.UpdateFacts:input_type -> curator.v1.UpdateFactsRequest
-	16, // 41: curator.v1.CuratorService.UpdateClusternet:input_type -> curator.v1.UpdateClusternetRequest
-	18, // 42: curator.v1.CuratorService.Heartbeat:input_type -> curator.v1.HeartbeatRequest
-	20, // 43: curator.v1.CuratorService.RotateKey:input_type -> curator.v1.RotateKeyRequest
-	22, // 44: curator.v1.CuratorService.ReportHardware:input_type -> curator.v1.ReportHardwareRequest
-	24, // 45: curator.v1.CuratorService.ReportRollback:input_type -> curator.v1.ReportRollbackRequest
-	26, // 46: curator.v1.CuratorService.BeginDecommission:input_type -> curator.v1.BeginDecommissionRequest
-	28, // 47: curator.v1.CuratorService.ReportEraseProgress:input_type -> curator.v1.ReportEraseProgressRequest
-	30, // 48: curator.v1.CuratorService.ReportCleanup:input_type -> curator.v1.ReportCleanupRequest
-	50, // 49: curator.v1.CuratorService.BeginReboot:input_type -> curator.v1.BeginRebootRequest
-	51, // 50: curator.v1.CuratorService.ReportReboot:input_type -> curator.v1.ReportRebootRequest
-	3,  // 51: curator.v1.CuratorService.Watch:output_type -> curator.v1.WatchEvent
-	5,  // 52: curator.v1.CuratorService.GetCACertificate:output_type -> curator.v1.GetCACertificateResponse
-	7,  // 53: curator.v1.CuratorService.WhoAmI:output_type -> curator.v1.WhoAmIResponse
-	9,  // 54: curator.v1.CuratorService.Register:output_type -> curator.v1.RegisterResponse
-	11, // 55: curator.v1.CuratorService.Commit:output_type -> curator.v1.CommitResponse
-	13, // 56: curator.v1.CuratorService.UpdateStatus:output_type -> curator.v1.UpdateStatusResponse
-	15, // 57: curator.v1.CuratorService.UpdateFacts:output_type -> curator.v1.UpdateFactsResponse
-	17, // 58: curator.v1.CuratorService.UpdateClusternet:output_type -> curator.v1.UpdateClusternetResponse
-	19, // 59: curator.v1.CuratorService.Heartbeat:output_type -> curator.v1.HeartbeatResponse
-	21, // 60: curator.v1.CuratorService.RotateKey:output_type -> curator.v1.RotateKeyResponse
-	23, // 61: curator.v1.CuratorService.ReportHardware:output_type -> curator.v1.ReportHardwareResponse
-	25, // 62: curator.v1.CuratorService.ReportRollback:output_type -> curator.v1.ReportRollbackResponse
-	27, // 63: curator.v1.CuratorService.BeginDecommission:output_type -> curator.v1.BeginDecommissionResponse
-	29, // 64: curator.v1.CuratorService.ReportEraseProgress:output_type -> curator.v1.ReportEraseProgressResponse
-	31, // 65: curator.v1.CuratorService.ReportCleanup:output_type -> curator.v1.ReportCleanupResponse
-	52, // 66: curator.v1.CuratorService.BeginReboot:output_type -> curator.v1.BeginRebootResponse
-	53, // 67: curator.v1.CuratorService.ReportReboot:output_type -> curator.v1.ReportRebootResponse
-	51, // [51:68] is the sub-list for method output_type
-	34, // [34:51] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	40, // 8: curator.v1.WhoAmIResponse.scope:type_name -> curator.v1.Scope
+	41, // 9: curator.v1.RegisterRequest.labels:type_name -> curator.v1.Label
+	35, // 10: curator.v1.RegisterRequest.member:type_name -> curator.v1.RegisterRequest.Member
+	42, // 11: curator.v1.RegisterRequest.hardware:type_name -> curator.v1.Hardware
+	36, // 12: curator.v1.RegisterResponse.node:type_name -> curator.v1.Node
+	36, // 13: curator.v1.CommitResponse.node:type_name -> curator.v1.Node
+	43, // 14: curator.v1.UpdateStatusRequest.status:type_name -> curator.v1.NodeStatus
+	42, // 15: curator.v1.UpdateStatusRequest.hardware:type_name -> curator.v1.Hardware
+	44, // 16: curator.v1.UpdateFactsRequest.facts:type_name -> curator.v1.Facts
+	42, // 17: curator.v1.UpdateFactsRequest.hardware:type_name -> curator.v1.Hardware
+	45, // 18: curator.v1.UpdateClusternetRequest.clusternet:type_name -> curator.v1.NodeClusterNetworking
+	42, // 19: curator.v1.UpdateClusternetRequest.hardware:type_name -> curator.v1.Hardware
+	46, // 20: curator.v1.HeartbeatResponse.interval:type_name -> google.protobuf.Duration
+	42, // 21: curator.v1.RotateKeyRequest.hardware:type_name -> curator.v1.Hardware
+	42, // 22: curator.v1.ReportHardwareRequest.hardware:type_name -> curator.v1.Hardware
+	42, // 23: curator.v1.ReportHardwareRequest.remembered:type_name -> curator.v1.Hardware
+	0,  // 24: curator.v1.ReportRollbackRequest.sign:type_name -> curator.v1.RollbackSign
+	42, // 25: curator.v1.ReportRollbackRequest.hardware:type_name -> curator.v1.Hardware
+	42, // 26: curator.v1.BeginDecommissionRequest.hardware:type_name -> curator.v1.Hardware
+	36, // 27: curator.v1.BeginDecommissionResponse.node:type_name -> curator.v1.Node
+	47, // 28: curator.v1.BeginDecommissionResponse.expected_disks:type_name -> curator.v1.Disk
+	48, // 29: curator.v1.ReportEraseProgressRequest.disks:type_name -> curator.v1.DiskProgress
+	42, // 30: curator.v1.ReportEraseProgressRequest.hardware:type_name -> curator.v1.Hardware
+	49, // 31: curator.v1.ReportCleanupRequest.success:type_name -> curator.v1.Cleanup
+	42, // 32: curator.v1.ReportCleanupRequest.hardware:type_name -> curator.v1.Hardware
+	50, // 33: curator.v1.ReportCleanupRequest.report:type_name -> curator.v1.SignedCleanupReport
+	36, // 34: curator.v1.ReportCleanupResponse.node:type_name -> curator.v1.Node
+	2,  // 35: curator.v1.CuratorService.Watch:input_type -> curator.v1.WatchRequest
+	4,  // 36: curator.v1.CuratorService.GetCACertificate:input_type -> curator.v1.GetCACertificateRequest
+	6,  // 37: curator.v1.CuratorService.WhoAmI:input_type -> curator.v1.WhoAmIRequest
+	8,  // 38: curator.v1.CuratorService.Register:input_type -> curator.v1.RegisterRequest
+	10, // 39: curator.v1.CuratorService.Commit:input_type -> curator.v1.CommitRequest
+	12, // 40: curator.v1.CuratorService.UpdateStatus:input_type -> curator.v1.UpdateStatusRequest
+	14, // 41: curator.v1.CuratorService.UpdateFacts:input_type -> curator.v1.UpdateFactsRequest
+	16, // 42: curator.v1.CuratorService.UpdateClusternet:input_type -> curator.v1.UpdateClusternetRequest
+	18, // 43: curator.v1.CuratorService.Heartbeat:input_type -> curator.v1.HeartbeatRequest
+	20, // 44: curator.v1.CuratorService.RotateKey:input_type -> curator.v1.RotateKeyRequest
+	22, // 45: curator.v1.CuratorService.ReportHardware:input_type -> curator.v1.ReportHardwareRequest
+	24, // 46: curator.v1.CuratorService.ReportRollback:input_type -> curator.v1.ReportRollbackRequest
+	26, // 47: curator.v1.CuratorService.BeginDecommission:input_type -> curator.v1.BeginDecommissionRequest
+	28, // 48: curator.v1.CuratorService.ReportEraseProgress:input_type -> curator.v1.ReportEraseProgressRequest
+	30, // 49: curator.v1.CuratorService.ReportCleanup:input_type -> curator.v1.ReportCleanupRequest
+	51, // 50: curator.v1.CuratorService.BeginReboot:input_type -> curator.v1.BeginRebootRequest
+	52, // 51: curator.v1.CuratorService.ReportReboot:input_type -> curator.v1.ReportRebootRequest
+	3,  // 52: curator.v1.CuratorService.Watch:output_type -> curator.v1.WatchEvent
+	5,  // 53: curator.v1.CuratorService.GetCACertificate:output_type -> curator.v1.GetCACertificateResponse
+	7,  // 54: curator.v1.CuratorService.WhoAmI:output_type -> curator.v1.WhoAmIResponse
+	9,  // 55: curator.v1.CuratorService.Register:output_type -> curator.v1.RegisterResponse
+	11, // 56: curator.v1.CuratorService.Commit:output_type -> curator.v1.CommitResponse
+	13, // 57: curator.v1.CuratorService.UpdateStatus:output_type -> curator.v1.UpdateStatusResponse
+	15, // 58: curator.v1.CuratorService.UpdateFacts:output_type -> curator.v1.UpdateFactsResponse
+	17, // 59: curator.v1.CuratorService.UpdateClusternet:output_type -> curator.v1.UpdateClusternetResponse
+	19, // 60: curator.v1.CuratorService.Heartbeat:output_type -> curator.v1.HeartbeatResponse
+	21, // 61: curator.v1.CuratorService.RotateKey:output_type -> curator.v1.RotateKeyResponse
+	23, // 62: curator.v1.CuratorService.ReportHardware:output_type -> curator.v1.ReportHardwareResponse
+	25, // 63: curator.v1.CuratorService.ReportRollback:output_type -> curator.v1.ReportRollbackResponse
+	27, // 64: curator.v1.CuratorService.BeginDecommission:output_type -> curator.v1.BeginDecommissionResponse
+	29, // 65: curator.v1.CuratorService.ReportEraseProgress:output_type -> curator.v1.ReportEraseProgressResponse
+	31, // 66: curator.v1.CuratorService.ReportCleanup:output_type -> curator.v1.ReportCleanupResponse
+	53, // 67: curator.v1.CuratorService.BeginReboot:output_type -> curator.v1.BeginRebootResponse
+	54, // 68: curator.v1.CuratorService.ReportReboot:output_type -> curator.v1.ReportRebootResponse
+	52, // [52:69] is the sub-list for method output_type
+	35, // [35:52] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_curator_v1_curator_proto_init() }

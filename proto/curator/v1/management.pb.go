@@ -3228,7 +3228,9 @@ type AddUserRequest struct {
 	// In PKIX DER form.
 	PublicKey []byte `protobuf:"bytes,3,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
 	// How long the user's access lasts. Without end if unset.
-	Ttl           *durationpb.Duration `protobuf:"bytes,4,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	Ttl *durationpb.Duration `protobuf:"bytes,4,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// An older leader ignores this, so check that the user in the response has it.
+	Scope         *Scope `protobuf:"bytes,5,opt,name=scope,proto3" json:"scope,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3291,6 +3293,13 @@ func (x *AddUserRequest) GetTtl() *durationpb.Duration {
 	return nil
 }
 
+func (x *AddUserRequest) GetScope() *Scope {
+	if x != nil {
+		return x.Scope
+	}
+	return nil
+}
+
 type AddUserResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	User  *User                  `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
@@ -3344,6 +3353,234 @@ func (x *AddUserResponse) GetCertificatePem() string {
 	return ""
 }
 
+type UpdateUserRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Role  UserRole               `protobuf:"varint,2,opt,name=role,proto3,enum=curator.v1.UserRole" json:"role,omitempty"`
+	// How long the user's access lasts from now. Without end if unset.
+	Ttl   *durationpb.Duration `protobuf:"bytes,3,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	Scope *Scope               `protobuf:"bytes,4,opt,name=scope,proto3" json:"scope,omitempty"`
+	// What to change: "role", "ttl", "scope", "scope.selector", "scope.allow" or "scope.own_holds". It must not be empty.
+	UpdateMask    *fieldmaskpb.FieldMask `protobuf:"bytes,5,opt,name=update_mask,json=updateMask,proto3" json:"update_mask,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdateUserRequest) Reset() {
+	*x = UpdateUserRequest{}
+	mi := &file_curator_v1_management_proto_msgTypes[58]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateUserRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdateUserRequest) ProtoMessage() {}
+
+func (x *UpdateUserRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_management_proto_msgTypes[58]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateUserRequest.ProtoReflect.Descriptor instead.
+func (*UpdateUserRequest) Descriptor() ([]byte, []int) {
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{58}
+}
+
+func (x *UpdateUserRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *UpdateUserRequest) GetRole() UserRole {
+	if x != nil {
+		return x.Role
+	}
+	return UserRole_USER_ROLE_UNSPECIFIED
+}
+
+func (x *UpdateUserRequest) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
+	}
+	return nil
+}
+
+func (x *UpdateUserRequest) GetScope() *Scope {
+	if x != nil {
+		return x.Scope
+	}
+	return nil
+}
+
+func (x *UpdateUserRequest) GetUpdateMask() *fieldmaskpb.FieldMask {
+	if x != nil {
+		return x.UpdateMask
+	}
+	return nil
+}
+
+type UpdateUserResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	User          *User                  `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdateUserResponse) Reset() {
+	*x = UpdateUserResponse{}
+	mi := &file_curator_v1_management_proto_msgTypes[59]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateUserResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdateUserResponse) ProtoMessage() {}
+
+func (x *UpdateUserResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_management_proto_msgTypes[59]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateUserResponse.ProtoReflect.Descriptor instead.
+func (*UpdateUserResponse) Descriptor() ([]byte, []int) {
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{59}
+}
+
+func (x *UpdateUserResponse) GetUser() *User {
+	if x != nil {
+		return x.User
+	}
+	return nil
+}
+
+type CheckAccessRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Action UserAction             `protobuf:"varint,1,opt,name=action,proto3,enum=curator.v1.UserAction" json:"action,omitempty"`
+	// A node. Empty asks about the action alone.
+	Id            string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckAccessRequest) Reset() {
+	*x = CheckAccessRequest{}
+	mi := &file_curator_v1_management_proto_msgTypes[60]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckAccessRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckAccessRequest) ProtoMessage() {}
+
+func (x *CheckAccessRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_management_proto_msgTypes[60]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckAccessRequest.ProtoReflect.Descriptor instead.
+func (*CheckAccessRequest) Descriptor() ([]byte, []int) {
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{60}
+}
+
+func (x *CheckAccessRequest) GetAction() UserAction {
+	if x != nil {
+		return x.Action
+	}
+	return UserAction_USER_ACTION_UNSPECIFIED
+}
+
+func (x *CheckAccessRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type CheckAccessResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Allowed bool                   `protobuf:"varint,1,opt,name=allowed,proto3" json:"allowed,omitempty"`
+	// Why not, for people.
+	Reason        string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckAccessResponse) Reset() {
+	*x = CheckAccessResponse{}
+	mi := &file_curator_v1_management_proto_msgTypes[61]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckAccessResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckAccessResponse) ProtoMessage() {}
+
+func (x *CheckAccessResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_management_proto_msgTypes[61]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckAccessResponse.ProtoReflect.Descriptor instead.
+func (*CheckAccessResponse) Descriptor() ([]byte, []int) {
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{61}
+}
+
+func (x *CheckAccessResponse) GetAllowed() bool {
+	if x != nil {
+		return x.Allowed
+	}
+	return false
+}
+
+func (x *CheckAccessResponse) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 type ListUsersRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -3352,7 +3589,7 @@ type ListUsersRequest struct {
 
 func (x *ListUsersRequest) Reset() {
 	*x = ListUsersRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[58]
+	mi := &file_curator_v1_management_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3364,7 +3601,7 @@ func (x *ListUsersRequest) String() string {
 func (*ListUsersRequest) ProtoMessage() {}
 
 func (x *ListUsersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[58]
+	mi := &file_curator_v1_management_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3377,7 +3614,7 @@ func (x *ListUsersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsersRequest.ProtoReflect.Descriptor instead.
 func (*ListUsersRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{58}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{62}
 }
 
 type ListUsersResponse struct {
@@ -3390,7 +3627,7 @@ type ListUsersResponse struct {
 
 func (x *ListUsersResponse) Reset() {
 	*x = ListUsersResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[59]
+	mi := &file_curator_v1_management_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3402,7 +3639,7 @@ func (x *ListUsersResponse) String() string {
 func (*ListUsersResponse) ProtoMessage() {}
 
 func (x *ListUsersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[59]
+	mi := &file_curator_v1_management_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3415,7 +3652,7 @@ func (x *ListUsersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsersResponse.ProtoReflect.Descriptor instead.
 func (*ListUsersResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{59}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *ListUsersResponse) GetUsers() []*User {
@@ -3425,16 +3662,22 @@ func (x *ListUsersResponse) GetUsers() []*User {
 	return nil
 }
 
+// An older leader ignores cascade and dry_run. GetClusterInfo gives 0 as its feature_level.
 type RevokeUserRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Also revoke the users and tickets that the response lists. That is one transaction if etcd takes one so large, and
+	// otherwise the same call again finishes it. The user may have been revoked already, if history still has that.
+	Cascade bool `protobuf:"varint,2,opt,name=cascade,proto3" json:"cascade,omitempty"`
+	// Check the change and return its result, but store nothing.
+	DryRun        bool `protobuf:"varint,3,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RevokeUserRequest) Reset() {
 	*x = RevokeUserRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[60]
+	mi := &file_curator_v1_management_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3446,7 +3689,7 @@ func (x *RevokeUserRequest) String() string {
 func (*RevokeUserRequest) ProtoMessage() {}
 
 func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[60]
+	mi := &file_curator_v1_management_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3459,7 +3702,7 @@ func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeUserRequest.ProtoReflect.Descriptor instead.
 func (*RevokeUserRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{60}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *RevokeUserRequest) GetName() string {
@@ -3469,15 +3712,43 @@ func (x *RevokeUserRequest) GetName() string {
 	return ""
 }
 
+func (x *RevokeUserRequest) GetCascade() bool {
+	if x != nil {
+		return x.Cascade
+	}
+	return false
+}
+
+func (x *RevokeUserRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
 type RevokeUserResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The users that this user made, those that they made, and so on, by name. What an earlier user of the same name made
+	// is left out.
+	Users []*User `protobuf:"bytes,1,rep,name=users,proto3" json:"users,omitempty"`
+	// The tickets of them all that are neither expired nor used up, without their labels.
+	Tickets []*Ticket `protobuf:"bytes,2,rep,name=tickets,proto3" json:"tickets,omitempty"`
+	// What they asked for and can still be cancelled. The call cancels none.
+	Decommissions []*RevokeUserResponse_PendingDecommission `protobuf:"bytes,3,rep,name=decommissions,proto3" json:"decommissions,omitempty"`
+	// The one of users that a cascade spared, as the last admin whose access does not expire.
+	KeptAdmin string `protobuf:"bytes,4,opt,name=kept_admin,json=keptAdmin,proto3" json:"kept_admin,omitempty"`
+	// Users that this user may have made: a leader of feature level 1 added them, and history no longer says for whom. A
+	// cascade leaves them.
+	UnknownMaker []string `protobuf:"bytes,5,rep,name=unknown_maker,json=unknownMaker,proto3" json:"unknown_maker,omitempty"`
+	// False from an older server, which sets none of the rest.
+	Complete      bool `protobuf:"varint,6,opt,name=complete,proto3" json:"complete,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RevokeUserResponse) Reset() {
 	*x = RevokeUserResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[61]
+	mi := &file_curator_v1_management_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3489,7 +3760,7 @@ func (x *RevokeUserResponse) String() string {
 func (*RevokeUserResponse) ProtoMessage() {}
 
 func (x *RevokeUserResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[61]
+	mi := &file_curator_v1_management_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3502,7 +3773,49 @@ func (x *RevokeUserResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeUserResponse.ProtoReflect.Descriptor instead.
 func (*RevokeUserResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{61}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{65}
+}
+
+func (x *RevokeUserResponse) GetUsers() []*User {
+	if x != nil {
+		return x.Users
+	}
+	return nil
+}
+
+func (x *RevokeUserResponse) GetTickets() []*Ticket {
+	if x != nil {
+		return x.Tickets
+	}
+	return nil
+}
+
+func (x *RevokeUserResponse) GetDecommissions() []*RevokeUserResponse_PendingDecommission {
+	if x != nil {
+		return x.Decommissions
+	}
+	return nil
+}
+
+func (x *RevokeUserResponse) GetKeptAdmin() string {
+	if x != nil {
+		return x.KeptAdmin
+	}
+	return ""
+}
+
+func (x *RevokeUserResponse) GetUnknownMaker() []string {
+	if x != nil {
+		return x.UnknownMaker
+	}
+	return nil
+}
+
+func (x *RevokeUserResponse) GetComplete() bool {
+	if x != nil {
+		return x.Complete
+	}
+	return false
 }
 
 type ListHistoryRequest struct {
@@ -3526,7 +3839,7 @@ type ListHistoryRequest struct {
 
 func (x *ListHistoryRequest) Reset() {
 	*x = ListHistoryRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[62]
+	mi := &file_curator_v1_management_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3538,7 +3851,7 @@ func (x *ListHistoryRequest) String() string {
 func (*ListHistoryRequest) ProtoMessage() {}
 
 func (x *ListHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[62]
+	mi := &file_curator_v1_management_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3551,7 +3864,7 @@ func (x *ListHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHistoryRequest.ProtoReflect.Descriptor instead.
 func (*ListHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{62}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *ListHistoryRequest) GetId() string {
@@ -3607,7 +3920,7 @@ type ListHistoryResponse struct {
 
 func (x *ListHistoryResponse) Reset() {
 	*x = ListHistoryResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[63]
+	mi := &file_curator_v1_management_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3619,7 +3932,7 @@ func (x *ListHistoryResponse) String() string {
 func (*ListHistoryResponse) ProtoMessage() {}
 
 func (x *ListHistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[63]
+	mi := &file_curator_v1_management_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3632,7 +3945,7 @@ func (x *ListHistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHistoryResponse.ProtoReflect.Descriptor instead.
 func (*ListHistoryResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{63}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *ListHistoryResponse) GetEntries() []*HistoryEntry {
@@ -3657,7 +3970,7 @@ type GetClusterInfoRequest struct {
 
 func (x *GetClusterInfoRequest) Reset() {
 	*x = GetClusterInfoRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[64]
+	mi := &file_curator_v1_management_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3669,7 +3982,7 @@ func (x *GetClusterInfoRequest) String() string {
 func (*GetClusterInfoRequest) ProtoMessage() {}
 
 func (x *GetClusterInfoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[64]
+	mi := &file_curator_v1_management_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3682,7 +3995,7 @@ func (x *GetClusterInfoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterInfoRequest.ProtoReflect.Descriptor instead.
 func (*GetClusterInfoRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{64}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{68}
 }
 
 type GetClusterInfoResponse struct {
@@ -3717,7 +4030,7 @@ type GetClusterInfoResponse struct {
 
 func (x *GetClusterInfoResponse) Reset() {
 	*x = GetClusterInfoResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[65]
+	mi := &file_curator_v1_management_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3729,7 +4042,7 @@ func (x *GetClusterInfoResponse) String() string {
 func (*GetClusterInfoResponse) ProtoMessage() {}
 
 func (x *GetClusterInfoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[65]
+	mi := &file_curator_v1_management_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3742,7 +4055,7 @@ func (x *GetClusterInfoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterInfoResponse.ProtoReflect.Descriptor instead.
 func (*GetClusterInfoResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{65}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *GetClusterInfoResponse) GetName() string {
@@ -3854,7 +4167,7 @@ type UpdateClusterConfigRequest struct {
 
 func (x *UpdateClusterConfigRequest) Reset() {
 	*x = UpdateClusterConfigRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[66]
+	mi := &file_curator_v1_management_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3866,7 +4179,7 @@ func (x *UpdateClusterConfigRequest) String() string {
 func (*UpdateClusterConfigRequest) ProtoMessage() {}
 
 func (x *UpdateClusterConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[66]
+	mi := &file_curator_v1_management_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3879,7 +4192,7 @@ func (x *UpdateClusterConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateClusterConfigRequest.ProtoReflect.Descriptor instead.
 func (*UpdateClusterConfigRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{66}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *UpdateClusterConfigRequest) GetConfig() *ClusterConfig {
@@ -3905,7 +4218,7 @@ type UpdateClusterConfigResponse struct {
 
 func (x *UpdateClusterConfigResponse) Reset() {
 	*x = UpdateClusterConfigResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[67]
+	mi := &file_curator_v1_management_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3917,7 +4230,7 @@ func (x *UpdateClusterConfigResponse) String() string {
 func (*UpdateClusterConfigResponse) ProtoMessage() {}
 
 func (x *UpdateClusterConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[67]
+	mi := &file_curator_v1_management_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3930,7 +4243,7 @@ func (x *UpdateClusterConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateClusterConfigResponse.ProtoReflect.Descriptor instead.
 func (*UpdateClusterConfigResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{67}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *UpdateClusterConfigResponse) GetConfig() *ClusterConfig {
@@ -3950,7 +4263,7 @@ type FinalizeUpgradeRequest struct {
 
 func (x *FinalizeUpgradeRequest) Reset() {
 	*x = FinalizeUpgradeRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[68]
+	mi := &file_curator_v1_management_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3962,7 +4275,7 @@ func (x *FinalizeUpgradeRequest) String() string {
 func (*FinalizeUpgradeRequest) ProtoMessage() {}
 
 func (x *FinalizeUpgradeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[68]
+	mi := &file_curator_v1_management_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3975,7 +4288,7 @@ func (x *FinalizeUpgradeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinalizeUpgradeRequest.ProtoReflect.Descriptor instead.
 func (*FinalizeUpgradeRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{68}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *FinalizeUpgradeRequest) GetDryRun() bool {
@@ -3996,7 +4309,7 @@ type FinalizeUpgradeResponse struct {
 
 func (x *FinalizeUpgradeResponse) Reset() {
 	*x = FinalizeUpgradeResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[69]
+	mi := &file_curator_v1_management_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4008,7 +4321,7 @@ func (x *FinalizeUpgradeResponse) String() string {
 func (*FinalizeUpgradeResponse) ProtoMessage() {}
 
 func (x *FinalizeUpgradeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[69]
+	mi := &file_curator_v1_management_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4021,7 +4334,7 @@ func (x *FinalizeUpgradeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinalizeUpgradeResponse.ProtoReflect.Descriptor instead.
 func (*FinalizeUpgradeResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{69}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *FinalizeUpgradeResponse) GetPreviousFeatureLevel() uint32 {
@@ -4046,7 +4359,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[70]
+	mi := &file_curator_v1_management_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4058,7 +4371,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[70]
+	mi := &file_curator_v1_management_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4071,7 +4384,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{70}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{74}
 }
 
 type BackupResponse struct {
@@ -4084,7 +4397,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[71]
+	mi := &file_curator_v1_management_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4096,7 +4409,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[71]
+	mi := &file_curator_v1_management_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4109,7 +4422,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{71}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *BackupResponse) GetData() []byte {
@@ -4133,7 +4446,7 @@ type WatchHealthResponse_NodeHealth struct {
 
 func (x *WatchHealthResponse_NodeHealth) Reset() {
 	*x = WatchHealthResponse_NodeHealth{}
-	mi := &file_curator_v1_management_proto_msgTypes[72]
+	mi := &file_curator_v1_management_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4145,7 +4458,7 @@ func (x *WatchHealthResponse_NodeHealth) String() string {
 func (*WatchHealthResponse_NodeHealth) ProtoMessage() {}
 
 func (x *WatchHealthResponse_NodeHealth) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[72]
+	mi := &file_curator_v1_management_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4209,7 +4522,7 @@ type ImportMachinesRequest_Machine struct {
 
 func (x *ImportMachinesRequest_Machine) Reset() {
 	*x = ImportMachinesRequest_Machine{}
-	mi := &file_curator_v1_management_proto_msgTypes[73]
+	mi := &file_curator_v1_management_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4221,7 +4534,7 @@ func (x *ImportMachinesRequest_Machine) String() string {
 func (*ImportMachinesRequest_Machine) ProtoMessage() {}
 
 func (x *ImportMachinesRequest_Machine) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[73]
+	mi := &file_curator_v1_management_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4309,7 +4622,7 @@ type ImportMachinesResponse_Kept struct {
 
 func (x *ImportMachinesResponse_Kept) Reset() {
 	*x = ImportMachinesResponse_Kept{}
-	mi := &file_curator_v1_management_proto_msgTypes[74]
+	mi := &file_curator_v1_management_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4321,7 +4634,7 @@ func (x *ImportMachinesResponse_Kept) String() string {
 func (*ImportMachinesResponse_Kept) ProtoMessage() {}
 
 func (x *ImportMachinesResponse_Kept) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[74]
+	mi := &file_curator_v1_management_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4386,7 +4699,7 @@ type ImportMachinesResponse_Result struct {
 
 func (x *ImportMachinesResponse_Result) Reset() {
 	*x = ImportMachinesResponse_Result{}
-	mi := &file_curator_v1_management_proto_msgTypes[75]
+	mi := &file_curator_v1_management_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4398,7 +4711,7 @@ func (x *ImportMachinesResponse_Result) String() string {
 func (*ImportMachinesResponse_Result) ProtoMessage() {}
 
 func (x *ImportMachinesResponse_Result) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[75]
+	mi := &file_curator_v1_management_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4445,6 +4758,66 @@ func (x *ImportMachinesResponse_Result) GetKept() []*ImportMachinesResponse_Kept
 func (x *ImportMachinesResponse_Result) GetNote() string {
 	if x != nil {
 		return x.Note
+	}
+	return ""
+}
+
+type RevokeUserResponse_PendingDecommission struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	NodeId        string                 `protobuf:"bytes,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
+	NodeName      string                 `protobuf:"bytes,2,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
+	RequestedBy   string                 `protobuf:"bytes,3,opt,name=requested_by,json=requestedBy,proto3" json:"requested_by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeUserResponse_PendingDecommission) Reset() {
+	*x = RevokeUserResponse_PendingDecommission{}
+	mi := &file_curator_v1_management_proto_msgTypes[80]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeUserResponse_PendingDecommission) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeUserResponse_PendingDecommission) ProtoMessage() {}
+
+func (x *RevokeUserResponse_PendingDecommission) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_management_proto_msgTypes[80]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeUserResponse_PendingDecommission.ProtoReflect.Descriptor instead.
+func (*RevokeUserResponse_PendingDecommission) Descriptor() ([]byte, []int) {
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{65, 0}
+}
+
+func (x *RevokeUserResponse_PendingDecommission) GetNodeId() string {
+	if x != nil {
+		return x.NodeId
+	}
+	return ""
+}
+
+func (x *RevokeUserResponse_PendingDecommission) GetNodeName() string {
+	if x != nil {
+		return x.NodeName
+	}
+	return ""
+}
+
+func (x *RevokeUserResponse_PendingDecommission) GetRequestedBy() string {
+	if x != nil {
+		return x.RequestedBy
 	}
 	return ""
 }
@@ -4677,22 +5050,51 @@ const file_curator_v1_management_proto_rawDesc = "" +
 	"\x13ResumeTicketRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\">\n" +
 	"\x14ResumeTicketResponse\x12&\n" +
-	"\x04info\x18\x01 \x01(\v2\x12.curator.v1.TicketR\x04info\"\x9a\x01\n" +
+	"\x04info\x18\x01 \x01(\v2\x12.curator.v1.TicketR\x04info\"\xc3\x01\n" +
 	"\x0eAddUserRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12(\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x14.curator.v1.UserRoleR\x04role\x12\x1d\n" +
 	"\n" +
 	"public_key\x18\x03 \x01(\fR\tpublicKey\x12+\n" +
-	"\x03ttl\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"`\n" +
+	"\x03ttl\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12'\n" +
+	"\x05scope\x18\x05 \x01(\v2\x11.curator.v1.ScopeR\x05scope\"`\n" +
 	"\x0fAddUserResponse\x12$\n" +
 	"\x04user\x18\x01 \x01(\v2\x10.curator.v1.UserR\x04user\x12'\n" +
-	"\x0fcertificate_pem\x18\x02 \x01(\tR\x0ecertificatePem\"\x12\n" +
+	"\x0fcertificate_pem\x18\x02 \x01(\tR\x0ecertificatePem\"\xe4\x01\n" +
+	"\x11UpdateUserRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12(\n" +
+	"\x04role\x18\x02 \x01(\x0e2\x14.curator.v1.UserRoleR\x04role\x12+\n" +
+	"\x03ttl\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12'\n" +
+	"\x05scope\x18\x04 \x01(\v2\x11.curator.v1.ScopeR\x05scope\x12;\n" +
+	"\vupdate_mask\x18\x05 \x01(\v2\x1a.google.protobuf.FieldMaskR\n" +
+	"updateMask\":\n" +
+	"\x12UpdateUserResponse\x12$\n" +
+	"\x04user\x18\x01 \x01(\v2\x10.curator.v1.UserR\x04user\"T\n" +
+	"\x12CheckAccessRequest\x12.\n" +
+	"\x06action\x18\x01 \x01(\x0e2\x16.curator.v1.UserActionR\x06action\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\"G\n" +
+	"\x13CheckAccessResponse\x12\x18\n" +
+	"\aallowed\x18\x01 \x01(\bR\aallowed\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"\x12\n" +
 	"\x10ListUsersRequest\";\n" +
 	"\x11ListUsersResponse\x12&\n" +
-	"\x05users\x18\x01 \x03(\v2\x10.curator.v1.UserR\x05users\"'\n" +
+	"\x05users\x18\x01 \x03(\v2\x10.curator.v1.UserR\x05users\"Z\n" +
 	"\x11RevokeUserRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"\x14\n" +
-	"\x12RevokeUserResponse\"\xbf\x01\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\acascade\x18\x02 \x01(\bR\acascade\x12\x17\n" +
+	"\adry_run\x18\x03 \x01(\bR\x06dryRun\"\x94\x03\n" +
+	"\x12RevokeUserResponse\x12&\n" +
+	"\x05users\x18\x01 \x03(\v2\x10.curator.v1.UserR\x05users\x12,\n" +
+	"\atickets\x18\x02 \x03(\v2\x12.curator.v1.TicketR\atickets\x12X\n" +
+	"\rdecommissions\x18\x03 \x03(\v22.curator.v1.RevokeUserResponse.PendingDecommissionR\rdecommissions\x12\x1d\n" +
+	"\n" +
+	"kept_admin\x18\x04 \x01(\tR\tkeptAdmin\x12#\n" +
+	"\runknown_maker\x18\x05 \x03(\tR\funknownMaker\x12\x1a\n" +
+	"\bcomplete\x18\x06 \x01(\bR\bcomplete\x1an\n" +
+	"\x13PendingDecommission\x12\x17\n" +
+	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x1b\n" +
+	"\tnode_name\x18\x02 \x01(\tR\bnodeName\x12!\n" +
+	"\frequested_by\x18\x03 \x01(\tR\vrequestedBy\"\xbf\x01\n" +
 	"\x12ListHistoryRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x120\n" +
 	"\x05since\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x14\n" +
@@ -4735,7 +5137,7 @@ const file_curator_v1_management_proto_rawDesc = "" +
 	"\rfeature_level\x18\x02 \x01(\rR\ffeatureLevel\"\x0f\n" +
 	"\rBackupRequest\"$\n" +
 	"\x0eBackupResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\xc7!\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\xf6\"\n" +
 	"\x11ManagementService\x12K\n" +
 	"\aGetNode\x12\x1a.curator.v1.GetNodeRequest\x1a\x1b.curator.v1.GetNodeResponse\"\a\xf0\xa0&\a\x90\x02\x01\x12W\n" +
 	"\tListNodes\x12\x1c.curator.v1.ListNodesRequest\x1a\x1d.curator.v1.ListNodesResponse\"\v\xf0\xa0&\a\x80\xa1&\x02\x90\x02\x010\x01\x12]\n" +
@@ -4780,7 +5182,10 @@ const file_curator_v1_management_proto_rawDesc = "" +
 	"\vListTickets\x12\x1e.curator.v1.ListTicketsRequest\x1a\x1f.curator.v1.ListTicketsResponse\"\v\xf0\xa0&\a\x80\xa1&\x02\x90\x02\x010\x01\x12W\n" +
 	"\fRevokeTicket\x12\x1f.curator.v1.RevokeTicketRequest\x1a .curator.v1.RevokeTicketResponse\"\x04\xf0\xa0&\b\x12W\n" +
 	"\fResumeTicket\x12\x1f.curator.v1.ResumeTicketRequest\x1a .curator.v1.ResumeTicketResponse\"\x04\xf0\xa0&\b\x12H\n" +
-	"\aAddUser\x12\x1a.curator.v1.AddUserRequest\x1a\x1b.curator.v1.AddUserResponse\"\x04\xf0\xa0&\t\x12Q\n" +
+	"\aAddUser\x12\x1a.curator.v1.AddUserRequest\x1a\x1b.curator.v1.AddUserResponse\"\x04\xf0\xa0&\t\x12T\n" +
+	"\n" +
+	"UpdateUser\x12\x1d.curator.v1.UpdateUserRequest\x1a\x1e.curator.v1.UpdateUserResponse\"\a\xf0\xa0&\t\x90\x02\x02\x12W\n" +
+	"\vCheckAccess\x12\x1e.curator.v1.CheckAccessRequest\x1a\x1f.curator.v1.CheckAccessResponse\"\a\xf0\xa0&\a\x90\x02\x01\x12Q\n" +
 	"\tListUsers\x12\x1c.curator.v1.ListUsersRequest\x1a\x1d.curator.v1.ListUsersResponse\"\a\xf0\xa0&\a\x90\x02\x01\x12Q\n" +
 	"\n" +
 	"RevokeUser\x12\x1d.curator.v1.RevokeUserRequest\x1a\x1e.curator.v1.RevokeUserResponse\"\x04\xf0\xa0&\t\x12]\n" +
@@ -4805,291 +5210,312 @@ func file_curator_v1_management_proto_rawDescGZIP() []byte {
 }
 
 var file_curator_v1_management_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_curator_v1_management_proto_msgTypes = make([]protoimpl.MessageInfo, 76)
+var file_curator_v1_management_proto_msgTypes = make([]protoimpl.MessageInfo, 81)
 var file_curator_v1_management_proto_goTypes = []any{
-	(ImportMachinesResponse_Outcome)(0),    // 0: curator.v1.ImportMachinesResponse.Outcome
-	(*GetNodeRequest)(nil),                 // 1: curator.v1.GetNodeRequest
-	(*GetNodeResponse)(nil),                // 2: curator.v1.GetNodeResponse
-	(*ListNodesRequest)(nil),               // 3: curator.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),              // 4: curator.v1.ListNodesResponse
-	(*WatchHealthRequest)(nil),             // 5: curator.v1.WatchHealthRequest
-	(*WatchHealthResponse)(nil),            // 6: curator.v1.WatchHealthResponse
-	(*SetNodeLabelsRequest)(nil),           // 7: curator.v1.SetNodeLabelsRequest
-	(*SetNodeLabelsResponse)(nil),          // 8: curator.v1.SetNodeLabelsResponse
-	(*SetLabelsBySelectorRequest)(nil),     // 9: curator.v1.SetLabelsBySelectorRequest
-	(*SetLabelsBySelectorResponse)(nil),    // 10: curator.v1.SetLabelsBySelectorResponse
-	(*UpdateNodeRequest)(nil),              // 11: curator.v1.UpdateNodeRequest
-	(*UpdateNodeResponse)(nil),             // 12: curator.v1.UpdateNodeResponse
-	(*AnnotateNodeRequest)(nil),            // 13: curator.v1.AnnotateNodeRequest
-	(*AnnotateNodeResponse)(nil),           // 14: curator.v1.AnnotateNodeResponse
-	(*RenameNodeRequest)(nil),              // 15: curator.v1.RenameNodeRequest
-	(*RenameNodeResponse)(nil),             // 16: curator.v1.RenameNodeResponse
-	(*JoinNodesRequest)(nil),               // 17: curator.v1.JoinNodesRequest
-	(*JoinNodesResponse)(nil),              // 18: curator.v1.JoinNodesResponse
-	(*ApproveNodeRequest)(nil),             // 19: curator.v1.ApproveNodeRequest
-	(*ApproveNodeResponse)(nil),            // 20: curator.v1.ApproveNodeResponse
-	(*RejectNodeRequest)(nil),              // 21: curator.v1.RejectNodeRequest
-	(*RejectNodeResponse)(nil),             // 22: curator.v1.RejectNodeResponse
-	(*UpdateNodeRolesRequest)(nil),         // 23: curator.v1.UpdateNodeRolesRequest
-	(*UpdateNodeRolesResponse)(nil),        // 24: curator.v1.UpdateNodeRolesResponse
-	(*HoldNodeRequest)(nil),                // 25: curator.v1.HoldNodeRequest
-	(*HoldNodeResponse)(nil),               // 26: curator.v1.HoldNodeResponse
-	(*ReleaseNodeRequest)(nil),             // 27: curator.v1.ReleaseNodeRequest
-	(*ReleaseNodeResponse)(nil),            // 28: curator.v1.ReleaseNodeResponse
-	(*DecommissionNodeRequest)(nil),        // 29: curator.v1.DecommissionNodeRequest
-	(*DecommissionNodeResponse)(nil),       // 30: curator.v1.DecommissionNodeResponse
-	(*CancelDecommissionRequest)(nil),      // 31: curator.v1.CancelDecommissionRequest
-	(*CancelDecommissionResponse)(nil),     // 32: curator.v1.CancelDecommissionResponse
-	(*AttestNodeRequest)(nil),              // 33: curator.v1.AttestNodeRequest
-	(*AttestNodeResponse)(nil),             // 34: curator.v1.AttestNodeResponse
-	(*ListReceiptsRequest)(nil),            // 35: curator.v1.ListReceiptsRequest
-	(*ListReceiptsResponse)(nil),           // 36: curator.v1.ListReceiptsResponse
-	(*DeleteNodeRequest)(nil),              // 37: curator.v1.DeleteNodeRequest
-	(*DeleteNodeResponse)(nil),             // 38: curator.v1.DeleteNodeResponse
-	(*ReplaceNodeRequest)(nil),             // 39: curator.v1.ReplaceNodeRequest
-	(*ReplaceNodeResponse)(nil),            // 40: curator.v1.ReplaceNodeResponse
-	(*RequestKeyRotationRequest)(nil),      // 41: curator.v1.RequestKeyRotationRequest
-	(*RequestKeyRotationResponse)(nil),     // 42: curator.v1.RequestKeyRotationResponse
-	(*AcceptHardwareRequest)(nil),          // 43: curator.v1.AcceptHardwareRequest
-	(*AcceptHardwareResponse)(nil),         // 44: curator.v1.AcceptHardwareResponse
-	(*ImportMachinesRequest)(nil),          // 45: curator.v1.ImportMachinesRequest
-	(*ImportMachinesResponse)(nil),         // 46: curator.v1.ImportMachinesResponse
-	(*PruneMachinesRequest)(nil),           // 47: curator.v1.PruneMachinesRequest
-	(*PruneMachinesResponse)(nil),          // 48: curator.v1.PruneMachinesResponse
-	(*CreateTicketRequest)(nil),            // 49: curator.v1.CreateTicketRequest
-	(*CreateTicketResponse)(nil),           // 50: curator.v1.CreateTicketResponse
-	(*ListTicketsRequest)(nil),             // 51: curator.v1.ListTicketsRequest
-	(*ListTicketsResponse)(nil),            // 52: curator.v1.ListTicketsResponse
-	(*RevokeTicketRequest)(nil),            // 53: curator.v1.RevokeTicketRequest
-	(*RevokeTicketResponse)(nil),           // 54: curator.v1.RevokeTicketResponse
-	(*ResumeTicketRequest)(nil),            // 55: curator.v1.ResumeTicketRequest
-	(*ResumeTicketResponse)(nil),           // 56: curator.v1.ResumeTicketResponse
-	(*AddUserRequest)(nil),                 // 57: curator.v1.AddUserRequest
-	(*AddUserResponse)(nil),                // 58: curator.v1.AddUserResponse
-	(*ListUsersRequest)(nil),               // 59: curator.v1.ListUsersRequest
-	(*ListUsersResponse)(nil),              // 60: curator.v1.ListUsersResponse
-	(*RevokeUserRequest)(nil),              // 61: curator.v1.RevokeUserRequest
-	(*RevokeUserResponse)(nil),             // 62: curator.v1.RevokeUserResponse
-	(*ListHistoryRequest)(nil),             // 63: curator.v1.ListHistoryRequest
-	(*ListHistoryResponse)(nil),            // 64: curator.v1.ListHistoryResponse
-	(*GetClusterInfoRequest)(nil),          // 65: curator.v1.GetClusterInfoRequest
-	(*GetClusterInfoResponse)(nil),         // 66: curator.v1.GetClusterInfoResponse
-	(*UpdateClusterConfigRequest)(nil),     // 67: curator.v1.UpdateClusterConfigRequest
-	(*UpdateClusterConfigResponse)(nil),    // 68: curator.v1.UpdateClusterConfigResponse
-	(*FinalizeUpgradeRequest)(nil),         // 69: curator.v1.FinalizeUpgradeRequest
-	(*FinalizeUpgradeResponse)(nil),        // 70: curator.v1.FinalizeUpgradeResponse
-	(*BackupRequest)(nil),                  // 71: curator.v1.BackupRequest
-	(*BackupResponse)(nil),                 // 72: curator.v1.BackupResponse
-	(*WatchHealthResponse_NodeHealth)(nil), // 73: curator.v1.WatchHealthResponse.NodeHealth
-	(*ImportMachinesRequest_Machine)(nil),  // 74: curator.v1.ImportMachinesRequest.Machine
-	(*ImportMachinesResponse_Kept)(nil),    // 75: curator.v1.ImportMachinesResponse.Kept
-	(*ImportMachinesResponse_Result)(nil),  // 76: curator.v1.ImportMachinesResponse.Result
-	(*Node)(nil),                           // 77: curator.v1.Node
-	(*Label)(nil),                          // 78: curator.v1.Label
-	(*fieldmaskpb.FieldMask)(nil),          // 79: google.protobuf.FieldMask
-	(*Annotation)(nil),                     // 80: curator.v1.Annotation
-	(*Change)(nil),                         // 81: curator.v1.Change
-	(Role)(0),                              // 82: curator.v1.Role
-	(*Hold)(nil),                           // 83: curator.v1.Hold
-	(*timestamppb.Timestamp)(nil),          // 84: google.protobuf.Timestamp
-	(*Receipt)(nil),                        // 85: curator.v1.Receipt
-	(*durationpb.Duration)(nil),            // 86: google.protobuf.Duration
-	(*Ticket)(nil),                         // 87: curator.v1.Ticket
-	(UserRole)(0),                          // 88: curator.v1.UserRole
-	(*User)(nil),                           // 89: curator.v1.User
-	(*HistoryEntry)(nil),                   // 90: curator.v1.HistoryEntry
-	(*ClusterConfig)(nil),                  // 91: curator.v1.ClusterConfig
-	(*Member)(nil),                         // 92: curator.v1.Member
-	(*Freeze)(nil),                         // 93: curator.v1.Freeze
-	(Health)(0),                            // 94: curator.v1.Health
-	(*Capacity)(nil),                       // 95: curator.v1.Capacity
-	(Source)(0),                            // 96: curator.v1.Source
-	(*StartMaintenanceRequest)(nil),        // 97: curator.v1.StartMaintenanceRequest
-	(*EndMaintenanceRequest)(nil),          // 98: curator.v1.EndMaintenanceRequest
-	(*ReportDrainRequest)(nil),             // 99: curator.v1.ReportDrainRequest
-	(*ForecastRequest)(nil),                // 100: curator.v1.ForecastRequest
-	(*SetBudgetRequest)(nil),               // 101: curator.v1.SetBudgetRequest
-	(*DeleteBudgetRequest)(nil),            // 102: curator.v1.DeleteBudgetRequest
-	(*ListBudgetsRequest)(nil),             // 103: curator.v1.ListBudgetsRequest
-	(*FreezeClusterRequest)(nil),           // 104: curator.v1.FreezeClusterRequest
-	(*UnfreezeClusterRequest)(nil),         // 105: curator.v1.UnfreezeClusterRequest
-	(*ProtectClusterRequest)(nil),          // 106: curator.v1.ProtectClusterRequest
-	(*ListEventsRequest)(nil),              // 107: curator.v1.ListEventsRequest
-	(*StartMaintenanceResponse)(nil),       // 108: curator.v1.StartMaintenanceResponse
-	(*EndMaintenanceResponse)(nil),         // 109: curator.v1.EndMaintenanceResponse
-	(*ReportDrainResponse)(nil),            // 110: curator.v1.ReportDrainResponse
-	(*ForecastResponse)(nil),               // 111: curator.v1.ForecastResponse
-	(*SetBudgetResponse)(nil),              // 112: curator.v1.SetBudgetResponse
-	(*DeleteBudgetResponse)(nil),           // 113: curator.v1.DeleteBudgetResponse
-	(*ListBudgetsResponse)(nil),            // 114: curator.v1.ListBudgetsResponse
-	(*FreezeClusterResponse)(nil),          // 115: curator.v1.FreezeClusterResponse
-	(*UnfreezeClusterResponse)(nil),        // 116: curator.v1.UnfreezeClusterResponse
-	(*ProtectClusterResponse)(nil),         // 117: curator.v1.ProtectClusterResponse
-	(*ListEventsResponse)(nil),             // 118: curator.v1.ListEventsResponse
+	(ImportMachinesResponse_Outcome)(0),            // 0: curator.v1.ImportMachinesResponse.Outcome
+	(*GetNodeRequest)(nil),                         // 1: curator.v1.GetNodeRequest
+	(*GetNodeResponse)(nil),                        // 2: curator.v1.GetNodeResponse
+	(*ListNodesRequest)(nil),                       // 3: curator.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),                      // 4: curator.v1.ListNodesResponse
+	(*WatchHealthRequest)(nil),                     // 5: curator.v1.WatchHealthRequest
+	(*WatchHealthResponse)(nil),                    // 6: curator.v1.WatchHealthResponse
+	(*SetNodeLabelsRequest)(nil),                   // 7: curator.v1.SetNodeLabelsRequest
+	(*SetNodeLabelsResponse)(nil),                  // 8: curator.v1.SetNodeLabelsResponse
+	(*SetLabelsBySelectorRequest)(nil),             // 9: curator.v1.SetLabelsBySelectorRequest
+	(*SetLabelsBySelectorResponse)(nil),            // 10: curator.v1.SetLabelsBySelectorResponse
+	(*UpdateNodeRequest)(nil),                      // 11: curator.v1.UpdateNodeRequest
+	(*UpdateNodeResponse)(nil),                     // 12: curator.v1.UpdateNodeResponse
+	(*AnnotateNodeRequest)(nil),                    // 13: curator.v1.AnnotateNodeRequest
+	(*AnnotateNodeResponse)(nil),                   // 14: curator.v1.AnnotateNodeResponse
+	(*RenameNodeRequest)(nil),                      // 15: curator.v1.RenameNodeRequest
+	(*RenameNodeResponse)(nil),                     // 16: curator.v1.RenameNodeResponse
+	(*JoinNodesRequest)(nil),                       // 17: curator.v1.JoinNodesRequest
+	(*JoinNodesResponse)(nil),                      // 18: curator.v1.JoinNodesResponse
+	(*ApproveNodeRequest)(nil),                     // 19: curator.v1.ApproveNodeRequest
+	(*ApproveNodeResponse)(nil),                    // 20: curator.v1.ApproveNodeResponse
+	(*RejectNodeRequest)(nil),                      // 21: curator.v1.RejectNodeRequest
+	(*RejectNodeResponse)(nil),                     // 22: curator.v1.RejectNodeResponse
+	(*UpdateNodeRolesRequest)(nil),                 // 23: curator.v1.UpdateNodeRolesRequest
+	(*UpdateNodeRolesResponse)(nil),                // 24: curator.v1.UpdateNodeRolesResponse
+	(*HoldNodeRequest)(nil),                        // 25: curator.v1.HoldNodeRequest
+	(*HoldNodeResponse)(nil),                       // 26: curator.v1.HoldNodeResponse
+	(*ReleaseNodeRequest)(nil),                     // 27: curator.v1.ReleaseNodeRequest
+	(*ReleaseNodeResponse)(nil),                    // 28: curator.v1.ReleaseNodeResponse
+	(*DecommissionNodeRequest)(nil),                // 29: curator.v1.DecommissionNodeRequest
+	(*DecommissionNodeResponse)(nil),               // 30: curator.v1.DecommissionNodeResponse
+	(*CancelDecommissionRequest)(nil),              // 31: curator.v1.CancelDecommissionRequest
+	(*CancelDecommissionResponse)(nil),             // 32: curator.v1.CancelDecommissionResponse
+	(*AttestNodeRequest)(nil),                      // 33: curator.v1.AttestNodeRequest
+	(*AttestNodeResponse)(nil),                     // 34: curator.v1.AttestNodeResponse
+	(*ListReceiptsRequest)(nil),                    // 35: curator.v1.ListReceiptsRequest
+	(*ListReceiptsResponse)(nil),                   // 36: curator.v1.ListReceiptsResponse
+	(*DeleteNodeRequest)(nil),                      // 37: curator.v1.DeleteNodeRequest
+	(*DeleteNodeResponse)(nil),                     // 38: curator.v1.DeleteNodeResponse
+	(*ReplaceNodeRequest)(nil),                     // 39: curator.v1.ReplaceNodeRequest
+	(*ReplaceNodeResponse)(nil),                    // 40: curator.v1.ReplaceNodeResponse
+	(*RequestKeyRotationRequest)(nil),              // 41: curator.v1.RequestKeyRotationRequest
+	(*RequestKeyRotationResponse)(nil),             // 42: curator.v1.RequestKeyRotationResponse
+	(*AcceptHardwareRequest)(nil),                  // 43: curator.v1.AcceptHardwareRequest
+	(*AcceptHardwareResponse)(nil),                 // 44: curator.v1.AcceptHardwareResponse
+	(*ImportMachinesRequest)(nil),                  // 45: curator.v1.ImportMachinesRequest
+	(*ImportMachinesResponse)(nil),                 // 46: curator.v1.ImportMachinesResponse
+	(*PruneMachinesRequest)(nil),                   // 47: curator.v1.PruneMachinesRequest
+	(*PruneMachinesResponse)(nil),                  // 48: curator.v1.PruneMachinesResponse
+	(*CreateTicketRequest)(nil),                    // 49: curator.v1.CreateTicketRequest
+	(*CreateTicketResponse)(nil),                   // 50: curator.v1.CreateTicketResponse
+	(*ListTicketsRequest)(nil),                     // 51: curator.v1.ListTicketsRequest
+	(*ListTicketsResponse)(nil),                    // 52: curator.v1.ListTicketsResponse
+	(*RevokeTicketRequest)(nil),                    // 53: curator.v1.RevokeTicketRequest
+	(*RevokeTicketResponse)(nil),                   // 54: curator.v1.RevokeTicketResponse
+	(*ResumeTicketRequest)(nil),                    // 55: curator.v1.ResumeTicketRequest
+	(*ResumeTicketResponse)(nil),                   // 56: curator.v1.ResumeTicketResponse
+	(*AddUserRequest)(nil),                         // 57: curator.v1.AddUserRequest
+	(*AddUserResponse)(nil),                        // 58: curator.v1.AddUserResponse
+	(*UpdateUserRequest)(nil),                      // 59: curator.v1.UpdateUserRequest
+	(*UpdateUserResponse)(nil),                     // 60: curator.v1.UpdateUserResponse
+	(*CheckAccessRequest)(nil),                     // 61: curator.v1.CheckAccessRequest
+	(*CheckAccessResponse)(nil),                    // 62: curator.v1.CheckAccessResponse
+	(*ListUsersRequest)(nil),                       // 63: curator.v1.ListUsersRequest
+	(*ListUsersResponse)(nil),                      // 64: curator.v1.ListUsersResponse
+	(*RevokeUserRequest)(nil),                      // 65: curator.v1.RevokeUserRequest
+	(*RevokeUserResponse)(nil),                     // 66: curator.v1.RevokeUserResponse
+	(*ListHistoryRequest)(nil),                     // 67: curator.v1.ListHistoryRequest
+	(*ListHistoryResponse)(nil),                    // 68: curator.v1.ListHistoryResponse
+	(*GetClusterInfoRequest)(nil),                  // 69: curator.v1.GetClusterInfoRequest
+	(*GetClusterInfoResponse)(nil),                 // 70: curator.v1.GetClusterInfoResponse
+	(*UpdateClusterConfigRequest)(nil),             // 71: curator.v1.UpdateClusterConfigRequest
+	(*UpdateClusterConfigResponse)(nil),            // 72: curator.v1.UpdateClusterConfigResponse
+	(*FinalizeUpgradeRequest)(nil),                 // 73: curator.v1.FinalizeUpgradeRequest
+	(*FinalizeUpgradeResponse)(nil),                // 74: curator.v1.FinalizeUpgradeResponse
+	(*BackupRequest)(nil),                          // 75: curator.v1.BackupRequest
+	(*BackupResponse)(nil),                         // 76: curator.v1.BackupResponse
+	(*WatchHealthResponse_NodeHealth)(nil),         // 77: curator.v1.WatchHealthResponse.NodeHealth
+	(*ImportMachinesRequest_Machine)(nil),          // 78: curator.v1.ImportMachinesRequest.Machine
+	(*ImportMachinesResponse_Kept)(nil),            // 79: curator.v1.ImportMachinesResponse.Kept
+	(*ImportMachinesResponse_Result)(nil),          // 80: curator.v1.ImportMachinesResponse.Result
+	(*RevokeUserResponse_PendingDecommission)(nil), // 81: curator.v1.RevokeUserResponse.PendingDecommission
+	(*Node)(nil),                                   // 82: curator.v1.Node
+	(*Label)(nil),                                  // 83: curator.v1.Label
+	(*fieldmaskpb.FieldMask)(nil),                  // 84: google.protobuf.FieldMask
+	(*Annotation)(nil),                             // 85: curator.v1.Annotation
+	(*Change)(nil),                                 // 86: curator.v1.Change
+	(Role)(0),                                      // 87: curator.v1.Role
+	(*Hold)(nil),                                   // 88: curator.v1.Hold
+	(*timestamppb.Timestamp)(nil),                  // 89: google.protobuf.Timestamp
+	(*Receipt)(nil),                                // 90: curator.v1.Receipt
+	(*durationpb.Duration)(nil),                    // 91: google.protobuf.Duration
+	(*Ticket)(nil),                                 // 92: curator.v1.Ticket
+	(UserRole)(0),                                  // 93: curator.v1.UserRole
+	(*Scope)(nil),                                  // 94: curator.v1.Scope
+	(*User)(nil),                                   // 95: curator.v1.User
+	(UserAction)(0),                                // 96: curator.v1.UserAction
+	(*HistoryEntry)(nil),                           // 97: curator.v1.HistoryEntry
+	(*ClusterConfig)(nil),                          // 98: curator.v1.ClusterConfig
+	(*Member)(nil),                                 // 99: curator.v1.Member
+	(*Freeze)(nil),                                 // 100: curator.v1.Freeze
+	(Health)(0),                                    // 101: curator.v1.Health
+	(*Capacity)(nil),                               // 102: curator.v1.Capacity
+	(Source)(0),                                    // 103: curator.v1.Source
+	(*StartMaintenanceRequest)(nil),                // 104: curator.v1.StartMaintenanceRequest
+	(*EndMaintenanceRequest)(nil),                  // 105: curator.v1.EndMaintenanceRequest
+	(*ReportDrainRequest)(nil),                     // 106: curator.v1.ReportDrainRequest
+	(*ForecastRequest)(nil),                        // 107: curator.v1.ForecastRequest
+	(*SetBudgetRequest)(nil),                       // 108: curator.v1.SetBudgetRequest
+	(*DeleteBudgetRequest)(nil),                    // 109: curator.v1.DeleteBudgetRequest
+	(*ListBudgetsRequest)(nil),                     // 110: curator.v1.ListBudgetsRequest
+	(*FreezeClusterRequest)(nil),                   // 111: curator.v1.FreezeClusterRequest
+	(*UnfreezeClusterRequest)(nil),                 // 112: curator.v1.UnfreezeClusterRequest
+	(*ProtectClusterRequest)(nil),                  // 113: curator.v1.ProtectClusterRequest
+	(*ListEventsRequest)(nil),                      // 114: curator.v1.ListEventsRequest
+	(*StartMaintenanceResponse)(nil),               // 115: curator.v1.StartMaintenanceResponse
+	(*EndMaintenanceResponse)(nil),                 // 116: curator.v1.EndMaintenanceResponse
+	(*ReportDrainResponse)(nil),                    // 117: curator.v1.ReportDrainResponse
+	(*ForecastResponse)(nil),                       // 118: curator.v1.ForecastResponse
+	(*SetBudgetResponse)(nil),                      // 119: curator.v1.SetBudgetResponse
+	(*DeleteBudgetResponse)(nil),                   // 120: curator.v1.DeleteBudgetResponse
+	(*ListBudgetsResponse)(nil),                    // 121: curator.v1.ListBudgetsResponse
+	(*FreezeClusterResponse)(nil),                  // 122: curator.v1.FreezeClusterResponse
+	(*UnfreezeClusterResponse)(nil),                // 123: curator.v1.UnfreezeClusterResponse
+	(*ProtectClusterResponse)(nil),                 // 124: curator.v1.ProtectClusterResponse
+	(*ListEventsResponse)(nil),                     // 125: curator.v1.ListEventsResponse
 }
 var file_curator_v1_management_proto_depIdxs = []int32{
-	77,  // 0: curator.v1.GetNodeResponse.node:type_name -> curator.v1.Node
-	77,  // 1: curator.v1.ListNodesResponse.nodes:type_name -> curator.v1.Node
-	73,  // 2: curator.v1.WatchHealthResponse.nodes:type_name -> curator.v1.WatchHealthResponse.NodeHealth
-	78,  // 3: curator.v1.SetNodeLabelsRequest.upsert:type_name -> curator.v1.Label
-	77,  // 4: curator.v1.SetNodeLabelsResponse.node:type_name -> curator.v1.Node
-	78,  // 5: curator.v1.SetLabelsBySelectorRequest.upsert:type_name -> curator.v1.Label
-	77,  // 6: curator.v1.UpdateNodeRequest.node:type_name -> curator.v1.Node
-	79,  // 7: curator.v1.UpdateNodeRequest.update_mask:type_name -> google.protobuf.FieldMask
-	77,  // 8: curator.v1.UpdateNodeResponse.node:type_name -> curator.v1.Node
-	80,  // 9: curator.v1.AnnotateNodeRequest.upsert:type_name -> curator.v1.Annotation
-	77,  // 10: curator.v1.AnnotateNodeResponse.node:type_name -> curator.v1.Node
-	77,  // 11: curator.v1.RenameNodeResponse.node:type_name -> curator.v1.Node
-	77,  // 12: curator.v1.JoinNodesResponse.node:type_name -> curator.v1.Node
-	81,  // 13: curator.v1.JoinNodesResponse.changes:type_name -> curator.v1.Change
-	77,  // 14: curator.v1.ApproveNodeResponse.node:type_name -> curator.v1.Node
-	77,  // 15: curator.v1.RejectNodeResponse.node:type_name -> curator.v1.Node
-	82,  // 16: curator.v1.UpdateNodeRolesRequest.add:type_name -> curator.v1.Role
-	82,  // 17: curator.v1.UpdateNodeRolesRequest.remove:type_name -> curator.v1.Role
-	77,  // 18: curator.v1.UpdateNodeRolesResponse.node:type_name -> curator.v1.Node
-	83,  // 19: curator.v1.HoldNodeRequest.hold:type_name -> curator.v1.Hold
-	77,  // 20: curator.v1.HoldNodeResponse.node:type_name -> curator.v1.Node
-	77,  // 21: curator.v1.ReleaseNodeResponse.node:type_name -> curator.v1.Node
-	77,  // 22: curator.v1.DecommissionNodeResponse.node:type_name -> curator.v1.Node
-	77,  // 23: curator.v1.CancelDecommissionResponse.node:type_name -> curator.v1.Node
-	77,  // 24: curator.v1.AttestNodeResponse.node:type_name -> curator.v1.Node
-	84,  // 25: curator.v1.ListReceiptsRequest.since:type_name -> google.protobuf.Timestamp
-	85,  // 26: curator.v1.ListReceiptsResponse.receipts:type_name -> curator.v1.Receipt
-	86,  // 27: curator.v1.ReplaceNodeRequest.ttl:type_name -> google.protobuf.Duration
-	77,  // 28: curator.v1.ReplaceNodeResponse.node:type_name -> curator.v1.Node
-	77,  // 29: curator.v1.RequestKeyRotationResponse.node:type_name -> curator.v1.Node
-	77,  // 30: curator.v1.AcceptHardwareResponse.node:type_name -> curator.v1.Node
-	74,  // 31: curator.v1.ImportMachinesRequest.machines:type_name -> curator.v1.ImportMachinesRequest.Machine
-	76,  // 32: curator.v1.ImportMachinesResponse.results:type_name -> curator.v1.ImportMachinesResponse.Result
-	86,  // 33: curator.v1.CreateTicketRequest.ttl:type_name -> google.protobuf.Duration
-	78,  // 34: curator.v1.CreateTicketRequest.labels:type_name -> curator.v1.Label
-	82,  // 35: curator.v1.CreateTicketRequest.roles:type_name -> curator.v1.Role
-	87,  // 36: curator.v1.CreateTicketResponse.info:type_name -> curator.v1.Ticket
-	87,  // 37: curator.v1.ListTicketsResponse.tickets:type_name -> curator.v1.Ticket
-	87,  // 38: curator.v1.RevokeTicketResponse.info:type_name -> curator.v1.Ticket
-	87,  // 39: curator.v1.ResumeTicketResponse.info:type_name -> curator.v1.Ticket
-	88,  // 40: curator.v1.AddUserRequest.role:type_name -> curator.v1.UserRole
-	86,  // 41: curator.v1.AddUserRequest.ttl:type_name -> google.protobuf.Duration
-	89,  // 42: curator.v1.AddUserResponse.user:type_name -> curator.v1.User
-	89,  // 43: curator.v1.ListUsersResponse.users:type_name -> curator.v1.User
-	84,  // 44: curator.v1.ListHistoryRequest.since:type_name -> google.protobuf.Timestamp
-	90,  // 45: curator.v1.ListHistoryResponse.entries:type_name -> curator.v1.HistoryEntry
-	91,  // 46: curator.v1.GetClusterInfoResponse.config:type_name -> curator.v1.ClusterConfig
-	92,  // 47: curator.v1.GetClusterInfoResponse.members:type_name -> curator.v1.Member
-	84,  // 48: curator.v1.GetClusterInfoResponse.ca_expire_time:type_name -> google.protobuf.Timestamp
-	93,  // 49: curator.v1.GetClusterInfoResponse.freeze:type_name -> curator.v1.Freeze
-	91,  // 50: curator.v1.UpdateClusterConfigRequest.config:type_name -> curator.v1.ClusterConfig
-	79,  // 51: curator.v1.UpdateClusterConfigRequest.update_mask:type_name -> google.protobuf.FieldMask
-	91,  // 52: curator.v1.UpdateClusterConfigResponse.config:type_name -> curator.v1.ClusterConfig
-	94,  // 53: curator.v1.WatchHealthResponse.NodeHealth.health:type_name -> curator.v1.Health
-	84,  // 54: curator.v1.WatchHealthResponse.NodeHealth.down_since:type_name -> google.protobuf.Timestamp
-	84,  // 55: curator.v1.WatchHealthResponse.NodeHealth.last_seen:type_name -> google.protobuf.Timestamp
-	78,  // 56: curator.v1.ImportMachinesRequest.Machine.labels:type_name -> curator.v1.Label
-	95,  // 57: curator.v1.ImportMachinesRequest.Machine.capacity:type_name -> curator.v1.Capacity
-	80,  // 58: curator.v1.ImportMachinesRequest.Machine.annotations:type_name -> curator.v1.Annotation
-	96,  // 59: curator.v1.ImportMachinesResponse.Kept.source:type_name -> curator.v1.Source
-	0,   // 60: curator.v1.ImportMachinesResponse.Result.outcome:type_name -> curator.v1.ImportMachinesResponse.Outcome
-	81,  // 61: curator.v1.ImportMachinesResponse.Result.changes:type_name -> curator.v1.Change
-	75,  // 62: curator.v1.ImportMachinesResponse.Result.kept:type_name -> curator.v1.ImportMachinesResponse.Kept
-	1,   // 63: curator.v1.ManagementService.GetNode:input_type -> curator.v1.GetNodeRequest
-	3,   // 64: curator.v1.ManagementService.ListNodes:input_type -> curator.v1.ListNodesRequest
-	5,   // 65: curator.v1.ManagementService.WatchHealth:input_type -> curator.v1.WatchHealthRequest
-	7,   // 66: curator.v1.ManagementService.SetNodeLabels:input_type -> curator.v1.SetNodeLabelsRequest
-	9,   // 67: curator.v1.ManagementService.SetLabelsBySelector:input_type -> curator.v1.SetLabelsBySelectorRequest
-	11,  // 68: curator.v1.ManagementService.UpdateNode:input_type -> curator.v1.UpdateNodeRequest
-	13,  // 69: curator.v1.ManagementService.AnnotateNode:input_type -> curator.v1.AnnotateNodeRequest
-	15,  // 70: curator.v1.ManagementService.RenameNode:input_type -> curator.v1.RenameNodeRequest
-	17,  // 71: curator.v1.ManagementService.JoinNodes:input_type -> curator.v1.JoinNodesRequest
-	19,  // 72: curator.v1.ManagementService.ApproveNode:input_type -> curator.v1.ApproveNodeRequest
-	21,  // 73: curator.v1.ManagementService.RejectNode:input_type -> curator.v1.RejectNodeRequest
-	23,  // 74: curator.v1.ManagementService.UpdateNodeRoles:input_type -> curator.v1.UpdateNodeRolesRequest
-	25,  // 75: curator.v1.ManagementService.HoldNode:input_type -> curator.v1.HoldNodeRequest
-	27,  // 76: curator.v1.ManagementService.ReleaseNode:input_type -> curator.v1.ReleaseNodeRequest
-	29,  // 77: curator.v1.ManagementService.DecommissionNode:input_type -> curator.v1.DecommissionNodeRequest
-	31,  // 78: curator.v1.ManagementService.CancelDecommission:input_type -> curator.v1.CancelDecommissionRequest
-	33,  // 79: curator.v1.ManagementService.AttestNode:input_type -> curator.v1.AttestNodeRequest
-	35,  // 80: curator.v1.ManagementService.ListReceipts:input_type -> curator.v1.ListReceiptsRequest
-	37,  // 81: curator.v1.ManagementService.DeleteNode:input_type -> curator.v1.DeleteNodeRequest
-	39,  // 82: curator.v1.ManagementService.ReplaceNode:input_type -> curator.v1.ReplaceNodeRequest
-	41,  // 83: curator.v1.ManagementService.RequestKeyRotation:input_type -> curator.v1.RequestKeyRotationRequest
-	43,  // 84: curator.v1.ManagementService.AcceptHardware:input_type -> curator.v1.AcceptHardwareRequest
-	97,  // 85: curator.v1.ManagementService.StartMaintenance:input_type -> curator.v1.StartMaintenanceRequest
-	98,  // 86: curator.v1.ManagementService.EndMaintenance:input_type -> curator.v1.EndMaintenanceRequest
-	99,  // 87: curator.v1.ManagementService.ReportDrain:input_type -> curator.v1.ReportDrainRequest
-	100, // 88: curator.v1.ManagementService.Forecast:input_type -> curator.v1.ForecastRequest
-	101, // 89: curator.v1.ManagementService.SetBudget:input_type -> curator.v1.SetBudgetRequest
-	102, // 90: curator.v1.ManagementService.DeleteBudget:input_type -> curator.v1.DeleteBudgetRequest
-	103, // 91: curator.v1.ManagementService.ListBudgets:input_type -> curator.v1.ListBudgetsRequest
-	104, // 92: curator.v1.ManagementService.FreezeCluster:input_type -> curator.v1.FreezeClusterRequest
-	105, // 93: curator.v1.ManagementService.UnfreezeCluster:input_type -> curator.v1.UnfreezeClusterRequest
-	106, // 94: curator.v1.ManagementService.ProtectCluster:input_type -> curator.v1.ProtectClusterRequest
-	45,  // 95: curator.v1.ManagementService.ImportMachines:input_type -> curator.v1.ImportMachinesRequest
-	47,  // 96: curator.v1.ManagementService.PruneMachines:input_type -> curator.v1.PruneMachinesRequest
-	49,  // 97: curator.v1.ManagementService.CreateTicket:input_type -> curator.v1.CreateTicketRequest
-	51,  // 98: curator.v1.ManagementService.ListTickets:input_type -> curator.v1.ListTicketsRequest
-	53,  // 99: curator.v1.ManagementService.RevokeTicket:input_type -> curator.v1.RevokeTicketRequest
-	55,  // 100: curator.v1.ManagementService.ResumeTicket:input_type -> curator.v1.ResumeTicketRequest
-	57,  // 101: curator.v1.ManagementService.AddUser:input_type -> curator.v1.AddUserRequest
-	59,  // 102: curator.v1.ManagementService.ListUsers:input_type -> curator.v1.ListUsersRequest
-	61,  // 103: curator.v1.ManagementService.RevokeUser:input_type -> curator.v1.RevokeUserRequest
-	63,  // 104: curator.v1.ManagementService.ListHistory:input_type -> curator.v1.ListHistoryRequest
-	107, // 105: curator.v1.ManagementService.ListEvents:input_type -> curator.v1.ListEventsRequest
-	65,  // 106: curator.v1.ManagementService.GetClusterInfo:input_type -> curator.v1.GetClusterInfoRequest
-	67,  // 107: curator.v1.ManagementService.UpdateClusterConfig:input_type -> curator.v1.UpdateClusterConfigRequest
-	69,  // 108: curator.v1.ManagementService.FinalizeUpgrade:input_type -> curator.v1.FinalizeUpgradeRequest
-	71,  // 109: curator.v1.ManagementService.Backup:input_type -> curator.v1.BackupRequest
-	2,   // 110: curator.v1.ManagementService.GetNode:output_type -> curator.v1.GetNodeResponse
-	4,   // 111: curator.v1.ManagementService.ListNodes:output_type -> curator.v1.ListNodesResponse
-	6,   // 112: curator.v1.ManagementService.WatchHealth:output_type -> curator.v1.WatchHealthResponse
-	8,   // 113: curator.v1.ManagementService.SetNodeLabels:output_type -> curator.v1.SetNodeLabelsResponse
-	10,  // 114: curator.v1.ManagementService.SetLabelsBySelector:output_type -> curator.v1.SetLabelsBySelectorResponse
-	12,  // 115: curator.v1.ManagementService.UpdateNode:output_type -> curator.v1.UpdateNodeResponse
-	14,  // 116: curator.v1.ManagementService.AnnotateNode:output_type -> curator.v1.AnnotateNodeResponse
-	16,  // 117: curator.v1.ManagementService.RenameNode:output_type -> curator.v1.RenameNodeResponse
-	18,  // 118: curator.v1.ManagementService.JoinNodes:output_type -> curator.v1.JoinNodesResponse
-	20,  // 119: curator.v1.ManagementService.ApproveNode:output_type -> curator.v1.ApproveNodeResponse
-	22,  // 120: curator.v1.ManagementService.RejectNode:output_type -> curator.v1.RejectNodeResponse
-	24,  // 121: curator.v1.ManagementService.UpdateNodeRoles:output_type -> curator.v1.UpdateNodeRolesResponse
-	26,  // 122: curator.v1.ManagementService.HoldNode:output_type -> curator.v1.HoldNodeResponse
-	28,  // 123: curator.v1.ManagementService.ReleaseNode:output_type -> curator.v1.ReleaseNodeResponse
-	30,  // 124: curator.v1.ManagementService.DecommissionNode:output_type -> curator.v1.DecommissionNodeResponse
-	32,  // 125: curator.v1.ManagementService.CancelDecommission:output_type -> curator.v1.CancelDecommissionResponse
-	34,  // 126: curator.v1.ManagementService.AttestNode:output_type -> curator.v1.AttestNodeResponse
-	36,  // 127: curator.v1.ManagementService.ListReceipts:output_type -> curator.v1.ListReceiptsResponse
-	38,  // 128: curator.v1.ManagementService.DeleteNode:output_type -> curator.v1.DeleteNodeResponse
-	40,  // 129: curator.v1.ManagementService.ReplaceNode:output_type -> curator.v1.ReplaceNodeResponse
-	42,  // 130: curator.v1.ManagementService.RequestKeyRotation:output_type -> curator.v1.RequestKeyRotationResponse
-	44,  // 131: curator.v1.ManagementService.AcceptHardware:output_type -> curator.v1.AcceptHardwareResponse
-	108, // 132: curator.v1.ManagementService.StartMaintenance:output_type -> curator.v1.StartMaintenanceResponse
-	109, // 133: curator.v1.ManagementService.EndMaintenance:output_type -> curator.v1.EndMaintenanceResponse
-	110, // 134: curator.v1.ManagementService.ReportDrain:output_type -> curator.v1.ReportDrainResponse
-	111, // 135: curator.v1.ManagementService.Forecast:output_type -> curator.v1.ForecastResponse
-	112, // 136: curator.v1.ManagementService.SetBudget:output_type -> curator.v1.SetBudgetResponse
-	113, // 137: curator.v1.ManagementService.DeleteBudget:output_type -> curator.v1.DeleteBudgetResponse
-	114, // 138: curator.v1.ManagementService.ListBudgets:output_type -> curator.v1.ListBudgetsResponse
-	115, // 139: curator.v1.ManagementService.FreezeCluster:output_type -> curator.v1.FreezeClusterResponse
-	116, // 140: curator.v1.ManagementService.UnfreezeCluster:output_type -> curator.v1.UnfreezeClusterResponse
-	117, // 141: curator.v1.ManagementService.ProtectCluster:output_type -> curator.v1.ProtectClusterResponse
-	46,  // 142: curator.v1.ManagementService.ImportMachines:output_type -> curator.v1.ImportMachinesResponse
-	48,  // 143: curator.v1.ManagementService.PruneMachines:output_type -> curator.v1.PruneMachinesResponse
-	50,  // 144: curator.v1.ManagementService.CreateTicket:output_type -> curator.v1.CreateTicketResponse
-	52,  // 145: curator.v1.ManagementService.ListTickets:output_type -> curator.v1.ListTicketsResponse
-	54,  // 146: curator.v1.ManagementService.RevokeTicket:output_type -> curator.v1.RevokeTicketResponse
-	56,  // 147: curator.v1.ManagementService.ResumeTicket:output_type -> curator.v1.ResumeTicketResponse
-	58,  // 148: curator.v1.ManagementService.AddUser:output_type -> curator.v1.AddUserResponse
-	60,  // 149: curator.v1.ManagementService.ListUsers:output_type -> curator.v1.ListUsersResponse
-	62,  // 150: curator.v1.ManagementService.RevokeUser:output_type -> curator.v1.RevokeUserResponse
-	64,  // 151: curator.v1.ManagementService.ListHistory:output_type -> curator.v1.ListHistoryResponse
-	118, // 152: curator.v1.ManagementService.ListEvents:output_type -> curator.v1.ListEventsResponse
-	66,  // 153: curator.v1.ManagementService.GetClusterInfo:output_type -> curator.v1.GetClusterInfoResponse
-	68,  // 154: curator.v1.ManagementService.UpdateClusterConfig:output_type -> curator.v1.UpdateClusterConfigResponse
-	70,  // 155: curator.v1.ManagementService.FinalizeUpgrade:output_type -> curator.v1.FinalizeUpgradeResponse
-	72,  // 156: curator.v1.ManagementService.Backup:output_type -> curator.v1.BackupResponse
-	110, // [110:157] is the sub-list for method output_type
-	63,  // [63:110] is the sub-list for method input_type
-	63,  // [63:63] is the sub-list for extension type_name
-	63,  // [63:63] is the sub-list for extension extendee
-	0,   // [0:63] is the sub-list for field type_name
+	82,  // 0: curator.v1.GetNodeResponse.node:type_name -> curator.v1.Node
+	82,  // 1: curator.v1.ListNodesResponse.nodes:type_name -> curator.v1.Node
+	77,  // 2: curator.v1.WatchHealthResponse.nodes:type_name -> curator.v1.WatchHealthResponse.NodeHealth
+	83,  // 3: curator.v1.SetNodeLabelsRequest.upsert:type_name -> curator.v1.Label
+	82,  // 4: curator.v1.SetNodeLabelsResponse.node:type_name -> curator.v1.Node
+	83,  // 5: curator.v1.SetLabelsBySelectorRequest.upsert:type_name -> curator.v1.Label
+	82,  // 6: curator.v1.UpdateNodeRequest.node:type_name -> curator.v1.Node
+	84,  // 7: curator.v1.UpdateNodeRequest.update_mask:type_name -> google.protobuf.FieldMask
+	82,  // 8: curator.v1.UpdateNodeResponse.node:type_name -> curator.v1.Node
+	85,  // 9: curator.v1.AnnotateNodeRequest.upsert:type_name -> curator.v1.Annotation
+	82,  // 10: curator.v1.AnnotateNodeResponse.node:type_name -> curator.v1.Node
+	82,  // 11: curator.v1.RenameNodeResponse.node:type_name -> curator.v1.Node
+	82,  // 12: curator.v1.JoinNodesResponse.node:type_name -> curator.v1.Node
+	86,  // 13: curator.v1.JoinNodesResponse.changes:type_name -> curator.v1.Change
+	82,  // 14: curator.v1.ApproveNodeResponse.node:type_name -> curator.v1.Node
+	82,  // 15: curator.v1.RejectNodeResponse.node:type_name -> curator.v1.Node
+	87,  // 16: curator.v1.UpdateNodeRolesRequest.add:type_name -> curator.v1.Role
+	87,  // 17: curator.v1.UpdateNodeRolesRequest.remove:type_name -> curator.v1.Role
+	82,  // 18: curator.v1.UpdateNodeRolesResponse.node:type_name -> curator.v1.Node
+	88,  // 19: curator.v1.HoldNodeRequest.hold:type_name -> curator.v1.Hold
+	82,  // 20: curator.v1.HoldNodeResponse.node:type_name -> curator.v1.Node
+	82,  // 21: curator.v1.ReleaseNodeResponse.node:type_name -> curator.v1.Node
+	82,  // 22: curator.v1.DecommissionNodeResponse.node:type_name -> curator.v1.Node
+	82,  // 23: curator.v1.CancelDecommissionResponse.node:type_name -> curator.v1.Node
+	82,  // 24: curator.v1.AttestNodeResponse.node:type_name -> curator.v1.Node
+	89,  // 25: curator.v1.ListReceiptsRequest.since:type_name -> google.protobuf.Timestamp
+	90,  // 26: curator.v1.ListReceiptsResponse.receipts:type_name -> curator.v1.Receipt
+	91,  // 27: curator.v1.ReplaceNodeRequest.ttl:type_name -> google.protobuf.Duration
+	82,  // 28: curator.v1.ReplaceNodeResponse.node:type_name -> curator.v1.Node
+	82,  // 29: curator.v1.RequestKeyRotationResponse.node:type_name -> curator.v1.Node
+	82,  // 30: curator.v1.AcceptHardwareResponse.node:type_name -> curator.v1.Node
+	78,  // 31: curator.v1.ImportMachinesRequest.machines:type_name -> curator.v1.ImportMachinesRequest.Machine
+	80,  // 32: curator.v1.ImportMachinesResponse.results:type_name -> curator.v1.ImportMachinesResponse.Result
+	91,  // 33: curator.v1.CreateTicketRequest.ttl:type_name -> google.protobuf.Duration
+	83,  // 34: curator.v1.CreateTicketRequest.labels:type_name -> curator.v1.Label
+	87,  // 35: curator.v1.CreateTicketRequest.roles:type_name -> curator.v1.Role
+	92,  // 36: curator.v1.CreateTicketResponse.info:type_name -> curator.v1.Ticket
+	92,  // 37: curator.v1.ListTicketsResponse.tickets:type_name -> curator.v1.Ticket
+	92,  // 38: curator.v1.RevokeTicketResponse.info:type_name -> curator.v1.Ticket
+	92,  // 39: curator.v1.ResumeTicketResponse.info:type_name -> curator.v1.Ticket
+	93,  // 40: curator.v1.AddUserRequest.role:type_name -> curator.v1.UserRole
+	91,  // 41: curator.v1.AddUserRequest.ttl:type_name -> google.protobuf.Duration
+	94,  // 42: curator.v1.AddUserRequest.scope:type_name -> curator.v1.Scope
+	95,  // 43: curator.v1.AddUserResponse.user:type_name -> curator.v1.User
+	93,  // 44: curator.v1.UpdateUserRequest.role:type_name -> curator.v1.UserRole
+	91,  // 45: curator.v1.UpdateUserRequest.ttl:type_name -> google.protobuf.Duration
+	94,  // 46: curator.v1.UpdateUserRequest.scope:type_name -> curator.v1.Scope
+	84,  // 47: curator.v1.UpdateUserRequest.update_mask:type_name -> google.protobuf.FieldMask
+	95,  // 48: curator.v1.UpdateUserResponse.user:type_name -> curator.v1.User
+	96,  // 49: curator.v1.CheckAccessRequest.action:type_name -> curator.v1.UserAction
+	95,  // 50: curator.v1.ListUsersResponse.users:type_name -> curator.v1.User
+	95,  // 51: curator.v1.RevokeUserResponse.users:type_name -> curator.v1.User
+	92,  // 52: curator.v1.RevokeUserResponse.tickets:type_name -> curator.v1.Ticket
+	81,  // 53: curator.v1.RevokeUserResponse.decommissions:type_name -> curator.v1.RevokeUserResponse.PendingDecommission
+	89,  // 54: curator.v1.ListHistoryRequest.since:type_name -> google.protobuf.Timestamp
+	97,  // 55: curator.v1.ListHistoryResponse.entries:type_name -> curator.v1.HistoryEntry
+	98,  // 56: curator.v1.GetClusterInfoResponse.config:type_name -> curator.v1.ClusterConfig
+	99,  // 57: curator.v1.GetClusterInfoResponse.members:type_name -> curator.v1.Member
+	89,  // 58: curator.v1.GetClusterInfoResponse.ca_expire_time:type_name -> google.protobuf.Timestamp
+	100, // 59: curator.v1.GetClusterInfoResponse.freeze:type_name -> curator.v1.Freeze
+	98,  // 60: curator.v1.UpdateClusterConfigRequest.config:type_name -> curator.v1.ClusterConfig
+	84,  // 61: curator.v1.UpdateClusterConfigRequest.update_mask:type_name -> google.protobuf.FieldMask
+	98,  // 62: curator.v1.UpdateClusterConfigResponse.config:type_name -> curator.v1.ClusterConfig
+	101, // 63: curator.v1.WatchHealthResponse.NodeHealth.health:type_name -> curator.v1.Health
+	89,  // 64: curator.v1.WatchHealthResponse.NodeHealth.down_since:type_name -> google.protobuf.Timestamp
+	89,  // 65: curator.v1.WatchHealthResponse.NodeHealth.last_seen:type_name -> google.protobuf.Timestamp
+	83,  // 66: curator.v1.ImportMachinesRequest.Machine.labels:type_name -> curator.v1.Label
+	102, // 67: curator.v1.ImportMachinesRequest.Machine.capacity:type_name -> curator.v1.Capacity
+	85,  // 68: curator.v1.ImportMachinesRequest.Machine.annotations:type_name -> curator.v1.Annotation
+	103, // 69: curator.v1.ImportMachinesResponse.Kept.source:type_name -> curator.v1.Source
+	0,   // 70: curator.v1.ImportMachinesResponse.Result.outcome:type_name -> curator.v1.ImportMachinesResponse.Outcome
+	86,  // 71: curator.v1.ImportMachinesResponse.Result.changes:type_name -> curator.v1.Change
+	79,  // 72: curator.v1.ImportMachinesResponse.Result.kept:type_name -> curator.v1.ImportMachinesResponse.Kept
+	1,   // 73: curator.v1.ManagementService.GetNode:input_type -> curator.v1.GetNodeRequest
+	3,   // 74: curator.v1.ManagementService.ListNodes:input_type -> curator.v1.ListNodesRequest
+	5,   // 75: curator.v1.ManagementService.WatchHealth:input_type -> curator.v1.WatchHealthRequest
+	7,   // 76: curator.v1.ManagementService.SetNodeLabels:input_type -> curator.v1.SetNodeLabelsRequest
+	9,   // 77: curator.v1.ManagementService.SetLabelsBySelector:input_type -> curator.v1.SetLabelsBySelectorRequest
+	11,  // 78: curator.v1.ManagementService.UpdateNode:input_type -> curator.v1.UpdateNodeRequest
+	13,  // 79: curator.v1.ManagementService.AnnotateNode:input_type -> curator.v1.AnnotateNodeRequest
+	15,  // 80: curator.v1.ManagementService.RenameNode:input_type -> curator.v1.RenameNodeRequest
+	17,  // 81: curator.v1.ManagementService.JoinNodes:input_type -> curator.v1.JoinNodesRequest
+	19,  // 82: curator.v1.ManagementService.ApproveNode:input_type -> curator.v1.ApproveNodeRequest
+	21,  // 83: curator.v1.ManagementService.RejectNode:input_type -> curator.v1.RejectNodeRequest
+	23,  // 84: curator.v1.ManagementService.UpdateNodeRoles:input_type -> curator.v1.UpdateNodeRolesRequest
+	25,  // 85: curator.v1.ManagementService.HoldNode:input_type -> curator.v1.HoldNodeRequest
+	27,  // 86: curator.v1.ManagementService.ReleaseNode:input_type -> curator.v1.ReleaseNodeRequest
+	29,  // 87: curator.v1.ManagementService.DecommissionNode:input_type -> curator.v1.DecommissionNodeRequest
+	31,  // 88: curator.v1.ManagementService.CancelDecommission:input_type -> curator.v1.CancelDecommissionRequest
+	33,  // 89: curator.v1.ManagementService.AttestNode:input_type -> curator.v1.AttestNodeRequest
+	35,  // 90: curator.v1.ManagementService.ListReceipts:input_type -> curator.v1.ListReceiptsRequest
+	37,  // 91: curator.v1.ManagementService.DeleteNode:input_type -> curator.v1.DeleteNodeRequest
+	39,  // 92: curator.v1.ManagementService.ReplaceNode:input_type -> curator.v1.ReplaceNodeRequest
+	41,  // 93: curator.v1.ManagementService.RequestKeyRotation:input_type -> curator.v1.RequestKeyRotationRequest
+	43,  // 94: curator.v1.ManagementService.AcceptHardware:input_type -> curator.v1.AcceptHardwareRequest
+	104, // 95: curator.v1.ManagementService.StartMaintenance:input_type -> curator.v1.StartMaintenanceRequest
+	105, // 96: curator.v1.ManagementService.EndMaintenance:input_type -> curator.v1.EndMaintenanceRequest
+	106, // 97: curator.v1.ManagementService.ReportDrain:input_type -> curator.v1.ReportDrainRequest
+	107, // 98: curator.v1.ManagementService.Forecast:input_type -> curator.v1.ForecastRequest
+	108, // 99: curator.v1.ManagementService.SetBudget:input_type -> curator.v1.SetBudgetRequest
+	109, // 100: curator.v1.ManagementService.DeleteBudget:input_type -> curator.v1.DeleteBudgetRequest
+	110, // 101: curator.v1.ManagementService.ListBudgets:input_type -> curator.v1.ListBudgetsRequest
+	111, // 102: curator.v1.ManagementService.FreezeCluster:input_type -> curator.v1.FreezeClusterRequest
+	112, // 103: curator.v1.ManagementService.UnfreezeCluster:input_type -> curator.v1.UnfreezeClusterRequest
+	113, // 104: curator.v1.ManagementService.ProtectCluster:input_type -> curator.v1.ProtectClusterRequest
+	45,  // 105: curator.v1.ManagementService.ImportMachines:input_type -> curator.v1.ImportMachinesRequest
+	47,  // 106: curator.v1.ManagementService.PruneMachines:input_type -> curator.v1.PruneMachinesRequest
+	49,  // 107: curator.v1.ManagementService.CreateTicket:input_type -> curator.v1.CreateTicketRequest
+	51,  // 108: curator.v1.ManagementService.ListTickets:input_type -> curator.v1.ListTicketsRequest
+	53,  // 109: curator.v1.ManagementService.RevokeTicket:input_type -> curator.v1.RevokeTicketRequest
+	55,  // 110: curator.v1.ManagementService.ResumeTicket:input_type -> curator.v1.ResumeTicketRequest
+	57,  // 111: curator.v1.ManagementService.AddUser:input_type -> curator.v1.AddUserRequest
+	59,  // 112: curator.v1.ManagementService.UpdateUser:input_type -> curator.v1.UpdateUserRequest
+	61,  // 113: curator.v1.ManagementService.CheckAccess:input_type -> curator.v1.CheckAccessRequest
+	63,  // 114: curator.v1.ManagementService.ListUsers:input_type -> curator.v1.ListUsersRequest
+	65,  // 115: curator.v1.ManagementService.RevokeUser:input_type -> curator.v1.RevokeUserRequest
+	67,  // 116: curator.v1.ManagementService.ListHistory:input_type -> curator.v1.ListHistoryRequest
+	114, // 117: curator.v1.ManagementService.ListEvents:input_type -> curator.v1.ListEventsRequest
+	69,  // 118: curator.v1.ManagementService.GetClusterInfo:input_type -> curator.v1.GetClusterInfoRequest
+	71,  // 119: curator.v1.ManagementService.UpdateClusterConfig:input_type -> curator.v1.UpdateClusterConfigRequest
+	73,  // 120: curator.v1.ManagementService.FinalizeUpgrade:input_type -> curator.v1.FinalizeUpgradeRequest
+	75,  // 121: curator.v1.ManagementService.Backup:input_type -> curator.v1.BackupRequest
+	2,   // 122: curator.v1.ManagementService.GetNode:output_type -> curator.v1.GetNodeResponse
+	4,   // 123: curator.v1.ManagementService.ListNodes:output_type -> curator.v1.ListNodesResponse
+	6,   // 124: curator.v1.ManagementService.WatchHealth:output_type -> curator.v1.WatchHealthResponse
+	8,   // 125: curator.v1.ManagementService.SetNodeLabels:output_type -> curator.v1.SetNodeLabelsResponse
+	10,  // 126: curator.v1.ManagementService.SetLabelsBySelector:output_type -> curator.v1.SetLabelsBySelectorResponse
+	12,  // 127: curator.v1.ManagementService.UpdateNode:output_type -> curator.v1.UpdateNodeResponse
+	14,  // 128: curator.v1.ManagementService.AnnotateNode:output_type -> curator.v1.AnnotateNodeResponse
+	16,  // 129: curator.v1.ManagementService.RenameNode:output_type -> curator.v1.RenameNodeResponse
+	18,  // 130: curator.v1.ManagementService.JoinNodes:output_type -> curator.v1.JoinNodesResponse
+	20,  // 131: curator.v1.ManagementService.ApproveNode:output_type -> curator.v1.ApproveNodeResponse
+	22,  // 132: curator.v1.ManagementService.RejectNode:output_type -> curator.v1.RejectNodeResponse
+	24,  // 133: curator.v1.ManagementService.UpdateNodeRoles:output_type -> curator.v1.UpdateNodeRolesResponse
+	26,  // 134: curator.v1.ManagementService.HoldNode:output_type -> curator.v1.HoldNodeResponse
+	28,  // 135: curator.v1.ManagementService.ReleaseNode:output_type -> curator.v1.ReleaseNodeResponse
+	30,  // 136: curator.v1.ManagementService.DecommissionNode:output_type -> curator.v1.DecommissionNodeResponse
+	32,  // 137: curator.v1.ManagementService.CancelDecommission:output_type -> curator.v1.CancelDecommissionResponse
+	34,  // 138: curator.v1.ManagementService.AttestNode:output_type -> curator.v1.AttestNodeResponse
+	36,  // 139: curator.v1.ManagementService.ListReceipts:output_type -> curator.v1.ListReceiptsResponse
+	38,  // 140: curator.v1.ManagementService.DeleteNode:output_type -> curator.v1.DeleteNodeResponse
+	40,  // 141: curator.v1.ManagementService.ReplaceNode:output_type -> curator.v1.ReplaceNodeResponse
+	42,  // 142: curator.v1.ManagementService.RequestKeyRotation:output_type -> curator.v1.RequestKeyRotationResponse
+	44,  // 143: curator.v1.ManagementService.AcceptHardware:output_type -> curator.v1.AcceptHardwareResponse
+	115, // 144: curator.v1.ManagementService.StartMaintenance:output_type -> curator.v1.StartMaintenanceResponse
+	116, // 145: curator.v1.ManagementService.EndMaintenance:output_type -> curator.v1.EndMaintenanceResponse
+	117, // 146: curator.v1.ManagementService.ReportDrain:output_type -> curator.v1.ReportDrainResponse
+	118, // 147: curator.v1.ManagementService.Forecast:output_type -> curator.v1.ForecastResponse
+	119, // 148: curator.v1.ManagementService.SetBudget:output_type -> curator.v1.SetBudgetResponse
+	120, // 149: curator.v1.ManagementService.DeleteBudget:output_type -> curator.v1.DeleteBudgetResponse
+	121, // 150: curator.v1.ManagementService.ListBudgets:output_type -> curator.v1.ListBudgetsResponse
+	122, // 151: curator.v1.ManagementService.FreezeCluster:output_type -> curator.v1.FreezeClusterResponse
+	123, // 152: curator.v1.ManagementService.UnfreezeCluster:output_type -> curator.v1.UnfreezeClusterResponse
+	124, // 153: curator.v1.ManagementService.ProtectCluster:output_type -> curator.v1.ProtectClusterResponse
+	46,  // 154: curator.v1.ManagementService.ImportMachines:output_type -> curator.v1.ImportMachinesResponse
+	48,  // 155: curator.v1.ManagementService.PruneMachines:output_type -> curator.v1.PruneMachinesResponse
+	50,  // 156: curator.v1.ManagementService.CreateTicket:output_type -> curator.v1.CreateTicketResponse
+	52,  // 157: curator.v1.ManagementService.ListTickets:output_type -> curator.v1.ListTicketsResponse
+	54,  // 158: curator.v1.ManagementService.RevokeTicket:output_type -> curator.v1.RevokeTicketResponse
+	56,  // 159: curator.v1.ManagementService.ResumeTicket:output_type -> curator.v1.ResumeTicketResponse
+	58,  // 160: curator.v1.ManagementService.AddUser:output_type -> curator.v1.AddUserResponse
+	60,  // 161: curator.v1.ManagementService.UpdateUser:output_type -> curator.v1.UpdateUserResponse
+	62,  // 162: curator.v1.ManagementService.CheckAccess:output_type -> curator.v1.CheckAccessResponse
+	64,  // 163: curator.v1.ManagementService.ListUsers:output_type -> curator.v1.ListUsersResponse
+	66,  // 164: curator.v1.ManagementService.RevokeUser:output_type -> curator.v1.RevokeUserResponse
+	68,  // 165: curator.v1.ManagementService.ListHistory:output_type -> curator.v1.ListHistoryResponse
+	125, // 166: curator.v1.ManagementService.ListEvents:output_type -> curator.v1.ListEventsResponse
+	70,  // 167: curator.v1.ManagementService.GetClusterInfo:output_type -> curator.v1.GetClusterInfoResponse
+	72,  // 168: curator.v1.ManagementService.UpdateClusterConfig:output_type -> curator.v1.UpdateClusterConfigResponse
+	74,  // 169: curator.v1.ManagementService.FinalizeUpgrade:output_type -> curator.v1.FinalizeUpgradeResponse
+	76,  // 170: curator.v1.ManagementService.Backup:output_type -> curator.v1.BackupResponse
+	122, // [122:171] is the sub-list for method output_type
+	73,  // [73:122] is the sub-list for method input_type
+	73,  // [73:73] is the sub-list for extension type_name
+	73,  // [73:73] is the sub-list for extension extendee
+	0,   // [0:73] is the sub-list for field type_name
 }
 
 func init() { file_curator_v1_management_proto_init() }
@@ -5114,7 +5540,7 @@ func file_curator_v1_management_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_curator_v1_management_proto_rawDesc), len(file_curator_v1_management_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   76,
+			NumMessages:   81,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -58,6 +58,8 @@ const (
 	ManagementService_RevokeTicket_FullMethodName        = "/curator.v1.ManagementService/RevokeTicket"
 	ManagementService_ResumeTicket_FullMethodName        = "/curator.v1.ManagementService/ResumeTicket"
 	ManagementService_AddUser_FullMethodName             = "/curator.v1.ManagementService/AddUser"
+	ManagementService_UpdateUser_FullMethodName          = "/curator.v1.ManagementService/UpdateUser"
+	ManagementService_CheckAccess_FullMethodName         = "/curator.v1.ManagementService/CheckAccess"
 	ManagementService_ListUsers_FullMethodName           = "/curator.v1.ManagementService/ListUsers"
 	ManagementService_RevokeUser_FullMethodName          = "/curator.v1.ManagementService/RevokeUser"
 	ManagementService_ListHistory_FullMethodName         = "/curator.v1.ManagementService/ListHistory"
@@ -180,9 +182,14 @@ type ManagementServiceClient interface {
 	ResumeTicket(ctx context.Context, in *ResumeTicketRequest, opts ...grpc.CallOption) (*ResumeTicketResponse, error)
 	// Adds a user for a key that the caller made. The same call again returns the same user.
 	AddUser(ctx context.Context, in *AddUserRequest, opts ...grpc.CallOption) (*AddUserResponse, error)
+	// Changes a user's role, scope or expiry. That applies at once, to open streams, queued writes and the user's tickets
+	// too. One admin whose access does not expire must remain. It needs feature level 2.
+	UpdateUser(ctx context.Context, in *UpdateUserRequest, opts ...grpc.CallOption) (*UpdateUserResponse, error)
+	// Says whether the caller's role and scope allow an action. A write can still be refused for what it changes.
+	CheckAccess(ctx context.Context, in *CheckAccessRequest, opts ...grpc.CallOption) (*CheckAccessResponse, error)
 	// Lists the users by name.
 	ListUsers(ctx context.Context, in *ListUsersRequest, opts ...grpc.CallOption) (*ListUsersResponse, error)
-	// Deletes a user, and ends their streams. One admin whose access does not expire must remain.
+	// Deletes a user, ends their streams, and says what they leave behind. One admin whose access does not expire must remain.
 	RevokeUser(ctx context.Context, in *RevokeUserRequest, opts ...grpc.CallOption) (*RevokeUserResponse, error)
 	// Streams what has changed, newest first.
 	ListHistory(ctx context.Context, in *ListHistoryRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListHistoryResponse], error)
@@ -645,6 +652,26 @@ func (c *managementServiceClient) AddUser(ctx context.Context, in *AddUserReques
 	return out, nil
 }
 
+func (c *managementServiceClient) UpdateUser(ctx context.Context, in *UpdateUserRequest, opts ...grpc.CallOption) (*UpdateUserResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UpdateUserResponse)
+	err := c.cc.Invoke(ctx, ManagementService_UpdateUser_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *managementServiceClient) CheckAccess(ctx context.Context, in *CheckAccessRequest, opts ...grpc.CallOption) (*CheckAccessResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CheckAccessResponse)
+	err := c.cc.Invoke(ctx, ManagementService_CheckAccess_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *managementServiceClient) ListUsers(ctx context.Context, in *ListUsersRequest, opts ...grpc.CallOption) (*ListUsersResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListUsersResponse)
@@ -864,9 +891,14 @@ type ManagementServiceServer interface {
 	ResumeTicket(context.Context, *ResumeTicketRequest) (*ResumeTicketResponse, error)
 	// Adds a user for a key that the caller made. The same call again returns the same user.
 	AddUser(context.Context, *AddUserRequest) (*AddUserResponse, error)
+	// Changes a user's role, scope or expiry. That applies at once, to open streams, queued writes and the user's tickets
+	// too. One admin whose access does not expire must remain. It needs feature level 2.
+	UpdateUser(context.Context, *UpdateUserRequest) (*UpdateUserResponse, error)
+	// Says whether the caller's role and scope allow an action. A write can still be refused for what it changes.
+	CheckAccess(context.Context, *CheckAccessRequest) (*CheckAccessResponse, error)
 	// Lists the users by name.
 	ListUsers(context.Context, *ListUsersRequest) (*ListUsersResponse, error)
-	// Deletes a user, and ends their streams. One admin whose access does not expire must remain.
+	// Deletes a user, ends their streams, and says what they leave behind. One admin whose access does not expire must remain.
 	RevokeUser(context.Context, *RevokeUserRequest) (*RevokeUserResponse, error)
 	// Streams what has changed, newest first.
 	ListHistory(*ListHistoryRequest, grpc.ServerStreamingServer[ListHistoryResponse]) error
@@ -1010,6 +1042,12 @@ func (UnimplementedManagementServiceServer) ResumeTicket(context.Context, *Resum
 }
 func (UnimplementedManagementServiceServer) AddUser(context.Context, *AddUserRequest) (*AddUserResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method AddUser not implemented")
+}
+func (UnimplementedManagementServiceServer) UpdateUser(context.Context, *UpdateUserRequest) (*UpdateUserResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method UpdateUser not implemented")
+}
+func (UnimplementedManagementServiceServer) CheckAccess(context.Context, *CheckAccessRequest) (*CheckAccessResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CheckAccess not implemented")
 }
 func (UnimplementedManagementServiceServer) ListUsers(context.Context, *ListUsersRequest) (*ListUsersResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListUsers not implemented")
@@ -1723,6 +1761,42 @@ func _ManagementService_AddUser_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ManagementService_UpdateUser_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UpdateUserRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ManagementServiceServer).UpdateUser(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ManagementService_UpdateUser_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ManagementServiceServer).UpdateUser(ctx, req.(*UpdateUserRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ManagementService_CheckAccess_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CheckAccessRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ManagementServiceServer).CheckAccess(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ManagementService_CheckAccess_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ManagementServiceServer).CheckAccess(ctx, req.(*CheckAccessRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _ManagementService_ListUsers_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListUsersRequest)
 	if err := dec(in); err != nil {
@@ -1988,6 +2062,14 @@ var ManagementService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "AddUser",
 			Handler:    _ManagementService_AddUser_Handler,
+		},
+		{
+			MethodName: "UpdateUser",
+			Handler:    _ManagementService_UpdateUser_Handler,
+		},
+		{
+			MethodName: "CheckAccess",
+			Handler:    _ManagementService_CheckAccess_Handler,
 		},
 		{
 			MethodName: "ListUsers",

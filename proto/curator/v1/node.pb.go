@@ -1418,8 +1418,10 @@ type Hold struct {
 	Owner string `protobuf:"bytes,3,opt,name=owner,proto3" json:"owner,omitempty"`
 	// The cluster placed this hold, as after a restore. Ignored in requests.
 	PlacedByCluster bool `protobuf:"varint,4,opt,name=placed_by_cluster,json=placedByCluster,proto3" json:"placed_by_cluster,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The user who last placed it. Empty if the cluster did, or an older leader served the call. Ignored in requests.
+	PlacedBy      string `protobuf:"bytes,5,opt,name=placed_by,json=placedBy,proto3" json:"placed_by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Hold) Reset() {
@@ -1478,6 +1480,13 @@ func (x *Hold) GetPlacedByCluster() bool {
 		return x.PlacedByCluster
 	}
 	return false
+}
+
+func (x *Hold) GetPlacedBy() string {
+	if x != nil {
+		return x.PlacedBy
+	}
+	return ""
 }
 
 // A hold that was released while a decommission was pending.
@@ -2331,12 +2340,13 @@ const file_curator_v1_node_proto_rawDesc = "" +
 	"\aaddress\x18\x04 \x01(\tR\aaddress\x12\x18\n" +
 	"\amissing\x18\x05 \x01(\bR\amissing\x12\x1f\n" +
 	"\vlisted_name\x18\x06 \x01(\tR\n" +
-	"listedName\"t\n" +
+	"listedName\"\x91\x01\n" +
 	"\x04Hold\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x14\n" +
 	"\x05owner\x18\x03 \x01(\tR\x05owner\x12*\n" +
-	"\x11placed_by_cluster\x18\x04 \x01(\bR\x0fplacedByCluster\"t\n" +
+	"\x11placed_by_cluster\x18\x04 \x01(\bR\x0fplacedByCluster\x12\x1b\n" +
+	"\tplaced_by\x18\x05 \x01(\tR\bplacedBy\"t\n" +
 	"\fReleasedHold\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x12\x1f\n" +

@@ -94,7 +94,7 @@ func (w *world) endMaintenance() {
 }
 
 func (w *world) holdAsController() {
-	if w.operate("a controller places its hold", func(n *node.Node) error { return n.Hold("storage", "", "a controller") }) {
+	if w.operate("a controller places its hold", func(n *node.Node) error { return n.Hold("storage", "", "a controller", "") }) {
 		w.record.held.operator = true
 	}
 }

@@ -107,7 +107,7 @@ func (w *world) cancel() {
 }
 
 func (w *world) hold() {
-	if w.operate("a hold is placed", func(n *node.Node) error { return n.Hold("storage", "", "") }) {
+	if w.operate("a hold is placed", func(n *node.Node) error { return n.Hold("storage", "", "", "") }) {
 		w.record.held.operator = true
 	}
 	if w.record.stoppable() && !w.record.held.operator {

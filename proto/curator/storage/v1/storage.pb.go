@@ -479,7 +479,9 @@ type Pair struct {
 	// A curatord of feature level 1 leaves this unspecified in each hold that it writes.
 	Source Source `protobuf:"varint,3,opt,name=source,proto3,enum=curator.storage.v1.Source" json:"source,omitempty"`
 	// The owner of a hold. It counts only while source is specified, since level 1 keeps it without knowing it.
-	Owner         string `protobuf:"bytes,4,opt,name=owner,proto3" json:"owner,omitempty"`
+	Owner string `protobuf:"bytes,4,opt,name=owner,proto3" json:"owner,omitempty"`
+	// The user who placed a hold. It counts only while source is SOURCE_OPERATOR.
+	PlacedBy      string `protobuf:"bytes,5,opt,name=placed_by,json=placedBy,proto3" json:"placed_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -538,6 +540,13 @@ func (x *Pair) GetSource() Source {
 func (x *Pair) GetOwner() string {
 	if x != nil {
 		return x.Owner
+	}
+	return ""
+}
+
+func (x *Pair) GetPlacedBy() string {
+	if x != nil {
+		return x.PlacedBy
 	}
 	return ""
 }
@@ -1495,7 +1504,12 @@ type Ticket struct {
 	// While the ticket is suspended its hash is here, and secret_hash is empty, so that feature level 1 refuses it too.
 	SuspendedSecretHash []byte `protobuf:"bytes,12,opt,name=suspended_secret_hash,json=suspendedSecretHash,proto3" json:"suspended_secret_hash,omitempty"`
 	// The CA that the ticket names. Empty for the cluster's first.
-	Ca            []byte `protobuf:"bytes,20,opt,name=ca,proto3" json:"ca,omitempty"`
+	Ca []byte `protobuf:"bytes,20,opt,name=ca,proto3" json:"ca,omitempty"`
+	// As in User.
+	Makers []*Maker `protobuf:"bytes,13,rep,name=makers,proto3" json:"makers,omitempty"`
+	// The last rights of the user who made it. They bind the ticket once that user is no longer on record.
+	MakerRole     UserRole `protobuf:"varint,14,opt,name=maker_role,json=makerRole,proto3,enum=curator.storage.v1.UserRole" json:"maker_role,omitempty"`
+	MakerScope    *Scope   `protobuf:"bytes,15,opt,name=maker_scope,json=makerScope,proto3" json:"maker_scope,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1621,15 +1635,44 @@ func (x *Ticket) GetCa() []byte {
 	return nil
 }
 
+func (x *Ticket) GetMakers() []*Maker {
+	if x != nil {
+		return x.Makers
+	}
+	return nil
+}
+
+func (x *Ticket) GetMakerRole() UserRole {
+	if x != nil {
+		return x.MakerRole
+	}
+	return UserRole_USER_ROLE_UNSPECIFIED
+}
+
+func (x *Ticket) GetMakerScope() *Scope {
+	if x != nil {
+		return x.MakerScope
+	}
+	return nil
+}
+
 type User struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Role          UserRole               `protobuf:"varint,2,opt,name=role,proto3,enum=curator.storage.v1.UserRole" json:"role,omitempty"`
-	Key           []byte                 `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
-	CreateTime    int64                  `protobuf:"varint,4,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
-	ExpireTime    int64                  `protobuf:"varint,5,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Name       string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Role       UserRole               `protobuf:"varint,2,opt,name=role,proto3,enum=curator.storage.v1.UserRole" json:"role,omitempty"`
+	Key        []byte                 `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
+	CreateTime int64                  `protobuf:"varint,4,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	ExpireTime int64                  `protobuf:"varint,5,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	Scope      *Scope                 `protobuf:"bytes,10,opt,name=scope,proto3" json:"scope,omitempty"`
+	// Who made the record, and then those of that user's makers who were still on record. Empty for the first admin, and if
+	// a leader of feature level 1 wrote it.
+	Makers []*Maker `protobuf:"bytes,11,rep,name=makers,proto3" json:"makers,omitempty"`
+	// The user was an admin until an update.
+	FormerAdmin bool `protobuf:"varint,12,opt,name=former_admin,json=formerAdmin,proto3" json:"former_admin,omitempty"`
+	// Set if this record replaced one that was not revoked, as when access has expired. That is the same user.
+	FirstCreateTime int64 `protobuf:"varint,13,opt,name=first_create_time,json=firstCreateTime,proto3" json:"first_create_time,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *User) Reset() {
@@ -1697,6 +1740,149 @@ func (x *User) GetExpireTime() int64 {
 	return 0
 }
 
+func (x *User) GetScope() *Scope {
+	if x != nil {
+		return x.Scope
+	}
+	return nil
+}
+
+func (x *User) GetMakers() []*Maker {
+	if x != nil {
+		return x.Makers
+	}
+	return nil
+}
+
+func (x *User) GetFormerAdmin() bool {
+	if x != nil {
+		return x.FormerAdmin
+	}
+	return false
+}
+
+func (x *User) GetFirstCreateTime() int64 {
+	if x != nil {
+		return x.FirstCreateTime
+	}
+	return 0
+}
+
+type Scope struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Selector string                 `protobuf:"bytes,1,opt,name=selector,proto3" json:"selector,omitempty"`
+	// Each is a curator.v1.UserAction. Both lists are sorted.
+	Allow         []int32  `protobuf:"varint,2,rep,packed,name=allow,proto3" json:"allow,omitempty"`
+	OwnHolds      []string `protobuf:"bytes,3,rep,name=own_holds,json=ownHolds,proto3" json:"own_holds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Scope) Reset() {
+	*x = Scope{}
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Scope) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Scope) ProtoMessage() {}
+
+func (x *Scope) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Scope.ProtoReflect.Descriptor instead.
+func (*Scope) Descriptor() ([]byte, []int) {
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Scope) GetSelector() string {
+	if x != nil {
+		return x.Selector
+	}
+	return ""
+}
+
+func (x *Scope) GetAllow() []int32 {
+	if x != nil {
+		return x.Allow
+	}
+	return nil
+}
+
+func (x *Scope) GetOwnHolds() []string {
+	if x != nil {
+		return x.OwnHolds
+	}
+	return nil
+}
+
+// A user, told apart from others who have had the name. It is empty for a member.
+type Maker struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The user's first_create_time, or else their create_time.
+	Since         int64 `protobuf:"varint,2,opt,name=since,proto3" json:"since,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Maker) Reset() {
+	*x = Maker{}
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Maker) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Maker) ProtoMessage() {}
+
+func (x *Maker) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Maker.ProtoReflect.Descriptor instead.
+func (*Maker) Descriptor() ([]byte, []int) {
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Maker) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Maker) GetSince() int64 {
+	if x != nil {
+		return x.Since
+	}
+	return 0
+}
+
 // A CA's certificate and private key, in PEM.
 type Authority struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1708,7 +1894,7 @@ type Authority struct {
 
 func (x *Authority) Reset() {
 	*x = Authority{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[13]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1720,7 +1906,7 @@ func (x *Authority) String() string {
 func (*Authority) ProtoMessage() {}
 
 func (x *Authority) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[13]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1733,7 +1919,7 @@ func (x *Authority) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Authority.ProtoReflect.Descriptor instead.
 func (*Authority) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{13}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Authority) GetCertificate() []byte {
@@ -1768,7 +1954,7 @@ type Rotation struct {
 
 func (x *Rotation) Reset() {
 	*x = Rotation{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[14]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1780,7 +1966,7 @@ func (x *Rotation) String() string {
 func (*Rotation) ProtoMessage() {}
 
 func (x *Rotation) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[14]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1793,7 +1979,7 @@ func (x *Rotation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rotation.ProtoReflect.Descriptor instead.
 func (*Rotation) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{14}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Rotation) GetId() uint64 {
@@ -1860,7 +2046,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[15]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1872,7 +2058,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[15]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1885,7 +2071,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{15}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Move) GetKey() []byte {
@@ -1946,7 +2132,7 @@ type Cluster struct {
 
 func (x *Cluster) Reset() {
 	*x = Cluster{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[16]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1958,7 +2144,7 @@ func (x *Cluster) String() string {
 func (*Cluster) ProtoMessage() {}
 
 func (x *Cluster) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[16]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1971,7 +2157,7 @@ func (x *Cluster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cluster.ProtoReflect.Descriptor instead.
 func (*Cluster) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{16}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Cluster) GetFormat() uint32 {
@@ -2092,7 +2278,7 @@ type Head struct {
 
 func (x *Head) Reset() {
 	*x = Head{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[17]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2104,7 +2290,7 @@ func (x *Head) String() string {
 func (*Head) ProtoMessage() {}
 
 func (x *Head) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[17]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2117,7 +2303,7 @@ func (x *Head) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Head.ProtoReflect.Descriptor instead.
 func (*Head) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{17}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Head) GetCommit() uint64 {
@@ -2210,7 +2396,7 @@ type HistoryPage struct {
 
 func (x *HistoryPage) Reset() {
 	*x = HistoryPage{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[18]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2222,7 +2408,7 @@ func (x *HistoryPage) String() string {
 func (*HistoryPage) ProtoMessage() {}
 
 func (x *HistoryPage) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[18]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2235,7 +2421,7 @@ func (x *HistoryPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryPage.ProtoReflect.Descriptor instead.
 func (*HistoryPage) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{18}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *HistoryPage) GetTime() int64 {
@@ -2270,7 +2456,7 @@ type BackupRecord struct {
 
 func (x *BackupRecord) Reset() {
 	*x = BackupRecord{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[19]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2282,7 +2468,7 @@ func (x *BackupRecord) String() string {
 func (*BackupRecord) ProtoMessage() {}
 
 func (x *BackupRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[19]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2295,7 +2481,7 @@ func (x *BackupRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRecord.ProtoReflect.Descriptor instead.
 func (*BackupRecord) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{19}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *BackupRecord) GetKey() string {
@@ -2329,7 +2515,7 @@ type Node_Status struct {
 
 func (x *Node_Status) Reset() {
 	*x = Node_Status{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[20]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2341,7 +2527,7 @@ func (x *Node_Status) String() string {
 func (*Node_Status) ProtoMessage() {}
 
 func (x *Node_Status) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[20]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2425,7 +2611,7 @@ type Node_Hardware struct {
 
 func (x *Node_Hardware) Reset() {
 	*x = Node_Hardware{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[21]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2437,7 +2623,7 @@ func (x *Node_Hardware) String() string {
 func (*Node_Hardware) ProtoMessage() {}
 
 func (x *Node_Hardware) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[21]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2492,7 +2678,7 @@ type Node_Clusternet struct {
 
 func (x *Node_Clusternet) Reset() {
 	*x = Node_Clusternet{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[22]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2504,7 +2690,7 @@ func (x *Node_Clusternet) String() string {
 func (*Node_Clusternet) ProtoMessage() {}
 
 func (x *Node_Clusternet) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[22]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2555,7 +2741,7 @@ type Node_Instance struct {
 
 func (x *Node_Instance) Reset() {
 	*x = Node_Instance{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[23]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2567,7 +2753,7 @@ func (x *Node_Instance) String() string {
 func (*Node_Instance) ProtoMessage() {}
 
 func (x *Node_Instance) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[23]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2654,7 +2840,7 @@ type Node_Decommission struct {
 
 func (x *Node_Decommission) Reset() {
 	*x = Node_Decommission{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[24]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2666,7 +2852,7 @@ func (x *Node_Decommission) String() string {
 func (*Node_Decommission) ProtoMessage() {}
 
 func (x *Node_Decommission) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[24]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2798,7 +2984,7 @@ type Node_EraseProgress struct {
 
 func (x *Node_EraseProgress) Reset() {
 	*x = Node_EraseProgress{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[25]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2810,7 +2996,7 @@ func (x *Node_EraseProgress) String() string {
 func (*Node_EraseProgress) ProtoMessage() {}
 
 func (x *Node_EraseProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[25]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2859,7 +3045,7 @@ type Node_Attestation struct {
 
 func (x *Node_Attestation) Reset() {
 	*x = Node_Attestation{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[26]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2871,7 +3057,7 @@ func (x *Node_Attestation) String() string {
 func (*Node_Attestation) ProtoMessage() {}
 
 func (x *Node_Attestation) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[26]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2933,7 +3119,7 @@ type Node_Turn struct {
 
 func (x *Node_Turn) Reset() {
 	*x = Node_Turn{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[27]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2945,7 +3131,7 @@ func (x *Node_Turn) String() string {
 func (*Node_Turn) ProtoMessage() {}
 
 func (x *Node_Turn) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[27]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3016,7 +3202,7 @@ type Node_Maintenance struct {
 
 func (x *Node_Maintenance) Reset() {
 	*x = Node_Maintenance{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[28]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3028,7 +3214,7 @@ func (x *Node_Maintenance) String() string {
 func (*Node_Maintenance) ProtoMessage() {}
 
 func (x *Node_Maintenance) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[28]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3132,7 +3318,7 @@ type Node_Drain struct {
 
 func (x *Node_Drain) Reset() {
 	*x = Node_Drain{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[29]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3144,7 +3330,7 @@ func (x *Node_Drain) String() string {
 func (*Node_Drain) ProtoMessage() {}
 
 func (x *Node_Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[29]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3191,7 +3377,7 @@ type Node_Reboot struct {
 
 func (x *Node_Reboot) Reset() {
 	*x = Node_Reboot{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[30]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3203,7 +3389,7 @@ func (x *Node_Reboot) String() string {
 func (*Node_Reboot) ProtoMessage() {}
 
 func (x *Node_Reboot) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[30]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3245,7 +3431,7 @@ type Node_Undo struct {
 
 func (x *Node_Undo) Reset() {
 	*x = Node_Undo{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[31]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3257,7 +3443,7 @@ func (x *Node_Undo) String() string {
 func (*Node_Undo) ProtoMessage() {}
 
 func (x *Node_Undo) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[31]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3306,7 +3492,7 @@ type Node_ReleasedHold struct {
 
 func (x *Node_ReleasedHold) Reset() {
 	*x = Node_ReleasedHold{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[32]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3318,7 +3504,7 @@ func (x *Node_ReleasedHold) String() string {
 func (*Node_ReleasedHold) ProtoMessage() {}
 
 func (x *Node_ReleasedHold) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[32]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3377,7 +3563,7 @@ type Node_Member struct {
 
 func (x *Node_Member) Reset() {
 	*x = Node_Member{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[33]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3389,7 +3575,7 @@ func (x *Node_Member) String() string {
 func (*Node_Member) ProtoMessage() {}
 
 func (x *Node_Member) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[33]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3443,7 +3629,7 @@ type Budget_Limit struct {
 
 func (x *Budget_Limit) Reset() {
 	*x = Budget_Limit{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[34]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3455,7 +3641,7 @@ func (x *Budget_Limit) String() string {
 func (*Budget_Limit) ProtoMessage() {}
 
 func (x *Budget_Limit) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[34]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3498,7 +3684,7 @@ type Rotation_Member struct {
 
 func (x *Rotation_Member) Reset() {
 	*x = Rotation_Member{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[35]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3510,7 +3696,7 @@ func (x *Rotation_Member) String() string {
 func (*Rotation_Member) ProtoMessage() {}
 
 func (x *Rotation_Member) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[35]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3523,7 +3709,7 @@ func (x *Rotation_Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rotation_Member.ProtoReflect.Descriptor instead.
 func (*Rotation_Member) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{14, 0}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{16, 0}
 }
 
 func (x *Rotation_Member) GetNodeId() string {
@@ -3562,7 +3748,7 @@ type Cluster_Config struct {
 
 func (x *Cluster_Config) Reset() {
 	*x = Cluster_Config{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[36]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3574,7 +3760,7 @@ func (x *Cluster_Config) String() string {
 func (*Cluster_Config) ProtoMessage() {}
 
 func (x *Cluster_Config) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[36]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3587,7 +3773,7 @@ func (x *Cluster_Config) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cluster_Config.ProtoReflect.Descriptor instead.
 func (*Cluster_Config) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{16, 0}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{18, 0}
 }
 
 func (x *Cluster_Config) GetNetworks() []string {
@@ -3651,7 +3837,7 @@ type HistoryPage_Change struct {
 
 func (x *HistoryPage_Change) Reset() {
 	*x = HistoryPage_Change{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[37]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3663,7 +3849,7 @@ func (x *HistoryPage_Change) String() string {
 func (*HistoryPage_Change) ProtoMessage() {}
 
 func (x *HistoryPage_Change) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[37]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3676,7 +3862,7 @@ func (x *HistoryPage_Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryPage_Change.ProtoReflect.Descriptor instead.
 func (*HistoryPage_Change) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{18, 0}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{20, 0}
 }
 
 func (x *HistoryPage_Change) GetKind() string {
@@ -3718,7 +3904,7 @@ type HistoryPage_RotationChange struct {
 
 func (x *HistoryPage_RotationChange) Reset() {
 	*x = HistoryPage_RotationChange{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[38]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3730,7 +3916,7 @@ func (x *HistoryPage_RotationChange) String() string {
 func (*HistoryPage_RotationChange) ProtoMessage() {}
 
 func (x *HistoryPage_RotationChange) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[38]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3743,7 +3929,7 @@ func (x *HistoryPage_RotationChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryPage_RotationChange.ProtoReflect.Descriptor instead.
 func (*HistoryPage_RotationChange) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{18, 1}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{20, 1}
 }
 
 func (x *HistoryPage_RotationChange) GetStep() RotationStep {
@@ -3778,17 +3964,19 @@ type HistoryPage_Entry struct {
 	// Feature level 1 wrote none of the rest.
 	RevokedKey []byte `protobuf:"bytes,6,opt,name=revoked_key,json=revokedKey,proto3" json:"revoked_key,omitempty"`
 	// The uses of the ticket with which the node has just enrolled.
-	TicketUses    uint32                      `protobuf:"varint,7,opt,name=ticket_uses,json=ticketUses,proto3" json:"ticket_uses,omitempty"`
-	DownTime      int64                       `protobuf:"varint,8,opt,name=down_time,json=downTime,proto3" json:"down_time,omitempty"`
-	LastSeen      int64                       `protobuf:"varint,9,opt,name=last_seen,json=lastSeen,proto3" json:"last_seen,omitempty"`
-	CaRotation    *HistoryPage_RotationChange `protobuf:"bytes,15,opt,name=ca_rotation,json=caRotation,proto3" json:"ca_rotation,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	TicketUses uint32                      `protobuf:"varint,7,opt,name=ticket_uses,json=ticketUses,proto3" json:"ticket_uses,omitempty"`
+	DownTime   int64                       `protobuf:"varint,8,opt,name=down_time,json=downTime,proto3" json:"down_time,omitempty"`
+	LastSeen   int64                       `protobuf:"varint,9,opt,name=last_seen,json=lastSeen,proto3" json:"last_seen,omitempty"`
+	CaRotation *HistoryPage_RotationChange `protobuf:"bytes,15,opt,name=ca_rotation,json=caRotation,proto3" json:"ca_rotation,omitempty"`
+	// As in Maker, for the user whom the entry revokes.
+	RevokedUserSince int64 `protobuf:"varint,20,opt,name=revoked_user_since,json=revokedUserSince,proto3" json:"revoked_user_since,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *HistoryPage_Entry) Reset() {
 	*x = HistoryPage_Entry{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[39]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3800,7 +3988,7 @@ func (x *HistoryPage_Entry) String() string {
 func (*HistoryPage_Entry) ProtoMessage() {}
 
 func (x *HistoryPage_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[39]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3813,7 +4001,7 @@ func (x *HistoryPage_Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryPage_Entry.ProtoReflect.Descriptor instead.
 func (*HistoryPage_Entry) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{18, 2}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{20, 2}
 }
 
 func (x *HistoryPage_Entry) GetActor() string {
@@ -3886,16 +4074,24 @@ func (x *HistoryPage_Entry) GetCaRotation() *HistoryPage_RotationChange {
 	return nil
 }
 
+func (x *HistoryPage_Entry) GetRevokedUserSince() int64 {
+	if x != nil {
+		return x.RevokedUserSince
+	}
+	return 0
+}
+
 var File_curator_storage_v1_storage_proto protoreflect.FileDescriptor
 
 const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\n" +
-	" curator/storage/v1/storage.proto\x12\x12curator.storage.v1\"x\n" +
+	" curator/storage/v1/storage.proto\x12\x12curator.storage.v1\"\x95\x01\n" +
 	"\x04Pair\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\x122\n" +
 	"\x06source\x18\x03 \x01(\x0e2\x1a.curator.storage.v1.SourceR\x06source\x12\x14\n" +
-	"\x05owner\x18\x04 \x01(\tR\x05owner\"\x94\"\n" +
+	"\x05owner\x18\x04 \x01(\tR\x05owner\x12\x1b\n" +
+	"\tplaced_by\x18\x05 \x01(\tR\bplacedBy\"\x94\"\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -4095,7 +4291,7 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\x06Freeze\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x1b\n" +
 	"\tfrozen_by\x18\x02 \x01(\tR\bfrozenBy\x12\x12\n" +
-	"\x04time\x18\x03 \x01(\x03R\x04time\"\xbc\x03\n" +
+	"\x04time\x18\x03 \x01(\x03R\x04time\"\xe8\x04\n" +
 	"\x06Ticket\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vsecret_hash\x18\x02 \x01(\fR\n" +
@@ -4114,7 +4310,12 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	" \x03(\x0e2\x18.curator.storage.v1.RoleR\x05roles\x12(\n" +
 	"\x10replaces_node_id\x18\v \x01(\tR\x0ereplacesNodeId\x122\n" +
 	"\x15suspended_secret_hash\x18\f \x01(\fR\x13suspendedSecretHash\x12\x0e\n" +
-	"\x02ca\x18\x14 \x01(\fR\x02ca\"\xa0\x01\n" +
+	"\x02ca\x18\x14 \x01(\fR\x02ca\x121\n" +
+	"\x06makers\x18\r \x03(\v2\x19.curator.storage.v1.MakerR\x06makers\x12;\n" +
+	"\n" +
+	"maker_role\x18\x0e \x01(\x0e2\x1c.curator.storage.v1.UserRoleR\tmakerRole\x12:\n" +
+	"\vmaker_scope\x18\x0f \x01(\v2\x19.curator.storage.v1.ScopeR\n" +
+	"makerScope\"\xd3\x02\n" +
 	"\x04User\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x120\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x1c.curator.storage.v1.UserRoleR\x04role\x12\x10\n" +
@@ -4122,7 +4323,19 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\vcreate_time\x18\x04 \x01(\x03R\n" +
 	"createTime\x12\x1f\n" +
 	"\vexpire_time\x18\x05 \x01(\x03R\n" +
-	"expireTime\"?\n" +
+	"expireTime\x12/\n" +
+	"\x05scope\x18\n" +
+	" \x01(\v2\x19.curator.storage.v1.ScopeR\x05scope\x121\n" +
+	"\x06makers\x18\v \x03(\v2\x19.curator.storage.v1.MakerR\x06makers\x12!\n" +
+	"\fformer_admin\x18\f \x01(\bR\vformerAdmin\x12*\n" +
+	"\x11first_create_time\x18\r \x01(\x03R\x0ffirstCreateTime\"V\n" +
+	"\x05Scope\x12\x1a\n" +
+	"\bselector\x18\x01 \x01(\tR\bselector\x12\x14\n" +
+	"\x05allow\x18\x02 \x03(\x05R\x05allow\x12\x1b\n" +
+	"\town_holds\x18\x03 \x03(\tR\bownHolds\"1\n" +
+	"\x05Maker\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05since\x18\x02 \x01(\x03R\x05since\"?\n" +
 	"\tAuthority\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\fR\vcertificate\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\"\x8d\x03\n" +
@@ -4182,7 +4395,7 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\fhealth_bytes\x18\n" +
 	" \x01(\x03R\vhealthBytes\x12\x10\n" +
 	"\x03era\x18\v \x01(\x04R\x03eraB\v\n" +
-	"\t_checksum\"\xfc\x05\n" +
+	"\t_checksum\"\xaa\x06\n" +
 	"\vHistoryPage\x12\x12\n" +
 	"\x04time\x18\x01 \x01(\x03R\x04time\x12?\n" +
 	"\aentries\x18\x02 \x03(\v2%.curator.storage.v1.HistoryPage.EntryR\aentries\x12!\n" +
@@ -4195,7 +4408,7 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\x0eRotationChange\x124\n" +
 	"\x04step\x18\x01 \x01(\x0e2 .curator.storage.v1.RotationStepR\x04step\x12\x0e\n" +
 	"\x02ca\x18\x02 \x01(\fR\x02ca\x12\x17\n" +
-	"\anext_ca\x18\x03 \x01(\fR\x06nextCa\x1a\x99\x03\n" +
+	"\anext_ca\x18\x03 \x01(\fR\x06nextCa\x1a\xc7\x03\n" +
 	"\x05Entry\x12\x14\n" +
 	"\x05actor\x18\x01 \x01(\tR\x05actor\x12\x17\n" +
 	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x12\x1b\n" +
@@ -4209,7 +4422,8 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\tdown_time\x18\b \x01(\x03R\bdownTime\x12\x1b\n" +
 	"\tlast_seen\x18\t \x01(\x03R\blastSeen\x12O\n" +
 	"\vca_rotation\x18\x0f \x01(\v2..curator.storage.v1.HistoryPage.RotationChangeR\n" +
-	"caRotation\"6\n" +
+	"caRotation\x12,\n" +
+	"\x12revoked_user_since\x18\x14 \x01(\x03R\x10revokedUserSince\"6\n" +
 	"\fBackupRecord\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value*\xb9\x01\n" +
@@ -4277,7 +4491,7 @@ func file_curator_storage_v1_storage_proto_rawDescGZIP() []byte {
 }
 
 var file_curator_storage_v1_storage_proto_enumTypes = make([]protoimpl.EnumInfo, 8)
-var file_curator_storage_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
+var file_curator_storage_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
 var file_curator_storage_v1_storage_proto_goTypes = []any{
 	(State)(0),                         // 0: curator.storage.v1.State
 	(Role)(0),                          // 1: curator.storage.v1.Role
@@ -4300,33 +4514,35 @@ var file_curator_storage_v1_storage_proto_goTypes = []any{
 	(*Freeze)(nil),                     // 18: curator.storage.v1.Freeze
 	(*Ticket)(nil),                     // 19: curator.storage.v1.Ticket
 	(*User)(nil),                       // 20: curator.storage.v1.User
-	(*Authority)(nil),                  // 21: curator.storage.v1.Authority
-	(*Rotation)(nil),                   // 22: curator.storage.v1.Rotation
-	(*Move)(nil),                       // 23: curator.storage.v1.Move
-	(*Cluster)(nil),                    // 24: curator.storage.v1.Cluster
-	(*Head)(nil),                       // 25: curator.storage.v1.Head
-	(*HistoryPage)(nil),                // 26: curator.storage.v1.HistoryPage
-	(*BackupRecord)(nil),               // 27: curator.storage.v1.BackupRecord
-	(*Node_Status)(nil),                // 28: curator.storage.v1.Node.Status
-	(*Node_Hardware)(nil),              // 29: curator.storage.v1.Node.Hardware
-	(*Node_Clusternet)(nil),            // 30: curator.storage.v1.Node.Clusternet
-	(*Node_Instance)(nil),              // 31: curator.storage.v1.Node.Instance
-	(*Node_Decommission)(nil),          // 32: curator.storage.v1.Node.Decommission
-	(*Node_EraseProgress)(nil),         // 33: curator.storage.v1.Node.EraseProgress
-	(*Node_Attestation)(nil),           // 34: curator.storage.v1.Node.Attestation
-	(*Node_Turn)(nil),                  // 35: curator.storage.v1.Node.Turn
-	(*Node_Maintenance)(nil),           // 36: curator.storage.v1.Node.Maintenance
-	(*Node_Drain)(nil),                 // 37: curator.storage.v1.Node.Drain
-	(*Node_Reboot)(nil),                // 38: curator.storage.v1.Node.Reboot
-	(*Node_Undo)(nil),                  // 39: curator.storage.v1.Node.Undo
-	(*Node_ReleasedHold)(nil),          // 40: curator.storage.v1.Node.ReleasedHold
-	(*Node_Member)(nil),                // 41: curator.storage.v1.Node.Member
-	(*Budget_Limit)(nil),               // 42: curator.storage.v1.Budget.Limit
-	(*Rotation_Member)(nil),            // 43: curator.storage.v1.Rotation.Member
-	(*Cluster_Config)(nil),             // 44: curator.storage.v1.Cluster.Config
-	(*HistoryPage_Change)(nil),         // 45: curator.storage.v1.HistoryPage.Change
-	(*HistoryPage_RotationChange)(nil), // 46: curator.storage.v1.HistoryPage.RotationChange
-	(*HistoryPage_Entry)(nil),          // 47: curator.storage.v1.HistoryPage.Entry
+	(*Scope)(nil),                      // 21: curator.storage.v1.Scope
+	(*Maker)(nil),                      // 22: curator.storage.v1.Maker
+	(*Authority)(nil),                  // 23: curator.storage.v1.Authority
+	(*Rotation)(nil),                   // 24: curator.storage.v1.Rotation
+	(*Move)(nil),                       // 25: curator.storage.v1.Move
+	(*Cluster)(nil),                    // 26: curator.storage.v1.Cluster
+	(*Head)(nil),                       // 27: curator.storage.v1.Head
+	(*HistoryPage)(nil),                // 28: curator.storage.v1.HistoryPage
+	(*BackupRecord)(nil),               // 29: curator.storage.v1.BackupRecord
+	(*Node_Status)(nil),                // 30: curator.storage.v1.Node.Status
+	(*Node_Hardware)(nil),              // 31: curator.storage.v1.Node.Hardware
+	(*Node_Clusternet)(nil),            // 32: curator.storage.v1.Node.Clusternet
+	(*Node_Instance)(nil),              // 33: curator.storage.v1.Node.Instance
+	(*Node_Decommission)(nil),          // 34: curator.storage.v1.Node.Decommission
+	(*Node_EraseProgress)(nil),         // 35: curator.storage.v1.Node.EraseProgress
+	(*Node_Attestation)(nil),           // 36: curator.storage.v1.Node.Attestation
+	(*Node_Turn)(nil),                  // 37: curator.storage.v1.Node.Turn
+	(*Node_Maintenance)(nil),           // 38: curator.storage.v1.Node.Maintenance
+	(*Node_Drain)(nil),                 // 39: curator.storage.v1.Node.Drain
+	(*Node_Reboot)(nil),                // 40: curator.storage.v1.Node.Reboot
+	(*Node_Undo)(nil),                  // 41: curator.storage.v1.Node.Undo
+	(*Node_ReleasedHold)(nil),          // 42: curator.storage.v1.Node.ReleasedHold
+	(*Node_Member)(nil),                // 43: curator.storage.v1.Node.Member
+	(*Budget_Limit)(nil),               // 44: curator.storage.v1.Budget.Limit
+	(*Rotation_Member)(nil),            // 45: curator.storage.v1.Rotation.Member
+	(*Cluster_Config)(nil),             // 46: curator.storage.v1.Cluster.Config
+	(*HistoryPage_Change)(nil),         // 47: curator.storage.v1.HistoryPage.Change
+	(*HistoryPage_RotationChange)(nil), // 48: curator.storage.v1.HistoryPage.RotationChange
+	(*HistoryPage_Entry)(nil),          // 49: curator.storage.v1.HistoryPage.Entry
 }
 var file_curator_storage_v1_storage_proto_depIdxs = []int32{
 	2,  // 0: curator.storage.v1.Pair.source:type_name -> curator.storage.v1.Source
@@ -4335,63 +4551,68 @@ var file_curator_storage_v1_storage_proto_depIdxs = []int32{
 	8,  // 3: curator.storage.v1.Node.labels:type_name -> curator.storage.v1.Pair
 	8,  // 4: curator.storage.v1.Node.capacity:type_name -> curator.storage.v1.Pair
 	8,  // 5: curator.storage.v1.Node.holds:type_name -> curator.storage.v1.Pair
-	28, // 6: curator.storage.v1.Node.status:type_name -> curator.storage.v1.Node.Status
-	30, // 7: curator.storage.v1.Node.clusternet:type_name -> curator.storage.v1.Node.Clusternet
-	31, // 8: curator.storage.v1.Node.instance:type_name -> curator.storage.v1.Node.Instance
-	32, // 9: curator.storage.v1.Node.decommission:type_name -> curator.storage.v1.Node.Decommission
-	41, // 10: curator.storage.v1.Node.member:type_name -> curator.storage.v1.Node.Member
+	30, // 6: curator.storage.v1.Node.status:type_name -> curator.storage.v1.Node.Status
+	32, // 7: curator.storage.v1.Node.clusternet:type_name -> curator.storage.v1.Node.Clusternet
+	33, // 8: curator.storage.v1.Node.instance:type_name -> curator.storage.v1.Node.Instance
+	34, // 9: curator.storage.v1.Node.decommission:type_name -> curator.storage.v1.Node.Decommission
+	43, // 10: curator.storage.v1.Node.member:type_name -> curator.storage.v1.Node.Member
 	1,  // 11: curator.storage.v1.Node.ticket_roles:type_name -> curator.storage.v1.Role
-	29, // 12: curator.storage.v1.Node.hardware:type_name -> curator.storage.v1.Node.Hardware
-	29, // 13: curator.storage.v1.Node.other_hardware:type_name -> curator.storage.v1.Node.Hardware
-	28, // 14: curator.storage.v1.Node.displaced_status:type_name -> curator.storage.v1.Node.Status
-	36, // 15: curator.storage.v1.Node.maintenance:type_name -> curator.storage.v1.Node.Maintenance
+	31, // 12: curator.storage.v1.Node.hardware:type_name -> curator.storage.v1.Node.Hardware
+	31, // 13: curator.storage.v1.Node.other_hardware:type_name -> curator.storage.v1.Node.Hardware
+	30, // 14: curator.storage.v1.Node.displaced_status:type_name -> curator.storage.v1.Node.Status
+	38, // 15: curator.storage.v1.Node.maintenance:type_name -> curator.storage.v1.Node.Maintenance
 	8,  // 16: curator.storage.v1.Node.annotations:type_name -> curator.storage.v1.Pair
 	11, // 17: curator.storage.v1.Dossier.later_disks:type_name -> curator.storage.v1.Disk
-	42, // 18: curator.storage.v1.Budget.max_out:type_name -> curator.storage.v1.Budget.Limit
-	42, // 19: curator.storage.v1.Budget.max_wipes:type_name -> curator.storage.v1.Budget.Limit
+	44, // 18: curator.storage.v1.Budget.max_out:type_name -> curator.storage.v1.Budget.Limit
+	44, // 19: curator.storage.v1.Budget.max_wipes:type_name -> curator.storage.v1.Budget.Limit
 	8,  // 20: curator.storage.v1.Ticket.labels:type_name -> curator.storage.v1.Pair
 	1,  // 21: curator.storage.v1.Ticket.roles:type_name -> curator.storage.v1.Role
-	6,  // 22: curator.storage.v1.User.role:type_name -> curator.storage.v1.UserRole
-	7,  // 23: curator.storage.v1.Rotation.step:type_name -> curator.storage.v1.RotationStep
-	43, // 24: curator.storage.v1.Rotation.members:type_name -> curator.storage.v1.Rotation.Member
-	21, // 25: curator.storage.v1.Rotation.next_ca:type_name -> curator.storage.v1.Authority
-	21, // 26: curator.storage.v1.Cluster.ca:type_name -> curator.storage.v1.Authority
-	21, // 27: curator.storage.v1.Cluster.peer_ca:type_name -> curator.storage.v1.Authority
-	44, // 28: curator.storage.v1.Cluster.config:type_name -> curator.storage.v1.Cluster.Config
-	17, // 29: curator.storage.v1.Cluster.budgets:type_name -> curator.storage.v1.Budget
-	18, // 30: curator.storage.v1.Cluster.freeze:type_name -> curator.storage.v1.Freeze
-	22, // 31: curator.storage.v1.Cluster.rotation:type_name -> curator.storage.v1.Rotation
-	21, // 32: curator.storage.v1.Cluster.other_peer_cas:type_name -> curator.storage.v1.Authority
-	21, // 33: curator.storage.v1.Cluster.abandoned_cas:type_name -> curator.storage.v1.Authority
-	21, // 34: curator.storage.v1.Cluster.former_cas:type_name -> curator.storage.v1.Authority
-	47, // 35: curator.storage.v1.HistoryPage.entries:type_name -> curator.storage.v1.HistoryPage.Entry
-	8,  // 36: curator.storage.v1.Node.Status.detected_capacity:type_name -> curator.storage.v1.Pair
-	4,  // 37: curator.storage.v1.Node.Status.cleanup_hook:type_name -> curator.storage.v1.CleanupHook
-	3,  // 38: curator.storage.v1.Node.Decommission.cleanup:type_name -> curator.storage.v1.Cleanup
-	40, // 39: curator.storage.v1.Node.Decommission.released_holds:type_name -> curator.storage.v1.Node.ReleasedHold
-	39, // 40: curator.storage.v1.Node.Decommission.undo:type_name -> curator.storage.v1.Node.Undo
-	35, // 41: curator.storage.v1.Node.Decommission.turn:type_name -> curator.storage.v1.Node.Turn
-	33, // 42: curator.storage.v1.Node.Decommission.erase_progress:type_name -> curator.storage.v1.Node.EraseProgress
-	34, // 43: curator.storage.v1.Node.Decommission.attestations:type_name -> curator.storage.v1.Node.Attestation
-	11, // 44: curator.storage.v1.Node.Attestation.disks:type_name -> curator.storage.v1.Disk
-	8,  // 45: curator.storage.v1.Node.Turn.labels:type_name -> curator.storage.v1.Pair
-	8,  // 46: curator.storage.v1.Node.Turn.displaced_hold:type_name -> curator.storage.v1.Pair
-	5,  // 47: curator.storage.v1.Node.Maintenance.phase:type_name -> curator.storage.v1.MaintenancePhase
-	37, // 48: curator.storage.v1.Node.Maintenance.drains:type_name -> curator.storage.v1.Node.Drain
-	38, // 49: curator.storage.v1.Node.Maintenance.reboot:type_name -> curator.storage.v1.Node.Reboot
-	35, // 50: curator.storage.v1.Node.Maintenance.turn:type_name -> curator.storage.v1.Node.Turn
-	1,  // 51: curator.storage.v1.Node.Undo.roles:type_name -> curator.storage.v1.Role
-	30, // 52: curator.storage.v1.Node.Undo.clusternet:type_name -> curator.storage.v1.Node.Clusternet
-	7,  // 53: curator.storage.v1.Rotation.Member.step:type_name -> curator.storage.v1.RotationStep
-	7,  // 54: curator.storage.v1.HistoryPage.RotationChange.step:type_name -> curator.storage.v1.RotationStep
-	45, // 55: curator.storage.v1.HistoryPage.Entry.changes:type_name -> curator.storage.v1.HistoryPage.Change
-	3,  // 56: curator.storage.v1.HistoryPage.Entry.cleanup:type_name -> curator.storage.v1.Cleanup
-	46, // 57: curator.storage.v1.HistoryPage.Entry.ca_rotation:type_name -> curator.storage.v1.HistoryPage.RotationChange
-	58, // [58:58] is the sub-list for method output_type
-	58, // [58:58] is the sub-list for method input_type
-	58, // [58:58] is the sub-list for extension type_name
-	58, // [58:58] is the sub-list for extension extendee
-	0,  // [0:58] is the sub-list for field type_name
+	22, // 22: curator.storage.v1.Ticket.makers:type_name -> curator.storage.v1.Maker
+	6,  // 23: curator.storage.v1.Ticket.maker_role:type_name -> curator.storage.v1.UserRole
+	21, // 24: curator.storage.v1.Ticket.maker_scope:type_name -> curator.storage.v1.Scope
+	6,  // 25: curator.storage.v1.User.role:type_name -> curator.storage.v1.UserRole
+	21, // 26: curator.storage.v1.User.scope:type_name -> curator.storage.v1.Scope
+	22, // 27: curator.storage.v1.User.makers:type_name -> curator.storage.v1.Maker
+	7,  // 28: curator.storage.v1.Rotation.step:type_name -> curator.storage.v1.RotationStep
+	45, // 29: curator.storage.v1.Rotation.members:type_name -> curator.storage.v1.Rotation.Member
+	23, // 30: curator.storage.v1.Rotation.next_ca:type_name -> curator.storage.v1.Authority
+	23, // 31: curator.storage.v1.Cluster.ca:type_name -> curator.storage.v1.Authority
+	23, // 32: curator.storage.v1.Cluster.peer_ca:type_name -> curator.storage.v1.Authority
+	46, // 33: curator.storage.v1.Cluster.config:type_name -> curator.storage.v1.Cluster.Config
+	17, // 34: curator.storage.v1.Cluster.budgets:type_name -> curator.storage.v1.Budget
+	18, // 35: curator.storage.v1.Cluster.freeze:type_name -> curator.storage.v1.Freeze
+	24, // 36: curator.storage.v1.Cluster.rotation:type_name -> curator.storage.v1.Rotation
+	23, // 37: curator.storage.v1.Cluster.other_peer_cas:type_name -> curator.storage.v1.Authority
+	23, // 38: curator.storage.v1.Cluster.abandoned_cas:type_name -> curator.storage.v1.Authority
+	23, // 39: curator.storage.v1.Cluster.former_cas:type_name -> curator.storage.v1.Authority
+	49, // 40: curator.storage.v1.HistoryPage.entries:type_name -> curator.storage.v1.HistoryPage.Entry
+	8,  // 41: curator.storage.v1.Node.Status.detected_capacity:type_name -> curator.storage.v1.Pair
+	4,  // 42: curator.storage.v1.Node.Status.cleanup_hook:type_name -> curator.storage.v1.CleanupHook
+	3,  // 43: curator.storage.v1.Node.Decommission.cleanup:type_name -> curator.storage.v1.Cleanup
+	42, // 44: curator.storage.v1.Node.Decommission.released_holds:type_name -> curator.storage.v1.Node.ReleasedHold
+	41, // 45: curator.storage.v1.Node.Decommission.undo:type_name -> curator.storage.v1.Node.Undo
+	37, // 46: curator.storage.v1.Node.Decommission.turn:type_name -> curator.storage.v1.Node.Turn
+	35, // 47: curator.storage.v1.Node.Decommission.erase_progress:type_name -> curator.storage.v1.Node.EraseProgress
+	36, // 48: curator.storage.v1.Node.Decommission.attestations:type_name -> curator.storage.v1.Node.Attestation
+	11, // 49: curator.storage.v1.Node.Attestation.disks:type_name -> curator.storage.v1.Disk
+	8,  // 50: curator.storage.v1.Node.Turn.labels:type_name -> curator.storage.v1.Pair
+	8,  // 51: curator.storage.v1.Node.Turn.displaced_hold:type_name -> curator.storage.v1.Pair
+	5,  // 52: curator.storage.v1.Node.Maintenance.phase:type_name -> curator.storage.v1.MaintenancePhase
+	39, // 53: curator.storage.v1.Node.Maintenance.drains:type_name -> curator.storage.v1.Node.Drain
+	40, // 54: curator.storage.v1.Node.Maintenance.reboot:type_name -> curator.storage.v1.Node.Reboot
+	37, // 55: curator.storage.v1.Node.Maintenance.turn:type_name -> curator.storage.v1.Node.Turn
+	1,  // 56: curator.storage.v1.Node.Undo.roles:type_name -> curator.storage.v1.Role
+	32, // 57: curator.storage.v1.Node.Undo.clusternet:type_name -> curator.storage.v1.Node.Clusternet
+	7,  // 58: curator.storage.v1.Rotation.Member.step:type_name -> curator.storage.v1.RotationStep
+	7,  // 59: curator.storage.v1.HistoryPage.RotationChange.step:type_name -> curator.storage.v1.RotationStep
+	47, // 60: curator.storage.v1.HistoryPage.Entry.changes:type_name -> curator.storage.v1.HistoryPage.Change
+	3,  // 61: curator.storage.v1.HistoryPage.Entry.cleanup:type_name -> curator.storage.v1.Cleanup
+	48, // 62: curator.storage.v1.HistoryPage.Entry.ca_rotation:type_name -> curator.storage.v1.HistoryPage.RotationChange
+	63, // [63:63] is the sub-list for method output_type
+	63, // [63:63] is the sub-list for method input_type
+	63, // [63:63] is the sub-list for extension type_name
+	63, // [63:63] is the sub-list for extension extendee
+	0,  // [0:63] is the sub-list for field type_name
 }
 
 func init() { file_curator_storage_v1_storage_proto_init() }
@@ -4399,14 +4620,14 @@ func file_curator_storage_v1_storage_proto_init() {
 	if File_curator_storage_v1_storage_proto != nil {
 		return
 	}
-	file_curator_storage_v1_storage_proto_msgTypes[17].OneofWrappers = []any{}
+	file_curator_storage_v1_storage_proto_msgTypes[19].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_curator_storage_v1_storage_proto_rawDesc), len(file_curator_storage_v1_storage_proto_rawDesc)),
 			NumEnums:      8,
-			NumMessages:   40,
+			NumMessages:   42,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
