@@ -13,6 +13,7 @@ import (
 
 	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/internal/server/health"
+	"github.com/nodecurator/nodecurator/internal/server/records"
 	"github.com/nodecurator/nodecurator/internal/version"
 )
 
@@ -96,6 +97,7 @@ func (m *member) collectGauges(out chan<- prometheus.Metric) {
 		return
 	}
 	emit("database_fullness_ratio", "How much of the quota's room for data is used. At 1, nothing can be added.", m.store.Fullness(), nil)
+	emit("last_backup_timestamp_seconds", "When the newest backup that was stored whole was taken, or 0.", float64(records.LastBackup(m.store).Unix()), nil)
 	emit("members", "Members of the cluster, healthy or not.", float64(len(m.store.Members())), nil)
 	inState := m.store.Count()
 	for _, state := range node.States {

@@ -24,10 +24,11 @@ type Restored struct {
 // Restore makes an empty data folder the only member of the cluster in a backup, to be started with [Start]. Of cfg
 // it reads DataDir, Name, Etcd, QuotaBytes and Logger. An external etcd's prefix must be empty too.
 //
-// Every change since the backup is undone, revocations among them. If it is interrupted, it can be run again.
+// Every change since the backup is undone, revocations among them; see [RestoreWith]. If it is interrupted, it can be
+// run again.
 func Restore(ctx context.Context, cfg Config, r io.Reader) (Restored, error) {
-	result, err := bootstrap.Restore(ctx, cfg.bootstrap(), r)
-	return Restored(result), err
+	report, err := RestoreWith(ctx, cfg, r, RestoreOptions{})
+	return report.Restored, err
 }
 
 // Recover makes a stopped member the only one of its cluster, after the quorum is lost for good. Of cfg it reads

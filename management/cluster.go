@@ -68,6 +68,8 @@ func setConfig(config *storagev1.Cluster_Config, from *curatorv1.ClusterConfig, 
 		config.ProtectMembers = from.GetProtectMembers()
 	case "require_cleanup":
 		config.RequireCleanup = from.GetRequireCleanup()
+	case "backup_recipients":
+		config.BackupRecipients = from.GetBackupRecipients()
 	default:
 		return fault.Field("update_mask", "there is no setting %.70q; name fields of ClusterConfig", path)
 	}
@@ -96,5 +98,6 @@ func configProto(c *storagev1.Cluster_Config) *curatorv1.ClusterConfig {
 		HistoryMaxBytes:   c.HistoryMaxBytes,
 		ProtectMembers:    c.ProtectMembers,
 		RequireCleanup:    c.RequireCleanup,
+		BackupRecipients:  c.BackupRecipients,
 	}
 }

@@ -17,42 +17,6 @@ import (
 	"github.com/nodecurator/nodecurator/curator/client"
 )
 
-func (f *flags) restoreCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "restore FILE",
-		Short: "Make an empty data folder the only member of the cluster in a backup",
-		Long: `Make an empty data folder the only member of the cluster in a backup.
-
-Every change since the backup is undone, revocations among them. Stop all former members first.
-With --etcd-endpoints, the records go under an empty prefix of that etcd.`,
-		Example: "  curatord restore --data-dir /var/lib/curator fleet.backup",
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) != 1 {
-				return errors.New("name one backup file: curatord restore FILE")
-			}
-			return nil
-		},
-		RunE: func(cmd *cobra.Command, args []string) error {
-			cfg, err := f.parse()
-			if err != nil {
-				return err
-			}
-			file, err := os.Open(args[0])
-			if err != nil {
-				return err
-			}
-			defer file.Close() //nolint:errcheck // it was only read
-			restored, err := curator.Restore(cmd.Context(), cfg, file)
-			if err != nil {
-				return fmt.Errorf("%s was not restored: %w", args[0], err)
-			}
-			return report(cmd.OutOrStdout(), cfg.DataDir, restored, "Restored", "made after the backup")
-		},
-	}
-	f.addStorage(cmd.Flags())
-	return cmd
-}
-
 func (f *flags) recoverCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "recover",
@@ -71,18 +35,22 @@ Stop the member first. Changes that had not reached it are undone. The other mem
 			if err != nil {
 				return fmt.Errorf("nothing was recovered: %w", err)
 			}
-			return report(cmd.OutOrStdout(), cfg.DataDir, recovered, "Recovered", "that had not reached this member")
+			return report(cmd.OutOrStdout(), cfg.DataDir, recovered, "Recovered", allUndone("that had not reached this member"))
 		},
 	}
 	f.addQuota(cmd.Flags())
 	return cmd
 }
 
-func report(out io.Writer, dir string, r curator.Restored, verb, lost string) error {
+func allUndone(which string) string {
+	return "All changes " + which + " are undone, revocations among them: revoke those users and\n" +
+		"tickets, and delete those nodes, again. Nodes that enrolled or changed their key in that time are locked out.\n"
+}
+
+func report(out io.Writer, dir string, r curator.Restored, verb, undone string) error {
 	var text strings.Builder
 	fmt.Fprintf(&text, "%s the cluster %q, with %s, in %s.\n\n", verb, r.ClusterName, english.Plural(r.Nodes, "node", ""), dir)
-	fmt.Fprintf(&text, "All changes %s are undone, revocations among them: revoke those users and\n", lost)
-	text.WriteString("tickets, and delete those nodes, again. Nodes that enrolled or changed their key in that time are locked out.\n")
+	text.WriteString(undone)
 	if len(r.Held) > 0 {
 		fmt.Fprintf(&text, "Pending decommissions (%d) have the hold \"restored\", since they may have been cancelled. List them with\n", len(r.Held))
 		text.WriteString("  curatorctl node list --filter '\"restored\" in holds'\n")

@@ -40,6 +40,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The database of {{ $labels.instance }} is nearly full. Raise --etcd-quota."
+      - alert: CuratorBackupOld
+        # The metric is 0 until the first backup. A nightly one may come an hour late, or two when the clocks change.
+        expr: time() - max(curator_last_backup_timestamp_seconds) > 26 * 3600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: No backup has been completed in the last 26 hours. Check curator-backup.service, or whatever takes them.
       - alert: CuratorCAExpiring
         expr: min(curator_ca_expiry_timestamp_seconds) - time() < 180 * 86400
         labels: {severity: warning}

@@ -25,7 +25,7 @@ const restoredMaintenance = "the cluster was restored, and this maintenance may 
 func (n *Node) Restore(now time.Time) {
 	n.setVersion(versionAfterRestore(n.Version, now))
 	n.RestoredVersion = n.Version
-	if n.AwaitsCleanup() {
+	if n.HeldByRestore() {
 		n.placeSystemHold(restoredHold, "the cluster was restored, and this decommission may have been called off since")
 		// Whoever releases the hold makes the request anew, so its agent need not take it for one that it saw cancelled.
 		n.Decommission.RequestVersion = n.Version
@@ -43,6 +43,10 @@ func (n *Node) Restore(now time.Time) {
 		n.Key = nil
 	}
 }
+
+// HeldByRestore reports whether the node has a decommission that a restore holds. A request is held even without a key,
+// since controllers would drain for it.
+func (n *Node) HeldByRestore() bool { return n.AwaitsCleanup() || n.State == Requested }
 
 // versionAfterRestore is past the versions that were handed out and are lost. None may come again, even if one backup is
 // restored twice, so it is the time unless the clock is wrong. Microseconds stay below the 2^53 that JSON readers keep exact.

@@ -59,6 +59,8 @@ type Event struct {
 	Tickets       []TicketChange  `json:"tickets,omitempty"`
 	CARotation    *RotationChange `json:"ca_rotation,omitempty"`
 
+	RemovedBackupRecipients []string `json:"removed_backup_recipients,omitempty"`
+
 	ClusterID string   `json:"cluster_id"`
 	Position  Position `json:"position"`
 	Cursor    string   `json:"cursor"`
@@ -78,6 +80,27 @@ type Position struct {
 type UserChange struct {
 	Name   string `json:"name"`
 	Action string `json:"action"`
+	// Rights are the new ones of a user who was changed and keeps their key.
+	Rights *Rights `json:"rights,omitempty"`
+}
+
+// Rights are what a user may do, and until when.
+type Rights struct {
+	Role       string   `json:"role"`
+	ExpireTime string   `json:"expire_time,omitempty"`
+	Selector   string   `json:"selector,omitempty"`
+	Allow      []string `json:"allow,omitempty"`
+	OwnHolds   []string `json:"own_holds,omitempty"`
+}
+
+func rightsOf(u *curatorv1.User) *Rights {
+	if u == nil {
+		return nil
+	}
+	return &Rights{
+		Role: lowerName(u.GetRole(), "USER_ROLE_"), ExpireTime: Time(u.GetExpireTime()),
+		Selector: u.GetScope().GetSelector(), Allow: ActionNames(u.GetScope().GetAllow()), OwnHolds: u.GetScope().GetOwnHolds(),
+	}
 }
 
 // TicketChange is the same for a ticket.
@@ -106,6 +129,7 @@ func EventFrom(e *curatorv1.Event) Event {
 		RevokedKey: hex.EncodeToString(e.GetRevokedKey()), ClusterID: e.GetClusterId(), Cursor: e.GetCursor(),
 		Position: Position{Epoch: fmt.Sprintf("%016x", at.GetEpoch()), Log: "changes", Page: at.GetPage(), Index: at.GetIndex(), Last: at.GetLast()},
 	}
+	v.RemovedBackupRecipients = e.GetRemovedBackupRecipients()
 	if at.GetHealth() {
 		v.Position.Log = "health"
 	}
@@ -113,7 +137,7 @@ func EventFrom(e *curatorv1.Event) Event {
 		v.CARotation = &RotationChange{Step: RotationStepName(r.GetStep()), CA: hex.EncodeToString(r.GetCa()), NextCA: hex.EncodeToString(r.GetNextCa())}
 	}
 	for _, u := range e.GetUsers() {
-		v.Users = append(v.Users, UserChange{Name: u.GetName(), Action: lowerName(u.GetAction(), "ACTION_")})
+		v.Users = append(v.Users, UserChange{Name: u.GetName(), Action: lowerName(u.GetAction(), "ACTION_"), Rights: rightsOf(u.GetUpdated())})
 	}
 	for _, t := range e.GetTickets() {
 		v.Tickets = append(v.Tickets, TicketChange{ID: t.GetId(), Action: lowerName(t.GetAction(), "ACTION_"), Uses: t.GetUses()})

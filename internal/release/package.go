@@ -111,6 +111,12 @@ func (p pkg) spec() *spec {
 		// It will hold a ticket.
 		s.add("config|noreplace", "/etc/curator/"+p.Name+".env", 0o600, filepath.Join(docs, "deploy", p.Name+".env"))
 	}
+	if p.Timer != "" {
+		for _, unit := range []string{p.Timer + ".timer", p.Timer + ".service"} {
+			s.add("", "/usr/lib/systemd/system/"+unit, 0o644, filepath.Join(docs, "deploy", unit))
+		}
+		s.add("", "/usr/share/doc/"+p.Name+"/backups.md", 0o644, filepath.Join(docs, "backups.md"))
+	}
 	for _, folder := range p.folders {
 		s.add("dir", folder, 0o755, "")
 	}
@@ -129,7 +135,7 @@ func (p pkg) addCompletions(s *spec, stage string) error {
 }
 
 func (p pkg) addScripts(s *spec, stage string) error {
-	if !p.Service {
+	if p.Unit() == "" {
 		return nil
 	}
 	templates, err := template.ParseFS(scripts, "scripts/"+p.format+"/*")

@@ -5,6 +5,8 @@ type program struct {
 	Name string
 	// Service says that docs/deploy has NAME.service and NAME.env. Such a program is built only for Linux.
 	Service bool
+	// Timer, if set, says that docs/deploy has TIMER.timer and TIMER.service.
+	Timer string
 	// User is the account to make for the service, if any.
 	User string
 
@@ -15,6 +17,17 @@ type program struct {
 	// description starts with a line that sums it up.
 	description string
 	recommends  []string
+}
+
+// Unit returns the unit that an admin enables, or "".
+func (p program) Unit() string {
+	switch {
+	case p.Service:
+		return p.Name + ".service"
+	case p.Timer != "":
+		return p.Timer + ".timer"
+	}
+	return ""
 }
 
 var programs = []program{
@@ -33,10 +46,10 @@ It enrols the machine, reports its status and runs hooks. At a decommission it
 can erase the disks.`,
 	},
 	{
-		Name: "curatorctl", manual: "cli.md",
+		Name: "curatorctl", Timer: "curator-backup", manual: "cli.md",
 		description: `command line for a Curator cluster
 It manages nodes, tickets, users and backups, imports inventories and serves
-the fleet page.`,
+the fleet page. This package also has a timer for nightly backups.`,
 	},
 	{
 		Name: "curator-kube", Service: true, manual: "kubernetes.md",

@@ -104,6 +104,9 @@ func TestPackages(t *testing.T) {
 			runIn(t, unpacked, nil, "md5sum", "--check", filepath.Join(control, "md5sums"))
 			if p.Service {
 				contains(t, read(t, control, "conffiles"), "/etc/curator/"+p.Name+".env\n")
+			}
+			if p.Unit() != "" {
+				contains(t, read(t, control, "prerm"), "disable "+p.Unit())
 				for _, script := range []string{"postinst", "prerm", "postrm"} {
 					run(t, "sh", "-n", filepath.Join(control, script))
 				}

@@ -23,23 +23,35 @@ func setting(t *testing.T, unit, key string) string {
 	return match[1]
 }
 
-// checkUnits checks the services of unpacked packages against the other files there.
+// verifyUnits has systemd check units of unpacked packages, and returns the text of the first.
+func verifyUnits(t *testing.T, unpacked string, names ...string) string {
+	t.Helper()
+	analyze, dir := testenv.Require(t, "systemd-analyze"), t.TempDir()
+	for _, name := range names {
+		unit := read(t, unpacked, "usr/lib/systemd/system", name)
+		must(t, os.WriteFile(filepath.Join(dir, name), []byte(strings.ReplaceAll(unit, "=/usr/bin/curator", "="+unpacked+"/usr/bin/curator")), 0o644))
+		read(t, unpacked, strings.TrimPrefix(setting(t, unit, "Documentation"), "file:"))
+	}
+	for _, name := range names {
+		// It only warns of a key or a value that it does not know.
+		out, err := exec.CommandContext(t.Context(), analyze, "verify", filepath.Join(dir, name)).CombinedOutput()
+		if err != nil || strings.Contains(string(out), name) {
+			t.Errorf("systemd-analyze verify %s: %v\n%s", name, err, out)
+		}
+	}
+	return read(t, unpacked, "usr/lib/systemd/system", names[0])
+}
+
+// checkUnits checks the units of unpacked packages against the other files there.
 func checkUnits(t *testing.T, unpacked string) {
-	analyze := testenv.Require(t, "systemd-analyze")
 	for _, p := range programs {
+		if p.Timer != "" {
+			verifyUnits(t, unpacked, p.Timer+".timer", p.Timer+".service")
+		}
 		if !p.Service {
 			continue
 		}
-		unit := read(t, unpacked, "usr/lib/systemd/system", p.Name+".service")
-		moved := filepath.Join(t.TempDir(), p.Name+".service")
-		must(t, os.WriteFile(moved, []byte(strings.ReplaceAll(unit, "=/usr/bin/", "="+unpacked+"/usr/bin/")), 0o644))
-		// It only warns of a key or a value that it does not know.
-		out, err := exec.CommandContext(t.Context(), analyze, "verify", moved).CombinedOutput()
-		if err != nil || strings.Contains(string(out), p.Name+".service") {
-			t.Errorf("systemd-analyze verify %s.service: %v\n%s", p.Name, err, out)
-		}
-		read(t, unpacked, strings.TrimPrefix(setting(t, unit, "Documentation"), "file:"))
-
+		unit := verifyUnits(t, unpacked, p.Name+".service")
 		help := run(t, filepath.Join(unpacked, "usr/bin", p.Name), "--help")
 		settings := unit + read(t, unpacked, setting(t, unit, "EnvironmentFile"))
 		for _, match := range regexp.MustCompile(`CURATOR_(\w+)`).FindAllStringSubmatch(settings, -1) {

@@ -119,6 +119,7 @@ func unusedInStorage(t *testing.T, backup []byte) []string {
 			"data/tickets/": &storagev1.Ticket{}, "data/users/": &storagev1.User{}, "data/wipes/": &storagev1.Wipe{}, "history/0": &storagev1.HistoryPage{},
 			"data/facts/": &storagev1.FactSheet{}, "data/dossiers/": &storagev1.Dossier{}, "data/erasures/": &storagev1.Erasure{}, "history/receipts/": &storagev1.Receipt{},
 			"data/outages/": &storagev1.Outage{}, "history/health/": &storagev1.HistoryPage{},
+			"data/backups/": &storagev1.LastBackup{},
 		} {
 			if strings.HasPrefix(record.Key, prefix) {
 				must(t, proto.Unmarshal(record.Value, message))

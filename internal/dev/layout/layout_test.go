@@ -46,7 +46,7 @@ var order = [][]string{
 	{"management"},
 	{"internal/server/httpapi"},
 	{"internal/server/rpc", "internal/server/store/storetest"},
-	{"internal/server/peer", "internal/server/membership", "internal/server/schedule"},
+	{"internal/server/peer", "internal/server/membership", "internal/server/schedule", "internal/server/replay"},
 	{"internal/server/auth"},
 	{"internal/server/watch", "internal/server/health", "internal/server/backup", "internal/server/history"},
 	{"internal/server/records"},
@@ -59,6 +59,7 @@ var order = [][]string{
 	{
 		"internal/fault", "internal/version", "internal/nodeview", "internal/daemon", "internal/monitor", "internal/freeport",
 		"internal/datadir", "internal/contexts", "internal/wire", "internal/atomicfile", "internal/bounded", "internal/wait", "internal/hardware", "internal/connlimit",
+		"internal/agefile",
 		"internal/dev/testenv", // for the packages that help other packages' tests
 	},
 	{"labels"},

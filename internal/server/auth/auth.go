@@ -95,6 +95,7 @@ var roleFor = map[curatorv1.Permission]storagev1.UserRole{
 	curatorv1.Permission_PERMISSION_KNOWN:      Viewer,
 	curatorv1.Permission_PERMISSION_WATCH:      Viewer,
 	curatorv1.Permission_PERMISSION_READ:       Viewer,
+	curatorv1.Permission_PERMISSION_BACKUP:     Viewer,
 	curatorv1.Permission_PERMISSION_OPERATE:    Operator,
 	curatorv1.Permission_PERMISSION_ADMINISTER: Admin,
 }
@@ -112,7 +113,7 @@ func (c *Caller) checkUser(p curatorv1.Permission, request proto.Message, now ti
 	if u.Role < needed || u.Role > Admin {
 		return fault.New(fault.Denied, "this needs the role %s, and %s has the role %s; ask an admin", node.UserRoleName(needed), u.Name, node.UserRoleName(u.Role))
 	}
-	if p == curatorv1.Permission_PERMISSION_OPERATE && c.rights.Restricted() {
+	if p == curatorv1.Permission_PERMISSION_BACKUP || p == curatorv1.Permission_PERMISSION_OPERATE && c.rights.Restricted() {
 		return c.rights.CheckActions(Needs(request))
 	}
 	return nil

@@ -39,7 +39,7 @@ func Needs(request proto.Message) admission.UserActions {
 		return admission.MayDelete
 	case *curatorv1.DecommissionNodeRequest, *curatorv1.CancelDecommissionRequest, *curatorv1.AttestNodeRequest:
 		return admission.MayDecommission
-	case *curatorv1.BackupRequest:
+	case *curatorv1.BackupRequest, *curatorv1.ConfirmBackupRequest:
 		return admission.MayBackup
 	}
 	return 0

@@ -114,7 +114,7 @@ func (d *dataDir) rescue(ctx context.Context, cfg *Config) (err error) {
 
 // checkQuorumLost refuses to make a second cluster out of one that still works.
 func (d *dataDir) checkQuorumLost(ctx context.Context, snapshot *store.Snapshot) error {
-	endpoints := describe(snapshot).Endpoints
+	endpoints := Describe(snapshot).Endpoints
 	if len(endpoints) < 2 {
 		return nil
 	}

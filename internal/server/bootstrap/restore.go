@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"time"
 
 	"github.com/nodecurator/nodecurator/internal/node"
-	"github.com/nodecurator/nodecurator/internal/server/backup"
 	"github.com/nodecurator/nodecurator/internal/server/records"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 )
@@ -24,11 +22,7 @@ type Restored struct {
 }
 
 // Restore makes an empty data folder the only member of the cluster in a backup. It can be run again if it is interrupted.
-func Restore(ctx context.Context, cfg *Config, r io.Reader) (Restored, error) {
-	snapshot, err := backup.Read(r)
-	if err != nil {
-		return Restored{}, err
-	}
+func Restore(ctx context.Context, cfg *Config, snapshot *store.Snapshot) (Restored, error) {
 	d, err := openDataDir(cfg.DataDir)
 	if err != nil {
 		return Restored{}, err
@@ -59,7 +53,7 @@ func (d *dataDir) restoreFromSnapshot(ctx context.Context, cfg *Config, snapshot
 			return Restored{}, err
 		}
 	}
-	result, self := describe(snapshot), node.New(d.state.Name, time.Now())
+	result, self := Describe(snapshot), node.New(d.state.Name, time.Now())
 	suspended, err := records.SuspendTickets(snapshot, time.Now())
 	if err != nil {
 		return Restored{}, err
@@ -94,12 +88,20 @@ func (d *dataDir) restoreFromSnapshot(ctx context.Context, cfg *Config, snapshot
 	return result, d.savePhase(phaseMember)
 }
 
-func describe(snapshot *store.Snapshot) Restored {
+// DryRun returns what [Restore] would, without a data folder. It uses the snapshot up.
+func DryRun(snapshot *store.Snapshot) (r Restored, err error) {
+	r = Describe(snapshot)
+	r.SuspendedTickets, err = records.SuspendTickets(snapshot, time.Now())
+	return r, err
+}
+
+// Describe returns what a snapshot says by itself of its restore.
+func Describe(snapshot *store.Snapshot) Restored {
 	r := Restored{ClusterName: snapshot.Cluster.Name, Nodes: len(snapshot.Nodes)}
 	for _, n := range snapshot.Nodes {
 		if endpoint := n.Member.GetEndpoint(); n.IsMember() && endpoint != "" {
 			r.Endpoints = append(r.Endpoints, endpoint)
-		} else if n.AwaitsCleanup() {
+		} else if n.HeldByRestore() {
 			r.Held = append(r.Held, n.Name)
 		}
 	}

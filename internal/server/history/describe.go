@@ -56,6 +56,11 @@ func Describe(e store.Effects) (entries []*Entry) {
 		entry := entries[len(entries)-1]
 		entry.Changes = append(entry.Changes, others...)
 		addTypedFields(entry, records)
+		if e.NewCluster != nil {
+			entry.RemovedBackupRecipients = slices.DeleteFunc(slices.Clone(e.OldCluster.Config.GetBackupRecipients()), func(key string) bool {
+				return slices.Contains(e.NewCluster.Config.GetBackupRecipients(), key)
+			})
+		}
 	}
 	entries = append(userEntries, entries...)
 	for _, edit := range e.Nodes {
@@ -90,6 +95,8 @@ func addTypedFields(entry *Entry, records []store.RecordEdit) {
 		case *storagev1.User:
 			if next, _ := r.New.(*storagev1.User); !bytes.Equal(old.Key, next.GetKey()) {
 				entry.RevokedKey = old.Key
+			} else if r.Before != r.After {
+				entry.UpdatedUsers = append(entry.UpdatedUsers, next)
 			}
 			if r.New == nil {
 				entry.RevokedUserSince = admission.UserSince(old)
@@ -102,9 +109,11 @@ func addTypedFields(entry *Entry, records []store.RecordEdit) {
 	}
 }
 
-// BackupTaken returns the entry for a backup that a caller is handed.
-func BackupTaken(caller admission.Caller) *Entry {
-	return &Entry{Actor: actor(caller), Changes: node.Changes{{Kind: "backup", NewValue: "taken"}}}
+// BackupTaken returns the entry for a backup that a caller is handed. A plain one has no recipients.
+func BackupTaken(caller admission.Caller, recipients []string) *Entry {
+	changes := node.Changes{{Kind: "backup", NewValue: "taken"}}
+	changes.Add("backup", "recipients", "", strings.Join(recipients, ","))
+	return &Entry{Actor: actor(caller), Changes: changes}
 }
 
 // ClusterEvent returns the entry for something that happened to a whole cluster, such as "restored".
@@ -140,6 +149,7 @@ func describeCluster(changes *node.Changes, before, after *store.Cluster) {
 	changes.Add("config", "history_max_bytes", strconv.FormatInt(old.HistoryMaxBytes, 10), strconv.FormatInt(next.HistoryMaxBytes, 10))
 	changes.Add("config", "protect_members", strconv.FormatBool(old.ProtectMembers), strconv.FormatBool(next.ProtectMembers))
 	changes.Add("config", "require_cleanup", strconv.FormatBool(old.RequireCleanup), strconv.FormatBool(next.RequireCleanup))
+	changes.Add("config", "backup_recipients", strings.Join(old.BackupRecipients, ","), strings.Join(next.BackupRecipients, ","))
 	changes.Add("cluster", "freeze", before.Freeze.GetReason(), after.Freeze.GetReason())
 	names := map[string]bool{}
 	for _, b := range slices.Concat(before.Budgets, after.Budgets) {

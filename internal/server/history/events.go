@@ -182,7 +182,7 @@ func kindOf(e *Entry) string {
 // eventOf takes the typed fields from the kinds and keys of the changes and the names of states, which every release
 // has written alike.
 func eventOf(at time.Time, e *Entry) *curatorv1.Event {
-	event := &curatorv1.Event{Kind: kindOf(e), Entry: Proto(at, e), RevokedKey: e.RevokedKey}
+	event := &curatorv1.Event{Kind: kindOf(e), Entry: Proto(at, e), RevokedKey: e.RevokedKey, RemovedBackupRecipients: e.RemovedBackupRecipients}
 	if r := e.CaRotation; r != nil {
 		event.CaRotation = &curatorv1.Event_RotationChange{Step: curatorv1.RotationStep(r.Step), Ca: r.Ca, NextCa: r.NextCa}
 	}
@@ -194,12 +194,21 @@ func eventOf(at time.Time, e *Entry) *curatorv1.Event {
 		case "state":
 			event.PreviousState, event.State = state(c.OldValue), state(c.NewValue)
 		case "user":
-			event.Users = append(event.Users, &curatorv1.Event_UserChange{Name: c.Key, Action: actionOf(c)})
+			event.Users = append(event.Users, &curatorv1.Event_UserChange{Name: c.Key, Action: actionOf(c), Updated: updatedUser(e, c.Key)})
 		case "ticket":
 			event.Tickets = append(event.Tickets, &curatorv1.Event_TicketChange{Id: c.Key, Action: actionOf(c), Uses: e.TicketUses})
 		}
 	}
 	return event
+}
+
+func updatedUser(e *Entry, name string) *curatorv1.User {
+	for _, u := range e.UpdatedUsers {
+		if u.Name == name {
+			return &curatorv1.User{Name: u.Name, Role: curatorv1.UserRole(u.Role), ExpireTime: node.Timestamp(u.ExpireTime), Scope: node.ScopeProto(u.Scope)}
+		}
+	}
+	return nil
 }
 
 func actionOf(c *storagev1.HistoryPage_Change) curatorv1.Event_Action {

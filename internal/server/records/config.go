@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/nodecurator/nodecurator/internal/agefile"
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/node"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
@@ -37,6 +38,11 @@ func CompleteConfig(c *storagev1.Cluster_Config) error {
 	case c.HistoryMaxBytes < minHistoryBytes || c.HistoryMaxBytes > maxHistoryBytes:
 		return fault.Field("history_max_bytes", "the size to which history is kept must be from 4 KiB to 1 GiB")
 	}
-	_, err := node.ParsePrefixes("networks", c.Networks)
+	recipients, err := agefile.ParseRecipients(c.BackupRecipients)
+	if err != nil {
+		return fault.Field("backup_recipients", "%v", err)
+	}
+	c.BackupRecipients = recipients
+	_, err = node.ParsePrefixes("networks", c.Networks)
 	return err
 }

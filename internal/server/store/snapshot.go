@@ -47,6 +47,9 @@ type Snapshot struct {
 	head *storagev1.Head
 	// others holds the records that pass through unchanged, those of unknown kinds included.
 	others map[string][]byte
+	// pages are what [Snapshot.Enter] has added.
+	pages         [][]*storagev1.HistoryPage_Entry
+	lastPageBytes int
 }
 
 // NewSnapshot returns a cluster at the first feature level, with no nodes and no records.
@@ -177,8 +180,10 @@ func (s *Snapshot) transactions(etcd *consensus.Etcd, claimKey string, event *st
 		values[nodeKeys+n.Id] = wire.Marshal(&n.Node)
 	}
 	s.head.Era++
-	key, page := ChangeLog.appendPage(s.head, time.Now(), []*storagev1.HistoryPage_Entry{event})
-	values[key] = page
+	for _, entries := range slices.Insert(s.pages, 0, []*storagev1.HistoryPage_Entry{event}) {
+		key, page := ChangeLog.appendPage(s.head, time.Now(), entries)
+		values[key] = page
+	}
 
 	// What an earlier try left goes first: all of the records but the claim.
 	data := etcd.Prefix + dataKeys

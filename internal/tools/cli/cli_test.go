@@ -96,7 +96,7 @@ func TestDamagedBackupLeavesTheOldFile(t *testing.T) {
 	for _, content := range []string{whole, whole[:len(whole)-1], "R" + whole[1:], whole + "x", "short", ""} {
 		err := replaceFile(path, func(f *os.File) error {
 			_, err := f.WriteString(content)
-			return errors.Join(err, verifyBackup(f))
+			return errors.Join(err, verifyBackup(f, nil))
 		})
 		if (err == nil) != (content == whole) {
 			t.Errorf("%q: error %v", content, err)

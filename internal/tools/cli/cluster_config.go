@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"math"
@@ -17,6 +18,7 @@ import (
 
 // settingFields has the field of ClusterConfig for each flag.
 var settingFields = map[string]string{
+	"backup-recipient":   "backup_recipients",
 	"cluster-network":    "networks",
 	"heartbeat-interval": "heartbeat_interval",
 	"heartbeat-timeout":  "heartbeat_timeout",
@@ -46,6 +48,7 @@ func clusterConfigCommand(e *env) *cobra.Command {
 	maxSize := flags.String("history-max-size", "", "keep history below this `SIZE`, such as 64MiB")
 	protectMembers := flags.Bool("protect-members", false, "refuse to decommission a machine that runs a member")
 	requireCleanup := flags.Bool("require-cleanup", false, "never count a machine without a clean-up hook as finished")
+	recipients := flags.StringSlice("backup-recipient", nil, "an age `RECIPIENT` of the backups that the action backup allows (repeatable; replaces the list)")
 	reset := flags.StringArray("reset", nil, "put a `SETTING`, named as its flag, back to its default (repeatable)")
 	completeFlag(cmd, "reset", words(settings...))
 	format := outputFlag(cmd, "table", "json", "yaml")
@@ -56,6 +59,10 @@ func clusterConfigCommand(e *env) *cobra.Command {
 				ProtectMembers: *protectMembers, RequireCleanup: *requireCleanup,
 			},
 			UpdateMask: &fieldmaskpb.FieldMask{},
+		}
+		var err error
+		if req.Config.BackupRecipients, err = parseRecipients(cmd, "backup-recipient", *recipients); err != nil {
+			return err
 		}
 		if flags.Changed("history-max-size") {
 			size, err := humanize.ParseBytes(*maxSize)
@@ -108,6 +115,7 @@ type settingsView struct {
 	HistoryMaxBytes   int64    `json:"history_max_bytes" yaml:"history_max_bytes"`
 	ProtectMembers    bool     `json:"protect_members" yaml:"protect_members"`
 	RequireCleanup    bool     `json:"require_cleanup" yaml:"require_cleanup"`
+	BackupRecipients  []string `json:"backup_recipients" yaml:"backup_recipients"`
 }
 
 func (e *env) writeSettings(format string, config *curatorv1.ClusterConfig) error {
@@ -119,6 +127,7 @@ func (e *env) writeSettings(format string, config *curatorv1.ClusterConfig) erro
 		HistoryMaxBytes:   config.GetHistoryMaxBytes(),
 		ProtectMembers:    config.GetProtectMembers(),
 		RequireCleanup:    config.GetRequireCleanup(),
+		BackupRecipients:  append([]string{}, config.GetBackupRecipients()...),
 	}
 	if isData(format) {
 		return writeData(e.stdout, format, v)
@@ -131,5 +140,6 @@ func (e *env) writeSettings(format string, config *curatorv1.ClusterConfig) erro
 	t.row("history-max-size", humanize.IBytes(uint64(max(0, v.HistoryMaxBytes))))
 	t.row("protect-members", strconv.FormatBool(v.ProtectMembers))
 	t.row("require-cleanup", strconv.FormatBool(v.RequireCleanup))
+	t.row("backup-recipient", cmp.Or(strings.Join(v.BackupRecipients, ", "), "none"))
 	return t.flush()
 }

@@ -53,6 +53,8 @@ const (
 	Permission_PERMISSION_ADMINISTER Permission = 9
 	// A current member of the cluster.
 	Permission_PERMISSION_MEMBER Permission = 10
+	// Admins, and viewers whose Scope allows USER_ACTION_BACKUP.
+	Permission_PERMISSION_BACKUP Permission = 11
 )
 
 // Enum value maps for Permission.
@@ -69,6 +71,7 @@ var (
 		8:  "PERMISSION_OPERATE",
 		9:  "PERMISSION_ADMINISTER",
 		10: "PERMISSION_MEMBER",
+		11: "PERMISSION_BACKUP",
 	}
 	Permission_value = map[string]int32{
 		"PERMISSION_UNSPECIFIED": 0,
@@ -82,6 +85,7 @@ var (
 		"PERMISSION_OPERATE":     8,
 		"PERMISSION_ADMINISTER":  9,
 		"PERMISSION_MEMBER":      10,
+		"PERMISSION_BACKUP":      11,
 	}
 )
 
@@ -482,7 +486,7 @@ const file_curator_v1_access_proto_rawDesc = "" +
 	"\x05Scope\x12\x1a\n" +
 	"\bselector\x18\x01 \x01(\tR\bselector\x12,\n" +
 	"\x05allow\x18\x02 \x03(\x0e2\x16.curator.v1.UserActionR\x05allow\x12\x1b\n" +
-	"\town_holds\x18\x03 \x03(\tR\bownHolds*\x90\x02\n" +
+	"\town_holds\x18\x03 \x03(\tR\bownHolds*\xa7\x02\n" +
 	"\n" +
 	"Permission\x12\x1a\n" +
 	"\x16PERMISSION_UNSPECIFIED\x10\x00\x12\x15\n" +
@@ -496,7 +500,8 @@ const file_curator_v1_access_proto_rawDesc = "" +
 	"\x12PERMISSION_OPERATE\x10\b\x12\x19\n" +
 	"\x15PERMISSION_ADMINISTER\x10\t\x12\x15\n" +
 	"\x11PERMISSION_MEMBER\x10\n" +
-	"*/\n" +
+	"\x12\x15\n" +
+	"\x11PERMISSION_BACKUP\x10\v*/\n" +
 	"\x05Route\x12\x15\n" +
 	"\x11ROUTE_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vROUTE_LOCAL\x10\x01*E\n" +

@@ -40,8 +40,10 @@ type ClusterConfig struct {
 	ProtectMembers bool `protobuf:"varint,6,opt,name=protect_members,json=protectMembers,proto3" json:"protect_members,omitempty"`
 	// Refuse to decommission a machine that has no clean-up, unless forced, and never record CLEANUP_NO_HOOK.
 	RequireCleanup bool `protobuf:"varint,7,opt,name=require_cleanup,json=requireCleanup,proto3" json:"require_cleanup,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The age public keys ("age1...") to which backups are encrypted for users with the action "backup". At most 16.
+	BackupRecipients []string `protobuf:"bytes,8,rep,name=backup_recipients,json=backupRecipients,proto3" json:"backup_recipients,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *ClusterConfig) Reset() {
@@ -121,6 +123,13 @@ func (x *ClusterConfig) GetRequireCleanup() bool {
 		return x.RequireCleanup
 	}
 	return false
+}
+
+func (x *ClusterConfig) GetBackupRecipients() []string {
+	if x != nil {
+		return x.BackupRecipients
+	}
+	return nil
 }
 
 // While the cluster is frozen, no drain, maintenance, reboot or clean-up begins.
@@ -720,7 +729,7 @@ var File_curator_v1_cluster_proto protoreflect.FileDescriptor
 const file_curator_v1_cluster_proto_rawDesc = "" +
 	"\n" +
 	"\x18curator/v1/cluster.proto\x12\n" +
-	"curator.v1\x1a\x17curator/v1/access.proto\x1a\x15curator/v1/node.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xfe\x02\n" +
+	"curator.v1\x1a\x17curator/v1/access.proto\x1a\x15curator/v1/node.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xab\x03\n" +
 	"\rClusterConfig\x12\x1a\n" +
 	"\bnetworks\x18\x01 \x03(\tR\bnetworks\x12H\n" +
 	"\x12heartbeat_interval\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x11heartbeatInterval\x12F\n" +
@@ -728,7 +737,8 @@ const file_curator_v1_cluster_proto_rawDesc = "" +
 	"\x0fhistory_max_age\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\rhistoryMaxAge\x12*\n" +
 	"\x11history_max_bytes\x18\x05 \x01(\x03R\x0fhistoryMaxBytes\x12'\n" +
 	"\x0fprotect_members\x18\x06 \x01(\bR\x0eprotectMembers\x12'\n" +
-	"\x0frequire_cleanup\x18\a \x01(\bR\x0erequireCleanup\"m\n" +
+	"\x0frequire_cleanup\x18\a \x01(\bR\x0erequireCleanup\x12+\n" +
+	"\x11backup_recipients\x18\b \x03(\tR\x10backupRecipients\"m\n" +
 	"\x06Freeze\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x1b\n" +
 	"\tfrozen_by\x18\x02 \x01(\tR\bfrozenBy\x12.\n" +

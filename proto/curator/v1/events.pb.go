@@ -88,12 +88,13 @@ type Event struct {
 	PreviousState NodeState `protobuf:"varint,6,opt,name=previous_state,json=previousState,proto3,enum=curator.v1.NodeState" json:"previous_state,omitempty"`
 	State         NodeState `protobuf:"varint,7,opt,name=state,proto3,enum=curator.v1.NodeState" json:"state,omitempty"`
 	// The fingerprint of the node's or the user's key that this event shut out. Empty if an older leader wrote the event.
-	RevokedKey    []byte                `protobuf:"bytes,8,opt,name=revoked_key,json=revokedKey,proto3" json:"revoked_key,omitempty"`
-	Users         []*Event_UserChange   `protobuf:"bytes,9,rep,name=users,proto3" json:"users,omitempty"`
-	Tickets       []*Event_TicketChange `protobuf:"bytes,10,rep,name=tickets,proto3" json:"tickets,omitempty"`
-	CaRotation    *Event_RotationChange `protobuf:"bytes,15,opt,name=ca_rotation,json=caRotation,proto3" json:"ca_rotation,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	RevokedKey              []byte                `protobuf:"bytes,8,opt,name=revoked_key,json=revokedKey,proto3" json:"revoked_key,omitempty"`
+	Users                   []*Event_UserChange   `protobuf:"bytes,9,rep,name=users,proto3" json:"users,omitempty"`
+	Tickets                 []*Event_TicketChange `protobuf:"bytes,10,rep,name=tickets,proto3" json:"tickets,omitempty"`
+	CaRotation              *Event_RotationChange `protobuf:"bytes,15,opt,name=ca_rotation,json=caRotation,proto3" json:"ca_rotation,omitempty"`
+	RemovedBackupRecipients []string              `protobuf:"bytes,11,rep,name=removed_backup_recipients,json=removedBackupRecipients,proto3" json:"removed_backup_recipients,omitempty"`
+	unknownFields           protoimpl.UnknownFields
+	sizeCache               protoimpl.SizeCache
 }
 
 func (x *Event) Reset() {
@@ -199,6 +200,13 @@ func (x *Event) GetTickets() []*Event_TicketChange {
 func (x *Event) GetCaRotation() *Event_RotationChange {
 	if x != nil {
 		return x.CaRotation
+	}
+	return nil
+}
+
+func (x *Event) GetRemovedBackupRecipients() []string {
+	if x != nil {
+		return x.RemovedBackupRecipients
 	}
 	return nil
 }
@@ -428,9 +436,11 @@ func (x *Event_Position) GetLast() bool {
 }
 
 type Event_UserChange struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Action        Event_Action           `protobuf:"varint,2,opt,name=action,proto3,enum=curator.v1.Event_Action" json:"action,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Name   string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Action Event_Action           `protobuf:"varint,2,opt,name=action,proto3,enum=curator.v1.Event_Action" json:"action,omitempty"`
+	// The role, the scope and the expiry with which the event left the user, if they were changed and keep their key.
+	Updated       *User `protobuf:"bytes,3,opt,name=updated,proto3" json:"updated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -477,6 +487,13 @@ func (x *Event_UserChange) GetAction() Event_Action {
 		return x.Action
 	}
 	return Event_ACTION_UNSPECIFIED
+}
+
+func (x *Event_UserChange) GetUpdated() *User {
+	if x != nil {
+		return x.Updated
+	}
+	return nil
 }
 
 type Event_TicketChange struct {
@@ -608,7 +625,7 @@ var File_curator_v1_events_proto protoreflect.FileDescriptor
 const file_curator_v1_events_proto_rawDesc = "" +
 	"\n" +
 	"\x17curator/v1/events.proto\x12\n" +
-	"curator.v1\x1a\x18curator/v1/cluster.proto\x1a\x15curator/v1/node.proto\x1a\x19curator/v1/rotation.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf0\a\n" +
+	"curator.v1\x1a\x18curator/v1/cluster.proto\x1a\x15curator/v1/node.proto\x1a\x19curator/v1/rotation.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd8\b\n" +
 	"\x05Event\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x126\n" +
@@ -624,17 +641,19 @@ const file_curator_v1_events_proto_rawDesc = "" +
 	"\atickets\x18\n" +
 	" \x03(\v2\x1e.curator.v1.Event.TicketChangeR\atickets\x12A\n" +
 	"\vca_rotation\x18\x0f \x01(\v2 .curator.v1.Event.RotationChangeR\n" +
-	"caRotation\x1av\n" +
+	"caRotation\x12:\n" +
+	"\x19removed_backup_recipients\x18\v \x03(\tR\x17removedBackupRecipients\x1av\n" +
 	"\bPosition\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x06R\x05epoch\x12\x16\n" +
 	"\x06health\x18\x02 \x01(\bR\x06health\x12\x12\n" +
 	"\x04page\x18\x03 \x01(\x04R\x04page\x12\x14\n" +
 	"\x05index\x18\x04 \x01(\rR\x05index\x12\x12\n" +
-	"\x04last\x18\x05 \x01(\bR\x04last\x1aR\n" +
+	"\x04last\x18\x05 \x01(\bR\x04last\x1a~\n" +
 	"\n" +
 	"UserChange\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x120\n" +
-	"\x06action\x18\x02 \x01(\x0e2\x18.curator.v1.Event.ActionR\x06action\x1ad\n" +
+	"\x06action\x18\x02 \x01(\x0e2\x18.curator.v1.Event.ActionR\x06action\x12*\n" +
+	"\aupdated\x18\x03 \x01(\v2\x10.curator.v1.UserR\aupdated\x1ad\n" +
 	"\fTicketChange\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x120\n" +
 	"\x06action\x18\x02 \x01(\x0e2\x18.curator.v1.Event.ActionR\x06action\x12\x12\n" +
@@ -685,7 +704,8 @@ var file_curator_v1_events_proto_goTypes = []any{
 	(*HistoryEntry)(nil),          // 8: curator.v1.HistoryEntry
 	(NodeState)(0),                // 9: curator.v1.NodeState
 	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
-	(RotationStep)(0),             // 11: curator.v1.RotationStep
+	(*User)(nil),                  // 11: curator.v1.User
+	(RotationStep)(0),             // 12: curator.v1.RotationStep
 }
 var file_curator_v1_events_proto_depIdxs = []int32{
 	4,  // 0: curator.v1.Event.position:type_name -> curator.v1.Event.Position
@@ -698,13 +718,14 @@ var file_curator_v1_events_proto_depIdxs = []int32{
 	10, // 7: curator.v1.ListEventsRequest.since:type_name -> google.protobuf.Timestamp
 	1,  // 8: curator.v1.ListEventsResponse.events:type_name -> curator.v1.Event
 	0,  // 9: curator.v1.Event.UserChange.action:type_name -> curator.v1.Event.Action
-	0,  // 10: curator.v1.Event.TicketChange.action:type_name -> curator.v1.Event.Action
-	11, // 11: curator.v1.Event.RotationChange.step:type_name -> curator.v1.RotationStep
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	11, // 10: curator.v1.Event.UserChange.updated:type_name -> curator.v1.User
+	0,  // 11: curator.v1.Event.TicketChange.action:type_name -> curator.v1.Event.Action
+	12, // 12: curator.v1.Event.RotationChange.step:type_name -> curator.v1.RotationStep
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_curator_v1_events_proto_init() }

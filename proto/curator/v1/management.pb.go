@@ -4351,8 +4351,13 @@ func (x *FinalizeUpgradeResponse) GetFeatureLevel() uint32 {
 	return 0
 }
 
+// An older server ignores these fields. So check that the data starts with "age-encryption.org/v1" before you store any.
 type BackupRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Encrypt the file with age, to these public keys ("age1..."). At most 16.
+	Recipients []string `protobuf:"bytes,1,rep,name=recipients,proto3" json:"recipients,omitempty"`
+	// Encrypt it even without recipients, to the cluster's backup recipients.
+	Encrypt       bool `protobuf:"varint,2,opt,name=encrypt,proto3" json:"encrypt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4387,10 +4392,26 @@ func (*BackupRequest) Descriptor() ([]byte, []int) {
 	return file_curator_v1_management_proto_rawDescGZIP(), []int{74}
 }
 
+func (x *BackupRequest) GetRecipients() []string {
+	if x != nil {
+		return x.Recipients
+	}
+	return nil
+}
+
+func (x *BackupRequest) GetEncrypt() bool {
+	if x != nil {
+		return x.Encrypt
+	}
+	return false
+}
+
 type BackupResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The next part of the file. Its last 32 bytes are the SHA-256 of all before them.
-	Data          []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	// The next part of the file. Before encryption, the file's last 32 bytes are the SHA-256 of all before them.
+	Data []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	// Set in the last message, which has no data. An older server does not send that.
+	Summary       *BackupSummary `protobuf:"bytes,2,opt,name=summary,proto3" json:"summary,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4432,6 +4453,156 @@ func (x *BackupResponse) GetData() []byte {
 	return nil
 }
 
+func (x *BackupResponse) GetSummary() *BackupSummary {
+	if x != nil {
+		return x.Summary
+	}
+	return nil
+}
+
+type BackupSummary struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	TakeTime *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=take_time,json=takeTime,proto3" json:"take_time,omitempty"`
+	// Of all the data, as it was sent.
+	Sha256 []byte `protobuf:"bytes,2,opt,name=sha256,proto3" json:"sha256,omitempty"`
+	// Empty for a plain backup.
+	Recipients    []string `protobuf:"bytes,3,rep,name=recipients,proto3" json:"recipients,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupSummary) Reset() {
+	*x = BackupSummary{}
+	mi := &file_curator_v1_management_proto_msgTypes[76]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupSummary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupSummary) ProtoMessage() {}
+
+func (x *BackupSummary) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_management_proto_msgTypes[76]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupSummary.ProtoReflect.Descriptor instead.
+func (*BackupSummary) Descriptor() ([]byte, []int) {
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{76}
+}
+
+func (x *BackupSummary) GetTakeTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.TakeTime
+	}
+	return nil
+}
+
+func (x *BackupSummary) GetSha256() []byte {
+	if x != nil {
+		return x.Sha256
+	}
+	return nil
+}
+
+func (x *BackupSummary) GetRecipients() []string {
+	if x != nil {
+		return x.Recipients
+	}
+	return nil
+}
+
+type ConfirmBackupRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From the backup's summary.
+	TakeTime      *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=take_time,json=takeTime,proto3" json:"take_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConfirmBackupRequest) Reset() {
+	*x = ConfirmBackupRequest{}
+	mi := &file_curator_v1_management_proto_msgTypes[77]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConfirmBackupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConfirmBackupRequest) ProtoMessage() {}
+
+func (x *ConfirmBackupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_management_proto_msgTypes[77]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConfirmBackupRequest.ProtoReflect.Descriptor instead.
+func (*ConfirmBackupRequest) Descriptor() ([]byte, []int) {
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{77}
+}
+
+func (x *ConfirmBackupRequest) GetTakeTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.TakeTime
+	}
+	return nil
+}
+
+type ConfirmBackupResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConfirmBackupResponse) Reset() {
+	*x = ConfirmBackupResponse{}
+	mi := &file_curator_v1_management_proto_msgTypes[78]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConfirmBackupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConfirmBackupResponse) ProtoMessage() {}
+
+func (x *ConfirmBackupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_management_proto_msgTypes[78]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConfirmBackupResponse.ProtoReflect.Descriptor instead.
+func (*ConfirmBackupResponse) Descriptor() ([]byte, []int) {
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{78}
+}
+
 type WatchHealthResponse_NodeHealth struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	NodeId string                 `protobuf:"bytes,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
@@ -4446,7 +4617,7 @@ type WatchHealthResponse_NodeHealth struct {
 
 func (x *WatchHealthResponse_NodeHealth) Reset() {
 	*x = WatchHealthResponse_NodeHealth{}
-	mi := &file_curator_v1_management_proto_msgTypes[76]
+	mi := &file_curator_v1_management_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4458,7 +4629,7 @@ func (x *WatchHealthResponse_NodeHealth) String() string {
 func (*WatchHealthResponse_NodeHealth) ProtoMessage() {}
 
 func (x *WatchHealthResponse_NodeHealth) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[76]
+	mi := &file_curator_v1_management_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4522,7 +4693,7 @@ type ImportMachinesRequest_Machine struct {
 
 func (x *ImportMachinesRequest_Machine) Reset() {
 	*x = ImportMachinesRequest_Machine{}
-	mi := &file_curator_v1_management_proto_msgTypes[77]
+	mi := &file_curator_v1_management_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4534,7 +4705,7 @@ func (x *ImportMachinesRequest_Machine) String() string {
 func (*ImportMachinesRequest_Machine) ProtoMessage() {}
 
 func (x *ImportMachinesRequest_Machine) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[77]
+	mi := &file_curator_v1_management_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4622,7 +4793,7 @@ type ImportMachinesResponse_Kept struct {
 
 func (x *ImportMachinesResponse_Kept) Reset() {
 	*x = ImportMachinesResponse_Kept{}
-	mi := &file_curator_v1_management_proto_msgTypes[78]
+	mi := &file_curator_v1_management_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4634,7 +4805,7 @@ func (x *ImportMachinesResponse_Kept) String() string {
 func (*ImportMachinesResponse_Kept) ProtoMessage() {}
 
 func (x *ImportMachinesResponse_Kept) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[78]
+	mi := &file_curator_v1_management_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4699,7 +4870,7 @@ type ImportMachinesResponse_Result struct {
 
 func (x *ImportMachinesResponse_Result) Reset() {
 	*x = ImportMachinesResponse_Result{}
-	mi := &file_curator_v1_management_proto_msgTypes[79]
+	mi := &file_curator_v1_management_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4711,7 +4882,7 @@ func (x *ImportMachinesResponse_Result) String() string {
 func (*ImportMachinesResponse_Result) ProtoMessage() {}
 
 func (x *ImportMachinesResponse_Result) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[79]
+	mi := &file_curator_v1_management_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4773,7 +4944,7 @@ type RevokeUserResponse_PendingDecommission struct {
 
 func (x *RevokeUserResponse_PendingDecommission) Reset() {
 	*x = RevokeUserResponse_PendingDecommission{}
-	mi := &file_curator_v1_management_proto_msgTypes[80]
+	mi := &file_curator_v1_management_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4785,7 +4956,7 @@ func (x *RevokeUserResponse_PendingDecommission) String() string {
 func (*RevokeUserResponse_PendingDecommission) ProtoMessage() {}
 
 func (x *RevokeUserResponse_PendingDecommission) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[80]
+	mi := &file_curator_v1_management_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5134,10 +5305,24 @@ const file_curator_v1_management_proto_rawDesc = "" +
 	"\adry_run\x18\x01 \x01(\bR\x06dryRun\"t\n" +
 	"\x17FinalizeUpgradeResponse\x124\n" +
 	"\x16previous_feature_level\x18\x01 \x01(\rR\x14previousFeatureLevel\x12#\n" +
-	"\rfeature_level\x18\x02 \x01(\rR\ffeatureLevel\"\x0f\n" +
-	"\rBackupRequest\"$\n" +
+	"\rfeature_level\x18\x02 \x01(\rR\ffeatureLevel\"I\n" +
+	"\rBackupRequest\x12\x1e\n" +
+	"\n" +
+	"recipients\x18\x01 \x03(\tR\n" +
+	"recipients\x12\x18\n" +
+	"\aencrypt\x18\x02 \x01(\bR\aencrypt\"Y\n" +
 	"\x0eBackupResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\xf6\"\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\x123\n" +
+	"\asummary\x18\x02 \x01(\v2\x19.curator.v1.BackupSummaryR\asummary\"\x80\x01\n" +
+	"\rBackupSummary\x127\n" +
+	"\ttake_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\btakeTime\x12\x16\n" +
+	"\x06sha256\x18\x02 \x01(\fR\x06sha256\x12\x1e\n" +
+	"\n" +
+	"recipients\x18\x03 \x03(\tR\n" +
+	"recipients\"O\n" +
+	"\x14ConfirmBackupRequest\x127\n" +
+	"\ttake_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\btakeTime\"\x17\n" +
+	"\x15ConfirmBackupResponse2\xd5#\n" +
 	"\x11ManagementService\x12K\n" +
 	"\aGetNode\x12\x1a.curator.v1.GetNodeRequest\x1a\x1b.curator.v1.GetNodeResponse\"\a\xf0\xa0&\a\x90\x02\x01\x12W\n" +
 	"\tListNodes\x12\x1c.curator.v1.ListNodesRequest\x1a\x1d.curator.v1.ListNodesResponse\"\v\xf0\xa0&\a\x80\xa1&\x02\x90\x02\x010\x01\x12]\n" +
@@ -5195,7 +5380,8 @@ const file_curator_v1_management_proto_rawDesc = "" +
 	"\x0eGetClusterInfo\x12!.curator.v1.GetClusterInfoRequest\x1a\".curator.v1.GetClusterInfoResponse\"\a\xf0\xa0&\a\x90\x02\x01\x12l\n" +
 	"\x13UpdateClusterConfig\x12&.curator.v1.UpdateClusterConfigRequest\x1a'.curator.v1.UpdateClusterConfigResponse\"\x04\xf0\xa0&\t\x12c\n" +
 	"\x0fFinalizeUpgrade\x12\".curator.v1.FinalizeUpgradeRequest\x1a#.curator.v1.FinalizeUpgradeResponse\"\a\xf0\xa0&\t\x90\x02\x02\x12N\n" +
-	"\x06Backup\x12\x19.curator.v1.BackupRequest\x1a\x1a.curator.v1.BackupResponse\"\v\xf0\xa0&\t\x80\xa1&\x02\x90\x02\x010\x01B?Z=github.com/nodecurator/nodecurator/proto/curator/v1;curatorv1b\x06proto3"
+	"\x06Backup\x12\x19.curator.v1.BackupRequest\x1a\x1a.curator.v1.BackupResponse\"\v\xf0\xa0&\v\x80\xa1&\x02\x90\x02\x010\x01\x12]\n" +
+	"\rConfirmBackup\x12 .curator.v1.ConfirmBackupRequest\x1a!.curator.v1.ConfirmBackupResponse\"\a\xf0\xa0&\v\x90\x02\x02B?Z=github.com/nodecurator/nodecurator/proto/curator/v1;curatorv1b\x06proto3"
 
 var (
 	file_curator_v1_management_proto_rawDescOnce sync.Once
@@ -5210,7 +5396,7 @@ func file_curator_v1_management_proto_rawDescGZIP() []byte {
 }
 
 var file_curator_v1_management_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_curator_v1_management_proto_msgTypes = make([]protoimpl.MessageInfo, 81)
+var file_curator_v1_management_proto_msgTypes = make([]protoimpl.MessageInfo, 84)
 var file_curator_v1_management_proto_goTypes = []any{
 	(ImportMachinesResponse_Outcome)(0),            // 0: curator.v1.ImportMachinesResponse.Outcome
 	(*GetNodeRequest)(nil),                         // 1: curator.v1.GetNodeRequest
@@ -5289,233 +5475,241 @@ var file_curator_v1_management_proto_goTypes = []any{
 	(*FinalizeUpgradeResponse)(nil),                // 74: curator.v1.FinalizeUpgradeResponse
 	(*BackupRequest)(nil),                          // 75: curator.v1.BackupRequest
 	(*BackupResponse)(nil),                         // 76: curator.v1.BackupResponse
-	(*WatchHealthResponse_NodeHealth)(nil),         // 77: curator.v1.WatchHealthResponse.NodeHealth
-	(*ImportMachinesRequest_Machine)(nil),          // 78: curator.v1.ImportMachinesRequest.Machine
-	(*ImportMachinesResponse_Kept)(nil),            // 79: curator.v1.ImportMachinesResponse.Kept
-	(*ImportMachinesResponse_Result)(nil),          // 80: curator.v1.ImportMachinesResponse.Result
-	(*RevokeUserResponse_PendingDecommission)(nil), // 81: curator.v1.RevokeUserResponse.PendingDecommission
-	(*Node)(nil),                                   // 82: curator.v1.Node
-	(*Label)(nil),                                  // 83: curator.v1.Label
-	(*fieldmaskpb.FieldMask)(nil),                  // 84: google.protobuf.FieldMask
-	(*Annotation)(nil),                             // 85: curator.v1.Annotation
-	(*Change)(nil),                                 // 86: curator.v1.Change
-	(Role)(0),                                      // 87: curator.v1.Role
-	(*Hold)(nil),                                   // 88: curator.v1.Hold
-	(*timestamppb.Timestamp)(nil),                  // 89: google.protobuf.Timestamp
-	(*Receipt)(nil),                                // 90: curator.v1.Receipt
-	(*durationpb.Duration)(nil),                    // 91: google.protobuf.Duration
-	(*Ticket)(nil),                                 // 92: curator.v1.Ticket
-	(UserRole)(0),                                  // 93: curator.v1.UserRole
-	(*Scope)(nil),                                  // 94: curator.v1.Scope
-	(*User)(nil),                                   // 95: curator.v1.User
-	(UserAction)(0),                                // 96: curator.v1.UserAction
-	(*HistoryEntry)(nil),                           // 97: curator.v1.HistoryEntry
-	(*ClusterConfig)(nil),                          // 98: curator.v1.ClusterConfig
-	(*Member)(nil),                                 // 99: curator.v1.Member
-	(*Freeze)(nil),                                 // 100: curator.v1.Freeze
-	(Health)(0),                                    // 101: curator.v1.Health
-	(*Capacity)(nil),                               // 102: curator.v1.Capacity
-	(Source)(0),                                    // 103: curator.v1.Source
-	(*StartMaintenanceRequest)(nil),                // 104: curator.v1.StartMaintenanceRequest
-	(*EndMaintenanceRequest)(nil),                  // 105: curator.v1.EndMaintenanceRequest
-	(*ReportDrainRequest)(nil),                     // 106: curator.v1.ReportDrainRequest
-	(*ForecastRequest)(nil),                        // 107: curator.v1.ForecastRequest
-	(*SetBudgetRequest)(nil),                       // 108: curator.v1.SetBudgetRequest
-	(*DeleteBudgetRequest)(nil),                    // 109: curator.v1.DeleteBudgetRequest
-	(*ListBudgetsRequest)(nil),                     // 110: curator.v1.ListBudgetsRequest
-	(*FreezeClusterRequest)(nil),                   // 111: curator.v1.FreezeClusterRequest
-	(*UnfreezeClusterRequest)(nil),                 // 112: curator.v1.UnfreezeClusterRequest
-	(*ProtectClusterRequest)(nil),                  // 113: curator.v1.ProtectClusterRequest
-	(*ListEventsRequest)(nil),                      // 114: curator.v1.ListEventsRequest
-	(*StartMaintenanceResponse)(nil),               // 115: curator.v1.StartMaintenanceResponse
-	(*EndMaintenanceResponse)(nil),                 // 116: curator.v1.EndMaintenanceResponse
-	(*ReportDrainResponse)(nil),                    // 117: curator.v1.ReportDrainResponse
-	(*ForecastResponse)(nil),                       // 118: curator.v1.ForecastResponse
-	(*SetBudgetResponse)(nil),                      // 119: curator.v1.SetBudgetResponse
-	(*DeleteBudgetResponse)(nil),                   // 120: curator.v1.DeleteBudgetResponse
-	(*ListBudgetsResponse)(nil),                    // 121: curator.v1.ListBudgetsResponse
-	(*FreezeClusterResponse)(nil),                  // 122: curator.v1.FreezeClusterResponse
-	(*UnfreezeClusterResponse)(nil),                // 123: curator.v1.UnfreezeClusterResponse
-	(*ProtectClusterResponse)(nil),                 // 124: curator.v1.ProtectClusterResponse
-	(*ListEventsResponse)(nil),                     // 125: curator.v1.ListEventsResponse
+	(*BackupSummary)(nil),                          // 77: curator.v1.BackupSummary
+	(*ConfirmBackupRequest)(nil),                   // 78: curator.v1.ConfirmBackupRequest
+	(*ConfirmBackupResponse)(nil),                  // 79: curator.v1.ConfirmBackupResponse
+	(*WatchHealthResponse_NodeHealth)(nil),         // 80: curator.v1.WatchHealthResponse.NodeHealth
+	(*ImportMachinesRequest_Machine)(nil),          // 81: curator.v1.ImportMachinesRequest.Machine
+	(*ImportMachinesResponse_Kept)(nil),            // 82: curator.v1.ImportMachinesResponse.Kept
+	(*ImportMachinesResponse_Result)(nil),          // 83: curator.v1.ImportMachinesResponse.Result
+	(*RevokeUserResponse_PendingDecommission)(nil), // 84: curator.v1.RevokeUserResponse.PendingDecommission
+	(*Node)(nil),                                   // 85: curator.v1.Node
+	(*Label)(nil),                                  // 86: curator.v1.Label
+	(*fieldmaskpb.FieldMask)(nil),                  // 87: google.protobuf.FieldMask
+	(*Annotation)(nil),                             // 88: curator.v1.Annotation
+	(*Change)(nil),                                 // 89: curator.v1.Change
+	(Role)(0),                                      // 90: curator.v1.Role
+	(*Hold)(nil),                                   // 91: curator.v1.Hold
+	(*timestamppb.Timestamp)(nil),                  // 92: google.protobuf.Timestamp
+	(*Receipt)(nil),                                // 93: curator.v1.Receipt
+	(*durationpb.Duration)(nil),                    // 94: google.protobuf.Duration
+	(*Ticket)(nil),                                 // 95: curator.v1.Ticket
+	(UserRole)(0),                                  // 96: curator.v1.UserRole
+	(*Scope)(nil),                                  // 97: curator.v1.Scope
+	(*User)(nil),                                   // 98: curator.v1.User
+	(UserAction)(0),                                // 99: curator.v1.UserAction
+	(*HistoryEntry)(nil),                           // 100: curator.v1.HistoryEntry
+	(*ClusterConfig)(nil),                          // 101: curator.v1.ClusterConfig
+	(*Member)(nil),                                 // 102: curator.v1.Member
+	(*Freeze)(nil),                                 // 103: curator.v1.Freeze
+	(Health)(0),                                    // 104: curator.v1.Health
+	(*Capacity)(nil),                               // 105: curator.v1.Capacity
+	(Source)(0),                                    // 106: curator.v1.Source
+	(*StartMaintenanceRequest)(nil),                // 107: curator.v1.StartMaintenanceRequest
+	(*EndMaintenanceRequest)(nil),                  // 108: curator.v1.EndMaintenanceRequest
+	(*ReportDrainRequest)(nil),                     // 109: curator.v1.ReportDrainRequest
+	(*ForecastRequest)(nil),                        // 110: curator.v1.ForecastRequest
+	(*SetBudgetRequest)(nil),                       // 111: curator.v1.SetBudgetRequest
+	(*DeleteBudgetRequest)(nil),                    // 112: curator.v1.DeleteBudgetRequest
+	(*ListBudgetsRequest)(nil),                     // 113: curator.v1.ListBudgetsRequest
+	(*FreezeClusterRequest)(nil),                   // 114: curator.v1.FreezeClusterRequest
+	(*UnfreezeClusterRequest)(nil),                 // 115: curator.v1.UnfreezeClusterRequest
+	(*ProtectClusterRequest)(nil),                  // 116: curator.v1.ProtectClusterRequest
+	(*ListEventsRequest)(nil),                      // 117: curator.v1.ListEventsRequest
+	(*StartMaintenanceResponse)(nil),               // 118: curator.v1.StartMaintenanceResponse
+	(*EndMaintenanceResponse)(nil),                 // 119: curator.v1.EndMaintenanceResponse
+	(*ReportDrainResponse)(nil),                    // 120: curator.v1.ReportDrainResponse
+	(*ForecastResponse)(nil),                       // 121: curator.v1.ForecastResponse
+	(*SetBudgetResponse)(nil),                      // 122: curator.v1.SetBudgetResponse
+	(*DeleteBudgetResponse)(nil),                   // 123: curator.v1.DeleteBudgetResponse
+	(*ListBudgetsResponse)(nil),                    // 124: curator.v1.ListBudgetsResponse
+	(*FreezeClusterResponse)(nil),                  // 125: curator.v1.FreezeClusterResponse
+	(*UnfreezeClusterResponse)(nil),                // 126: curator.v1.UnfreezeClusterResponse
+	(*ProtectClusterResponse)(nil),                 // 127: curator.v1.ProtectClusterResponse
+	(*ListEventsResponse)(nil),                     // 128: curator.v1.ListEventsResponse
 }
 var file_curator_v1_management_proto_depIdxs = []int32{
-	82,  // 0: curator.v1.GetNodeResponse.node:type_name -> curator.v1.Node
-	82,  // 1: curator.v1.ListNodesResponse.nodes:type_name -> curator.v1.Node
-	77,  // 2: curator.v1.WatchHealthResponse.nodes:type_name -> curator.v1.WatchHealthResponse.NodeHealth
-	83,  // 3: curator.v1.SetNodeLabelsRequest.upsert:type_name -> curator.v1.Label
-	82,  // 4: curator.v1.SetNodeLabelsResponse.node:type_name -> curator.v1.Node
-	83,  // 5: curator.v1.SetLabelsBySelectorRequest.upsert:type_name -> curator.v1.Label
-	82,  // 6: curator.v1.UpdateNodeRequest.node:type_name -> curator.v1.Node
-	84,  // 7: curator.v1.UpdateNodeRequest.update_mask:type_name -> google.protobuf.FieldMask
-	82,  // 8: curator.v1.UpdateNodeResponse.node:type_name -> curator.v1.Node
-	85,  // 9: curator.v1.AnnotateNodeRequest.upsert:type_name -> curator.v1.Annotation
-	82,  // 10: curator.v1.AnnotateNodeResponse.node:type_name -> curator.v1.Node
-	82,  // 11: curator.v1.RenameNodeResponse.node:type_name -> curator.v1.Node
-	82,  // 12: curator.v1.JoinNodesResponse.node:type_name -> curator.v1.Node
-	86,  // 13: curator.v1.JoinNodesResponse.changes:type_name -> curator.v1.Change
-	82,  // 14: curator.v1.ApproveNodeResponse.node:type_name -> curator.v1.Node
-	82,  // 15: curator.v1.RejectNodeResponse.node:type_name -> curator.v1.Node
-	87,  // 16: curator.v1.UpdateNodeRolesRequest.add:type_name -> curator.v1.Role
-	87,  // 17: curator.v1.UpdateNodeRolesRequest.remove:type_name -> curator.v1.Role
-	82,  // 18: curator.v1.UpdateNodeRolesResponse.node:type_name -> curator.v1.Node
-	88,  // 19: curator.v1.HoldNodeRequest.hold:type_name -> curator.v1.Hold
-	82,  // 20: curator.v1.HoldNodeResponse.node:type_name -> curator.v1.Node
-	82,  // 21: curator.v1.ReleaseNodeResponse.node:type_name -> curator.v1.Node
-	82,  // 22: curator.v1.DecommissionNodeResponse.node:type_name -> curator.v1.Node
-	82,  // 23: curator.v1.CancelDecommissionResponse.node:type_name -> curator.v1.Node
-	82,  // 24: curator.v1.AttestNodeResponse.node:type_name -> curator.v1.Node
-	89,  // 25: curator.v1.ListReceiptsRequest.since:type_name -> google.protobuf.Timestamp
-	90,  // 26: curator.v1.ListReceiptsResponse.receipts:type_name -> curator.v1.Receipt
-	91,  // 27: curator.v1.ReplaceNodeRequest.ttl:type_name -> google.protobuf.Duration
-	82,  // 28: curator.v1.ReplaceNodeResponse.node:type_name -> curator.v1.Node
-	82,  // 29: curator.v1.RequestKeyRotationResponse.node:type_name -> curator.v1.Node
-	82,  // 30: curator.v1.AcceptHardwareResponse.node:type_name -> curator.v1.Node
-	78,  // 31: curator.v1.ImportMachinesRequest.machines:type_name -> curator.v1.ImportMachinesRequest.Machine
-	80,  // 32: curator.v1.ImportMachinesResponse.results:type_name -> curator.v1.ImportMachinesResponse.Result
-	91,  // 33: curator.v1.CreateTicketRequest.ttl:type_name -> google.protobuf.Duration
-	83,  // 34: curator.v1.CreateTicketRequest.labels:type_name -> curator.v1.Label
-	87,  // 35: curator.v1.CreateTicketRequest.roles:type_name -> curator.v1.Role
-	92,  // 36: curator.v1.CreateTicketResponse.info:type_name -> curator.v1.Ticket
-	92,  // 37: curator.v1.ListTicketsResponse.tickets:type_name -> curator.v1.Ticket
-	92,  // 38: curator.v1.RevokeTicketResponse.info:type_name -> curator.v1.Ticket
-	92,  // 39: curator.v1.ResumeTicketResponse.info:type_name -> curator.v1.Ticket
-	93,  // 40: curator.v1.AddUserRequest.role:type_name -> curator.v1.UserRole
-	91,  // 41: curator.v1.AddUserRequest.ttl:type_name -> google.protobuf.Duration
-	94,  // 42: curator.v1.AddUserRequest.scope:type_name -> curator.v1.Scope
-	95,  // 43: curator.v1.AddUserResponse.user:type_name -> curator.v1.User
-	93,  // 44: curator.v1.UpdateUserRequest.role:type_name -> curator.v1.UserRole
-	91,  // 45: curator.v1.UpdateUserRequest.ttl:type_name -> google.protobuf.Duration
-	94,  // 46: curator.v1.UpdateUserRequest.scope:type_name -> curator.v1.Scope
-	84,  // 47: curator.v1.UpdateUserRequest.update_mask:type_name -> google.protobuf.FieldMask
-	95,  // 48: curator.v1.UpdateUserResponse.user:type_name -> curator.v1.User
-	96,  // 49: curator.v1.CheckAccessRequest.action:type_name -> curator.v1.UserAction
-	95,  // 50: curator.v1.ListUsersResponse.users:type_name -> curator.v1.User
-	95,  // 51: curator.v1.RevokeUserResponse.users:type_name -> curator.v1.User
-	92,  // 52: curator.v1.RevokeUserResponse.tickets:type_name -> curator.v1.Ticket
-	81,  // 53: curator.v1.RevokeUserResponse.decommissions:type_name -> curator.v1.RevokeUserResponse.PendingDecommission
-	89,  // 54: curator.v1.ListHistoryRequest.since:type_name -> google.protobuf.Timestamp
-	97,  // 55: curator.v1.ListHistoryResponse.entries:type_name -> curator.v1.HistoryEntry
-	98,  // 56: curator.v1.GetClusterInfoResponse.config:type_name -> curator.v1.ClusterConfig
-	99,  // 57: curator.v1.GetClusterInfoResponse.members:type_name -> curator.v1.Member
-	89,  // 58: curator.v1.GetClusterInfoResponse.ca_expire_time:type_name -> google.protobuf.Timestamp
-	100, // 59: curator.v1.GetClusterInfoResponse.freeze:type_name -> curator.v1.Freeze
-	98,  // 60: curator.v1.UpdateClusterConfigRequest.config:type_name -> curator.v1.ClusterConfig
-	84,  // 61: curator.v1.UpdateClusterConfigRequest.update_mask:type_name -> google.protobuf.FieldMask
-	98,  // 62: curator.v1.UpdateClusterConfigResponse.config:type_name -> curator.v1.ClusterConfig
-	101, // 63: curator.v1.WatchHealthResponse.NodeHealth.health:type_name -> curator.v1.Health
-	89,  // 64: curator.v1.WatchHealthResponse.NodeHealth.down_since:type_name -> google.protobuf.Timestamp
-	89,  // 65: curator.v1.WatchHealthResponse.NodeHealth.last_seen:type_name -> google.protobuf.Timestamp
-	83,  // 66: curator.v1.ImportMachinesRequest.Machine.labels:type_name -> curator.v1.Label
-	102, // 67: curator.v1.ImportMachinesRequest.Machine.capacity:type_name -> curator.v1.Capacity
-	85,  // 68: curator.v1.ImportMachinesRequest.Machine.annotations:type_name -> curator.v1.Annotation
-	103, // 69: curator.v1.ImportMachinesResponse.Kept.source:type_name -> curator.v1.Source
-	0,   // 70: curator.v1.ImportMachinesResponse.Result.outcome:type_name -> curator.v1.ImportMachinesResponse.Outcome
-	86,  // 71: curator.v1.ImportMachinesResponse.Result.changes:type_name -> curator.v1.Change
-	79,  // 72: curator.v1.ImportMachinesResponse.Result.kept:type_name -> curator.v1.ImportMachinesResponse.Kept
-	1,   // 73: curator.v1.ManagementService.GetNode:input_type -> curator.v1.GetNodeRequest
-	3,   // 74: curator.v1.ManagementService.ListNodes:input_type -> curator.v1.ListNodesRequest
-	5,   // 75: curator.v1.ManagementService.WatchHealth:input_type -> curator.v1.WatchHealthRequest
-	7,   // 76: curator.v1.ManagementService.SetNodeLabels:input_type -> curator.v1.SetNodeLabelsRequest
-	9,   // 77: curator.v1.ManagementService.SetLabelsBySelector:input_type -> curator.v1.SetLabelsBySelectorRequest
-	11,  // 78: curator.v1.ManagementService.UpdateNode:input_type -> curator.v1.UpdateNodeRequest
-	13,  // 79: curator.v1.ManagementService.AnnotateNode:input_type -> curator.v1.AnnotateNodeRequest
-	15,  // 80: curator.v1.ManagementService.RenameNode:input_type -> curator.v1.RenameNodeRequest
-	17,  // 81: curator.v1.ManagementService.JoinNodes:input_type -> curator.v1.JoinNodesRequest
-	19,  // 82: curator.v1.ManagementService.ApproveNode:input_type -> curator.v1.ApproveNodeRequest
-	21,  // 83: curator.v1.ManagementService.RejectNode:input_type -> curator.v1.RejectNodeRequest
-	23,  // 84: curator.v1.ManagementService.UpdateNodeRoles:input_type -> curator.v1.UpdateNodeRolesRequest
-	25,  // 85: curator.v1.ManagementService.HoldNode:input_type -> curator.v1.HoldNodeRequest
-	27,  // 86: curator.v1.ManagementService.ReleaseNode:input_type -> curator.v1.ReleaseNodeRequest
-	29,  // 87: curator.v1.ManagementService.DecommissionNode:input_type -> curator.v1.DecommissionNodeRequest
-	31,  // 88: curator.v1.ManagementService.CancelDecommission:input_type -> curator.v1.CancelDecommissionRequest
-	33,  // 89: curator.v1.ManagementService.AttestNode:input_type -> curator.v1.AttestNodeRequest
-	35,  // 90: curator.v1.ManagementService.ListReceipts:input_type -> curator.v1.ListReceiptsRequest
-	37,  // 91: curator.v1.ManagementService.DeleteNode:input_type -> curator.v1.DeleteNodeRequest
-	39,  // 92: curator.v1.ManagementService.ReplaceNode:input_type -> curator.v1.ReplaceNodeRequest
-	41,  // 93: curator.v1.ManagementService.RequestKeyRotation:input_type -> curator.v1.RequestKeyRotationRequest
-	43,  // 94: curator.v1.ManagementService.AcceptHardware:input_type -> curator.v1.AcceptHardwareRequest
-	104, // 95: curator.v1.ManagementService.StartMaintenance:input_type -> curator.v1.StartMaintenanceRequest
-	105, // 96: curator.v1.ManagementService.EndMaintenance:input_type -> curator.v1.EndMaintenanceRequest
-	106, // 97: curator.v1.ManagementService.ReportDrain:input_type -> curator.v1.ReportDrainRequest
-	107, // 98: curator.v1.ManagementService.Forecast:input_type -> curator.v1.ForecastRequest
-	108, // 99: curator.v1.ManagementService.SetBudget:input_type -> curator.v1.SetBudgetRequest
-	109, // 100: curator.v1.ManagementService.DeleteBudget:input_type -> curator.v1.DeleteBudgetRequest
-	110, // 101: curator.v1.ManagementService.ListBudgets:input_type -> curator.v1.ListBudgetsRequest
-	111, // 102: curator.v1.ManagementService.FreezeCluster:input_type -> curator.v1.FreezeClusterRequest
-	112, // 103: curator.v1.ManagementService.UnfreezeCluster:input_type -> curator.v1.UnfreezeClusterRequest
-	113, // 104: curator.v1.ManagementService.ProtectCluster:input_type -> curator.v1.ProtectClusterRequest
-	45,  // 105: curator.v1.ManagementService.ImportMachines:input_type -> curator.v1.ImportMachinesRequest
-	47,  // 106: curator.v1.ManagementService.PruneMachines:input_type -> curator.v1.PruneMachinesRequest
-	49,  // 107: curator.v1.ManagementService.CreateTicket:input_type -> curator.v1.CreateTicketRequest
-	51,  // 108: curator.v1.ManagementService.ListTickets:input_type -> curator.v1.ListTicketsRequest
-	53,  // 109: curator.v1.ManagementService.RevokeTicket:input_type -> curator.v1.RevokeTicketRequest
-	55,  // 110: curator.v1.ManagementService.ResumeTicket:input_type -> curator.v1.ResumeTicketRequest
-	57,  // 111: curator.v1.ManagementService.AddUser:input_type -> curator.v1.AddUserRequest
-	59,  // 112: curator.v1.ManagementService.UpdateUser:input_type -> curator.v1.UpdateUserRequest
-	61,  // 113: curator.v1.ManagementService.CheckAccess:input_type -> curator.v1.CheckAccessRequest
-	63,  // 114: curator.v1.ManagementService.ListUsers:input_type -> curator.v1.ListUsersRequest
-	65,  // 115: curator.v1.ManagementService.RevokeUser:input_type -> curator.v1.RevokeUserRequest
-	67,  // 116: curator.v1.ManagementService.ListHistory:input_type -> curator.v1.ListHistoryRequest
-	114, // 117: curator.v1.ManagementService.ListEvents:input_type -> curator.v1.ListEventsRequest
-	69,  // 118: curator.v1.ManagementService.GetClusterInfo:input_type -> curator.v1.GetClusterInfoRequest
-	71,  // 119: curator.v1.ManagementService.UpdateClusterConfig:input_type -> curator.v1.UpdateClusterConfigRequest
-	73,  // 120: curator.v1.ManagementService.FinalizeUpgrade:input_type -> curator.v1.FinalizeUpgradeRequest
-	75,  // 121: curator.v1.ManagementService.Backup:input_type -> curator.v1.BackupRequest
-	2,   // 122: curator.v1.ManagementService.GetNode:output_type -> curator.v1.GetNodeResponse
-	4,   // 123: curator.v1.ManagementService.ListNodes:output_type -> curator.v1.ListNodesResponse
-	6,   // 124: curator.v1.ManagementService.WatchHealth:output_type -> curator.v1.WatchHealthResponse
-	8,   // 125: curator.v1.ManagementService.SetNodeLabels:output_type -> curator.v1.SetNodeLabelsResponse
-	10,  // 126: curator.v1.ManagementService.SetLabelsBySelector:output_type -> curator.v1.SetLabelsBySelectorResponse
-	12,  // 127: curator.v1.ManagementService.UpdateNode:output_type -> curator.v1.UpdateNodeResponse
-	14,  // 128: curator.v1.ManagementService.AnnotateNode:output_type -> curator.v1.AnnotateNodeResponse
-	16,  // 129: curator.v1.ManagementService.RenameNode:output_type -> curator.v1.RenameNodeResponse
-	18,  // 130: curator.v1.ManagementService.JoinNodes:output_type -> curator.v1.JoinNodesResponse
-	20,  // 131: curator.v1.ManagementService.ApproveNode:output_type -> curator.v1.ApproveNodeResponse
-	22,  // 132: curator.v1.ManagementService.RejectNode:output_type -> curator.v1.RejectNodeResponse
-	24,  // 133: curator.v1.ManagementService.UpdateNodeRoles:output_type -> curator.v1.UpdateNodeRolesResponse
-	26,  // 134: curator.v1.ManagementService.HoldNode:output_type -> curator.v1.HoldNodeResponse
-	28,  // 135: curator.v1.ManagementService.ReleaseNode:output_type -> curator.v1.ReleaseNodeResponse
-	30,  // 136: curator.v1.ManagementService.DecommissionNode:output_type -> curator.v1.DecommissionNodeResponse
-	32,  // 137: curator.v1.ManagementService.CancelDecommission:output_type -> curator.v1.CancelDecommissionResponse
-	34,  // 138: curator.v1.ManagementService.AttestNode:output_type -> curator.v1.AttestNodeResponse
-	36,  // 139: curator.v1.ManagementService.ListReceipts:output_type -> curator.v1.ListReceiptsResponse
-	38,  // 140: curator.v1.ManagementService.DeleteNode:output_type -> curator.v1.DeleteNodeResponse
-	40,  // 141: curator.v1.ManagementService.ReplaceNode:output_type -> curator.v1.ReplaceNodeResponse
-	42,  // 142: curator.v1.ManagementService.RequestKeyRotation:output_type -> curator.v1.RequestKeyRotationResponse
-	44,  // 143: curator.v1.ManagementService.AcceptHardware:output_type -> curator.v1.AcceptHardwareResponse
-	115, // 144: curator.v1.ManagementService.StartMaintenance:output_type -> curator.v1.StartMaintenanceResponse
-	116, // 145: curator.v1.ManagementService.EndMaintenance:output_type -> curator.v1.EndMaintenanceResponse
-	117, // 146: curator.v1.ManagementService.ReportDrain:output_type -> curator.v1.ReportDrainResponse
-	118, // 147: curator.v1.ManagementService.Forecast:output_type -> curator.v1.ForecastResponse
-	119, // 148: curator.v1.ManagementService.SetBudget:output_type -> curator.v1.SetBudgetResponse
-	120, // 149: curator.v1.ManagementService.DeleteBudget:output_type -> curator.v1.DeleteBudgetResponse
-	121, // 150: curator.v1.ManagementService.ListBudgets:output_type -> curator.v1.ListBudgetsResponse
-	122, // 151: curator.v1.ManagementService.FreezeCluster:output_type -> curator.v1.FreezeClusterResponse
-	123, // 152: curator.v1.ManagementService.UnfreezeCluster:output_type -> curator.v1.UnfreezeClusterResponse
-	124, // 153: curator.v1.ManagementService.ProtectCluster:output_type -> curator.v1.ProtectClusterResponse
-	46,  // 154: curator.v1.ManagementService.ImportMachines:output_type -> curator.v1.ImportMachinesResponse
-	48,  // 155: curator.v1.ManagementService.PruneMachines:output_type -> curator.v1.PruneMachinesResponse
-	50,  // 156: curator.v1.ManagementService.CreateTicket:output_type -> curator.v1.CreateTicketResponse
-	52,  // 157: curator.v1.ManagementService.ListTickets:output_type -> curator.v1.ListTicketsResponse
-	54,  // 158: curator.v1.ManagementService.RevokeTicket:output_type -> curator.v1.RevokeTicketResponse
-	56,  // 159: curator.v1.ManagementService.ResumeTicket:output_type -> curator.v1.ResumeTicketResponse
-	58,  // 160: curator.v1.ManagementService.AddUser:output_type -> curator.v1.AddUserResponse
-	60,  // 161: curator.v1.ManagementService.UpdateUser:output_type -> curator.v1.UpdateUserResponse
-	62,  // 162: curator.v1.ManagementService.CheckAccess:output_type -> curator.v1.CheckAccessResponse
-	64,  // 163: curator.v1.ManagementService.ListUsers:output_type -> curator.v1.ListUsersResponse
-	66,  // 164: curator.v1.ManagementService.RevokeUser:output_type -> curator.v1.RevokeUserResponse
-	68,  // 165: curator.v1.ManagementService.ListHistory:output_type -> curator.v1.ListHistoryResponse
-	125, // 166: curator.v1.ManagementService.ListEvents:output_type -> curator.v1.ListEventsResponse
-	70,  // 167: curator.v1.ManagementService.GetClusterInfo:output_type -> curator.v1.GetClusterInfoResponse
-	72,  // 168: curator.v1.ManagementService.UpdateClusterConfig:output_type -> curator.v1.UpdateClusterConfigResponse
-	74,  // 169: curator.v1.ManagementService.FinalizeUpgrade:output_type -> curator.v1.FinalizeUpgradeResponse
-	76,  // 170: curator.v1.ManagementService.Backup:output_type -> curator.v1.BackupResponse
-	122, // [122:171] is the sub-list for method output_type
-	73,  // [73:122] is the sub-list for method input_type
-	73,  // [73:73] is the sub-list for extension type_name
-	73,  // [73:73] is the sub-list for extension extendee
-	0,   // [0:73] is the sub-list for field type_name
+	85,  // 0: curator.v1.GetNodeResponse.node:type_name -> curator.v1.Node
+	85,  // 1: curator.v1.ListNodesResponse.nodes:type_name -> curator.v1.Node
+	80,  // 2: curator.v1.WatchHealthResponse.nodes:type_name -> curator.v1.WatchHealthResponse.NodeHealth
+	86,  // 3: curator.v1.SetNodeLabelsRequest.upsert:type_name -> curator.v1.Label
+	85,  // 4: curator.v1.SetNodeLabelsResponse.node:type_name -> curator.v1.Node
+	86,  // 5: curator.v1.SetLabelsBySelectorRequest.upsert:type_name -> curator.v1.Label
+	85,  // 6: curator.v1.UpdateNodeRequest.node:type_name -> curator.v1.Node
+	87,  // 7: curator.v1.UpdateNodeRequest.update_mask:type_name -> google.protobuf.FieldMask
+	85,  // 8: curator.v1.UpdateNodeResponse.node:type_name -> curator.v1.Node
+	88,  // 9: curator.v1.AnnotateNodeRequest.upsert:type_name -> curator.v1.Annotation
+	85,  // 10: curator.v1.AnnotateNodeResponse.node:type_name -> curator.v1.Node
+	85,  // 11: curator.v1.RenameNodeResponse.node:type_name -> curator.v1.Node
+	85,  // 12: curator.v1.JoinNodesResponse.node:type_name -> curator.v1.Node
+	89,  // 13: curator.v1.JoinNodesResponse.changes:type_name -> curator.v1.Change
+	85,  // 14: curator.v1.ApproveNodeResponse.node:type_name -> curator.v1.Node
+	85,  // 15: curator.v1.RejectNodeResponse.node:type_name -> curator.v1.Node
+	90,  // 16: curator.v1.UpdateNodeRolesRequest.add:type_name -> curator.v1.Role
+	90,  // 17: curator.v1.UpdateNodeRolesRequest.remove:type_name -> curator.v1.Role
+	85,  // 18: curator.v1.UpdateNodeRolesResponse.node:type_name -> curator.v1.Node
+	91,  // 19: curator.v1.HoldNodeRequest.hold:type_name -> curator.v1.Hold
+	85,  // 20: curator.v1.HoldNodeResponse.node:type_name -> curator.v1.Node
+	85,  // 21: curator.v1.ReleaseNodeResponse.node:type_name -> curator.v1.Node
+	85,  // 22: curator.v1.DecommissionNodeResponse.node:type_name -> curator.v1.Node
+	85,  // 23: curator.v1.CancelDecommissionResponse.node:type_name -> curator.v1.Node
+	85,  // 24: curator.v1.AttestNodeResponse.node:type_name -> curator.v1.Node
+	92,  // 25: curator.v1.ListReceiptsRequest.since:type_name -> google.protobuf.Timestamp
+	93,  // 26: curator.v1.ListReceiptsResponse.receipts:type_name -> curator.v1.Receipt
+	94,  // 27: curator.v1.ReplaceNodeRequest.ttl:type_name -> google.protobuf.Duration
+	85,  // 28: curator.v1.ReplaceNodeResponse.node:type_name -> curator.v1.Node
+	85,  // 29: curator.v1.RequestKeyRotationResponse.node:type_name -> curator.v1.Node
+	85,  // 30: curator.v1.AcceptHardwareResponse.node:type_name -> curator.v1.Node
+	81,  // 31: curator.v1.ImportMachinesRequest.machines:type_name -> curator.v1.ImportMachinesRequest.Machine
+	83,  // 32: curator.v1.ImportMachinesResponse.results:type_name -> curator.v1.ImportMachinesResponse.Result
+	94,  // 33: curator.v1.CreateTicketRequest.ttl:type_name -> google.protobuf.Duration
+	86,  // 34: curator.v1.CreateTicketRequest.labels:type_name -> curator.v1.Label
+	90,  // 35: curator.v1.CreateTicketRequest.roles:type_name -> curator.v1.Role
+	95,  // 36: curator.v1.CreateTicketResponse.info:type_name -> curator.v1.Ticket
+	95,  // 37: curator.v1.ListTicketsResponse.tickets:type_name -> curator.v1.Ticket
+	95,  // 38: curator.v1.RevokeTicketResponse.info:type_name -> curator.v1.Ticket
+	95,  // 39: curator.v1.ResumeTicketResponse.info:type_name -> curator.v1.Ticket
+	96,  // 40: curator.v1.AddUserRequest.role:type_name -> curator.v1.UserRole
+	94,  // 41: curator.v1.AddUserRequest.ttl:type_name -> google.protobuf.Duration
+	97,  // 42: curator.v1.AddUserRequest.scope:type_name -> curator.v1.Scope
+	98,  // 43: curator.v1.AddUserResponse.user:type_name -> curator.v1.User
+	96,  // 44: curator.v1.UpdateUserRequest.role:type_name -> curator.v1.UserRole
+	94,  // 45: curator.v1.UpdateUserRequest.ttl:type_name -> google.protobuf.Duration
+	97,  // 46: curator.v1.UpdateUserRequest.scope:type_name -> curator.v1.Scope
+	87,  // 47: curator.v1.UpdateUserRequest.update_mask:type_name -> google.protobuf.FieldMask
+	98,  // 48: curator.v1.UpdateUserResponse.user:type_name -> curator.v1.User
+	99,  // 49: curator.v1.CheckAccessRequest.action:type_name -> curator.v1.UserAction
+	98,  // 50: curator.v1.ListUsersResponse.users:type_name -> curator.v1.User
+	98,  // 51: curator.v1.RevokeUserResponse.users:type_name -> curator.v1.User
+	95,  // 52: curator.v1.RevokeUserResponse.tickets:type_name -> curator.v1.Ticket
+	84,  // 53: curator.v1.RevokeUserResponse.decommissions:type_name -> curator.v1.RevokeUserResponse.PendingDecommission
+	92,  // 54: curator.v1.ListHistoryRequest.since:type_name -> google.protobuf.Timestamp
+	100, // 55: curator.v1.ListHistoryResponse.entries:type_name -> curator.v1.HistoryEntry
+	101, // 56: curator.v1.GetClusterInfoResponse.config:type_name -> curator.v1.ClusterConfig
+	102, // 57: curator.v1.GetClusterInfoResponse.members:type_name -> curator.v1.Member
+	92,  // 58: curator.v1.GetClusterInfoResponse.ca_expire_time:type_name -> google.protobuf.Timestamp
+	103, // 59: curator.v1.GetClusterInfoResponse.freeze:type_name -> curator.v1.Freeze
+	101, // 60: curator.v1.UpdateClusterConfigRequest.config:type_name -> curator.v1.ClusterConfig
+	87,  // 61: curator.v1.UpdateClusterConfigRequest.update_mask:type_name -> google.protobuf.FieldMask
+	101, // 62: curator.v1.UpdateClusterConfigResponse.config:type_name -> curator.v1.ClusterConfig
+	77,  // 63: curator.v1.BackupResponse.summary:type_name -> curator.v1.BackupSummary
+	92,  // 64: curator.v1.BackupSummary.take_time:type_name -> google.protobuf.Timestamp
+	92,  // 65: curator.v1.ConfirmBackupRequest.take_time:type_name -> google.protobuf.Timestamp
+	104, // 66: curator.v1.WatchHealthResponse.NodeHealth.health:type_name -> curator.v1.Health
+	92,  // 67: curator.v1.WatchHealthResponse.NodeHealth.down_since:type_name -> google.protobuf.Timestamp
+	92,  // 68: curator.v1.WatchHealthResponse.NodeHealth.last_seen:type_name -> google.protobuf.Timestamp
+	86,  // 69: curator.v1.ImportMachinesRequest.Machine.labels:type_name -> curator.v1.Label
+	105, // 70: curator.v1.ImportMachinesRequest.Machine.capacity:type_name -> curator.v1.Capacity
+	88,  // 71: curator.v1.ImportMachinesRequest.Machine.annotations:type_name -> curator.v1.Annotation
+	106, // 72: curator.v1.ImportMachinesResponse.Kept.source:type_name -> curator.v1.Source
+	0,   // 73: curator.v1.ImportMachinesResponse.Result.outcome:type_name -> curator.v1.ImportMachinesResponse.Outcome
+	89,  // 74: curator.v1.ImportMachinesResponse.Result.changes:type_name -> curator.v1.Change
+	82,  // 75: curator.v1.ImportMachinesResponse.Result.kept:type_name -> curator.v1.ImportMachinesResponse.Kept
+	1,   // 76: curator.v1.ManagementService.GetNode:input_type -> curator.v1.GetNodeRequest
+	3,   // 77: curator.v1.ManagementService.ListNodes:input_type -> curator.v1.ListNodesRequest
+	5,   // 78: curator.v1.ManagementService.WatchHealth:input_type -> curator.v1.WatchHealthRequest
+	7,   // 79: curator.v1.ManagementService.SetNodeLabels:input_type -> curator.v1.SetNodeLabelsRequest
+	9,   // 80: curator.v1.ManagementService.SetLabelsBySelector:input_type -> curator.v1.SetLabelsBySelectorRequest
+	11,  // 81: curator.v1.ManagementService.UpdateNode:input_type -> curator.v1.UpdateNodeRequest
+	13,  // 82: curator.v1.ManagementService.AnnotateNode:input_type -> curator.v1.AnnotateNodeRequest
+	15,  // 83: curator.v1.ManagementService.RenameNode:input_type -> curator.v1.RenameNodeRequest
+	17,  // 84: curator.v1.ManagementService.JoinNodes:input_type -> curator.v1.JoinNodesRequest
+	19,  // 85: curator.v1.ManagementService.ApproveNode:input_type -> curator.v1.ApproveNodeRequest
+	21,  // 86: curator.v1.ManagementService.RejectNode:input_type -> curator.v1.RejectNodeRequest
+	23,  // 87: curator.v1.ManagementService.UpdateNodeRoles:input_type -> curator.v1.UpdateNodeRolesRequest
+	25,  // 88: curator.v1.ManagementService.HoldNode:input_type -> curator.v1.HoldNodeRequest
+	27,  // 89: curator.v1.ManagementService.ReleaseNode:input_type -> curator.v1.ReleaseNodeRequest
+	29,  // 90: curator.v1.ManagementService.DecommissionNode:input_type -> curator.v1.DecommissionNodeRequest
+	31,  // 91: curator.v1.ManagementService.CancelDecommission:input_type -> curator.v1.CancelDecommissionRequest
+	33,  // 92: curator.v1.ManagementService.AttestNode:input_type -> curator.v1.AttestNodeRequest
+	35,  // 93: curator.v1.ManagementService.ListReceipts:input_type -> curator.v1.ListReceiptsRequest
+	37,  // 94: curator.v1.ManagementService.DeleteNode:input_type -> curator.v1.DeleteNodeRequest
+	39,  // 95: curator.v1.ManagementService.ReplaceNode:input_type -> curator.v1.ReplaceNodeRequest
+	41,  // 96: curator.v1.ManagementService.RequestKeyRotation:input_type -> curator.v1.RequestKeyRotationRequest
+	43,  // 97: curator.v1.ManagementService.AcceptHardware:input_type -> curator.v1.AcceptHardwareRequest
+	107, // 98: curator.v1.ManagementService.StartMaintenance:input_type -> curator.v1.StartMaintenanceRequest
+	108, // 99: curator.v1.ManagementService.EndMaintenance:input_type -> curator.v1.EndMaintenanceRequest
+	109, // 100: curator.v1.ManagementService.ReportDrain:input_type -> curator.v1.ReportDrainRequest
+	110, // 101: curator.v1.ManagementService.Forecast:input_type -> curator.v1.ForecastRequest
+	111, // 102: curator.v1.ManagementService.SetBudget:input_type -> curator.v1.SetBudgetRequest
+	112, // 103: curator.v1.ManagementService.DeleteBudget:input_type -> curator.v1.DeleteBudgetRequest
+	113, // 104: curator.v1.ManagementService.ListBudgets:input_type -> curator.v1.ListBudgetsRequest
+	114, // 105: curator.v1.ManagementService.FreezeCluster:input_type -> curator.v1.FreezeClusterRequest
+	115, // 106: curator.v1.ManagementService.UnfreezeCluster:input_type -> curator.v1.UnfreezeClusterRequest
+	116, // 107: curator.v1.ManagementService.ProtectCluster:input_type -> curator.v1.ProtectClusterRequest
+	45,  // 108: curator.v1.ManagementService.ImportMachines:input_type -> curator.v1.ImportMachinesRequest
+	47,  // 109: curator.v1.ManagementService.PruneMachines:input_type -> curator.v1.PruneMachinesRequest
+	49,  // 110: curator.v1.ManagementService.CreateTicket:input_type -> curator.v1.CreateTicketRequest
+	51,  // 111: curator.v1.ManagementService.ListTickets:input_type -> curator.v1.ListTicketsRequest
+	53,  // 112: curator.v1.ManagementService.RevokeTicket:input_type -> curator.v1.RevokeTicketRequest
+	55,  // 113: curator.v1.ManagementService.ResumeTicket:input_type -> curator.v1.ResumeTicketRequest
+	57,  // 114: curator.v1.ManagementService.AddUser:input_type -> curator.v1.AddUserRequest
+	59,  // 115: curator.v1.ManagementService.UpdateUser:input_type -> curator.v1.UpdateUserRequest
+	61,  // 116: curator.v1.ManagementService.CheckAccess:input_type -> curator.v1.CheckAccessRequest
+	63,  // 117: curator.v1.ManagementService.ListUsers:input_type -> curator.v1.ListUsersRequest
+	65,  // 118: curator.v1.ManagementService.RevokeUser:input_type -> curator.v1.RevokeUserRequest
+	67,  // 119: curator.v1.ManagementService.ListHistory:input_type -> curator.v1.ListHistoryRequest
+	117, // 120: curator.v1.ManagementService.ListEvents:input_type -> curator.v1.ListEventsRequest
+	69,  // 121: curator.v1.ManagementService.GetClusterInfo:input_type -> curator.v1.GetClusterInfoRequest
+	71,  // 122: curator.v1.ManagementService.UpdateClusterConfig:input_type -> curator.v1.UpdateClusterConfigRequest
+	73,  // 123: curator.v1.ManagementService.FinalizeUpgrade:input_type -> curator.v1.FinalizeUpgradeRequest
+	75,  // 124: curator.v1.ManagementService.Backup:input_type -> curator.v1.BackupRequest
+	78,  // 125: curator.v1.ManagementService.ConfirmBackup:input_type -> curator.v1.ConfirmBackupRequest
+	2,   // 126: curator.v1.ManagementService.GetNode:output_type -> curator.v1.GetNodeResponse
+	4,   // 127: curator.v1.ManagementService.ListNodes:output_type -> curator.v1.ListNodesResponse
+	6,   // 128: curator.v1.ManagementService.WatchHealth:output_type -> curator.v1.WatchHealthResponse
+	8,   // 129: curator.v1.ManagementService.SetNodeLabels:output_type -> curator.v1.SetNodeLabelsResponse
+	10,  // 130: curator.v1.ManagementService.SetLabelsBySelector:output_type -> curator.v1.SetLabelsBySelectorResponse
+	12,  // 131: curator.v1.ManagementService.UpdateNode:output_type -> curator.v1.UpdateNodeResponse
+	14,  // 132: curator.v1.ManagementService.AnnotateNode:output_type -> curator.v1.AnnotateNodeResponse
+	16,  // 133: curator.v1.ManagementService.RenameNode:output_type -> curator.v1.RenameNodeResponse
+	18,  // 134: curator.v1.ManagementService.JoinNodes:output_type -> curator.v1.JoinNodesResponse
+	20,  // 135: curator.v1.ManagementService.ApproveNode:output_type -> curator.v1.ApproveNodeResponse
+	22,  // 136: curator.v1.ManagementService.RejectNode:output_type -> curator.v1.RejectNodeResponse
+	24,  // 137: curator.v1.ManagementService.UpdateNodeRoles:output_type -> curator.v1.UpdateNodeRolesResponse
+	26,  // 138: curator.v1.ManagementService.HoldNode:output_type -> curator.v1.HoldNodeResponse
+	28,  // 139: curator.v1.ManagementService.ReleaseNode:output_type -> curator.v1.ReleaseNodeResponse
+	30,  // 140: curator.v1.ManagementService.DecommissionNode:output_type -> curator.v1.DecommissionNodeResponse
+	32,  // 141: curator.v1.ManagementService.CancelDecommission:output_type -> curator.v1.CancelDecommissionResponse
+	34,  // 142: curator.v1.ManagementService.AttestNode:output_type -> curator.v1.AttestNodeResponse
+	36,  // 143: curator.v1.ManagementService.ListReceipts:output_type -> curator.v1.ListReceiptsResponse
+	38,  // 144: curator.v1.ManagementService.DeleteNode:output_type -> curator.v1.DeleteNodeResponse
+	40,  // 145: curator.v1.ManagementService.ReplaceNode:output_type -> curator.v1.ReplaceNodeResponse
+	42,  // 146: curator.v1.ManagementService.RequestKeyRotation:output_type -> curator.v1.RequestKeyRotationResponse
+	44,  // 147: curator.v1.ManagementService.AcceptHardware:output_type -> curator.v1.AcceptHardwareResponse
+	118, // 148: curator.v1.ManagementService.StartMaintenance:output_type -> curator.v1.StartMaintenanceResponse
+	119, // 149: curator.v1.ManagementService.EndMaintenance:output_type -> curator.v1.EndMaintenanceResponse
+	120, // 150: curator.v1.ManagementService.ReportDrain:output_type -> curator.v1.ReportDrainResponse
+	121, // 151: curator.v1.ManagementService.Forecast:output_type -> curator.v1.ForecastResponse
+	122, // 152: curator.v1.ManagementService.SetBudget:output_type -> curator.v1.SetBudgetResponse
+	123, // 153: curator.v1.ManagementService.DeleteBudget:output_type -> curator.v1.DeleteBudgetResponse
+	124, // 154: curator.v1.ManagementService.ListBudgets:output_type -> curator.v1.ListBudgetsResponse
+	125, // 155: curator.v1.ManagementService.FreezeCluster:output_type -> curator.v1.FreezeClusterResponse
+	126, // 156: curator.v1.ManagementService.UnfreezeCluster:output_type -> curator.v1.UnfreezeClusterResponse
+	127, // 157: curator.v1.ManagementService.ProtectCluster:output_type -> curator.v1.ProtectClusterResponse
+	46,  // 158: curator.v1.ManagementService.ImportMachines:output_type -> curator.v1.ImportMachinesResponse
+	48,  // 159: curator.v1.ManagementService.PruneMachines:output_type -> curator.v1.PruneMachinesResponse
+	50,  // 160: curator.v1.ManagementService.CreateTicket:output_type -> curator.v1.CreateTicketResponse
+	52,  // 161: curator.v1.ManagementService.ListTickets:output_type -> curator.v1.ListTicketsResponse
+	54,  // 162: curator.v1.ManagementService.RevokeTicket:output_type -> curator.v1.RevokeTicketResponse
+	56,  // 163: curator.v1.ManagementService.ResumeTicket:output_type -> curator.v1.ResumeTicketResponse
+	58,  // 164: curator.v1.ManagementService.AddUser:output_type -> curator.v1.AddUserResponse
+	60,  // 165: curator.v1.ManagementService.UpdateUser:output_type -> curator.v1.UpdateUserResponse
+	62,  // 166: curator.v1.ManagementService.CheckAccess:output_type -> curator.v1.CheckAccessResponse
+	64,  // 167: curator.v1.ManagementService.ListUsers:output_type -> curator.v1.ListUsersResponse
+	66,  // 168: curator.v1.ManagementService.RevokeUser:output_type -> curator.v1.RevokeUserResponse
+	68,  // 169: curator.v1.ManagementService.ListHistory:output_type -> curator.v1.ListHistoryResponse
+	128, // 170: curator.v1.ManagementService.ListEvents:output_type -> curator.v1.ListEventsResponse
+	70,  // 171: curator.v1.ManagementService.GetClusterInfo:output_type -> curator.v1.GetClusterInfoResponse
+	72,  // 172: curator.v1.ManagementService.UpdateClusterConfig:output_type -> curator.v1.UpdateClusterConfigResponse
+	74,  // 173: curator.v1.ManagementService.FinalizeUpgrade:output_type -> curator.v1.FinalizeUpgradeResponse
+	76,  // 174: curator.v1.ManagementService.Backup:output_type -> curator.v1.BackupResponse
+	79,  // 175: curator.v1.ManagementService.ConfirmBackup:output_type -> curator.v1.ConfirmBackupResponse
+	126, // [126:176] is the sub-list for method output_type
+	76,  // [76:126] is the sub-list for method input_type
+	76,  // [76:76] is the sub-list for extension type_name
+	76,  // [76:76] is the sub-list for extension extendee
+	0,   // [0:76] is the sub-list for field type_name
 }
 
 func init() { file_curator_v1_management_proto_init() }
@@ -5540,7 +5734,7 @@ func file_curator_v1_management_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_curator_v1_management_proto_rawDesc), len(file_curator_v1_management_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   81,
+			NumMessages:   84,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

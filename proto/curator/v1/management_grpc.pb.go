@@ -68,6 +68,7 @@ const (
 	ManagementService_UpdateClusterConfig_FullMethodName = "/curator.v1.ManagementService/UpdateClusterConfig"
 	ManagementService_FinalizeUpgrade_FullMethodName     = "/curator.v1.ManagementService/FinalizeUpgrade"
 	ManagementService_Backup_FullMethodName              = "/curator.v1.ManagementService/Backup"
+	ManagementService_ConfirmBackup_FullMethodName       = "/curator.v1.ManagementService/ConfirmBackup"
 )
 
 // ManagementServiceClient is the client API for ManagementService service.
@@ -204,9 +205,12 @@ type ManagementServiceClient interface {
 	// From then on no member can go back to an older release. It fails with MEMBER_TOO_OLD until every member supports
 	// that level.
 	FinalizeUpgrade(ctx context.Context, in *FinalizeUpgradeRequest, opts ...grpc.CallOption) (*FinalizeUpgradeResponse, error)
-	// Streams a consistent backup file. It holds the CA's key: whoever has it can act as the cluster.
+	// Streams a consistent backup file. It holds the CA's key: whoever can read it can act as the cluster.
+	// A caller who is no admin gets it only encrypted to the cluster's backup recipients.
 	// History gets an entry before the first byte is sent.
 	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error)
+	// Says that a backup has been stored whole. Only then does it count for curator_last_backup_timestamp_seconds.
+	ConfirmBackup(ctx context.Context, in *ConfirmBackupRequest, opts ...grpc.CallOption) (*ConfirmBackupResponse, error)
 }
 
 type managementServiceClient struct {
@@ -779,6 +783,16 @@ func (c *managementServiceClient) Backup(ctx context.Context, in *BackupRequest,
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type ManagementService_BackupClient = grpc.ServerStreamingClient[BackupResponse]
 
+func (c *managementServiceClient) ConfirmBackup(ctx context.Context, in *ConfirmBackupRequest, opts ...grpc.CallOption) (*ConfirmBackupResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ConfirmBackupResponse)
+	err := c.cc.Invoke(ctx, ManagementService_ConfirmBackup_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ManagementServiceServer is the server API for ManagementService service.
 // All implementations must embed UnimplementedManagementServiceServer
 // for forward compatibility.
@@ -913,9 +927,12 @@ type ManagementServiceServer interface {
 	// From then on no member can go back to an older release. It fails with MEMBER_TOO_OLD until every member supports
 	// that level.
 	FinalizeUpgrade(context.Context, *FinalizeUpgradeRequest) (*FinalizeUpgradeResponse, error)
-	// Streams a consistent backup file. It holds the CA's key: whoever has it can act as the cluster.
+	// Streams a consistent backup file. It holds the CA's key: whoever can read it can act as the cluster.
+	// A caller who is no admin gets it only encrypted to the cluster's backup recipients.
 	// History gets an entry before the first byte is sent.
 	Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error
+	// Says that a backup has been stored whole. Only then does it count for curator_last_backup_timestamp_seconds.
+	ConfirmBackup(context.Context, *ConfirmBackupRequest) (*ConfirmBackupResponse, error)
 	mustEmbedUnimplementedManagementServiceServer()
 }
 
@@ -1072,6 +1089,9 @@ func (UnimplementedManagementServiceServer) FinalizeUpgrade(context.Context, *Fi
 }
 func (UnimplementedManagementServiceServer) Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error {
 	return status.Error(codes.Unimplemented, "method Backup not implemented")
+}
+func (UnimplementedManagementServiceServer) ConfirmBackup(context.Context, *ConfirmBackupRequest) (*ConfirmBackupResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ConfirmBackup not implemented")
 }
 func (UnimplementedManagementServiceServer) mustEmbedUnimplementedManagementServiceServer() {}
 func (UnimplementedManagementServiceServer) testEmbeddedByValue()                           {}
@@ -1920,6 +1940,24 @@ func _ManagementService_Backup_Handler(srv interface{}, stream grpc.ServerStream
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type ManagementService_BackupServer = grpc.ServerStreamingServer[BackupResponse]
 
+func _ManagementService_ConfirmBackup_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ConfirmBackupRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ManagementServiceServer).ConfirmBackup(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ManagementService_ConfirmBackup_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ManagementServiceServer).ConfirmBackup(ctx, req.(*ConfirmBackupRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // ManagementService_ServiceDesc is the grpc.ServiceDesc for ManagementService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -2090,6 +2128,10 @@ var ManagementService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "FinalizeUpgrade",
 			Handler:    _ManagementService_FinalizeUpgrade_Handler,
+		},
+		{
+			MethodName: "ConfirmBackup",
+			Handler:    _ManagementService_ConfirmBackup_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -55,6 +55,22 @@ tests:
         eval_time: 16m
         exp_alerts:
           - {exp_labels: {severity: warning}, exp_annotations: {summary: 3 nodes send no heartbeats.}}
+  - name: a nightly backup is missed, across a failover, and then made up for
+    interval: 5m
+    input_series:
+      - {series: 'curator_last_backup_timestamp_seconds{instance="a"}', values: 3600+0x329}
+      - {series: 'curator_last_backup_timestamp_seconds{instance="b"}', values: 3600+0x335 100800+0x24}
+      - {series: 'curator_last_backup_timestamp_seconds{instance="cut-off"}', values: 0+0x360}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertname="CuratorBackupOld"}', eval_time: 27h, exp_samples: []}
+      - {expr: 'count(ALERTS{alertname="CuratorBackupOld",alertstate="firing"})', eval_time: 27h50m, exp_samples: [{labels: '{}', value: 1}]}
+      - {expr: 'ALERTS{alertname="CuratorBackupOld"}', eval_time: 28h10m, exp_samples: []}
+  - name: there has never been a backup
+    interval: 5m
+    input_series:
+      - {series: 'curator_last_backup_timestamp_seconds{instance="a"}', values: _x320 0+0x10} # a new cluster, long after 1970
+    promql_expr_test:
+      - {expr: 'count(ALERTS{alertname="CuratorBackupOld",alertstate="firing"})', eval_time: 27h, exp_samples: [{labels: '{}', value: 1}]}
   - name: no member is scraped
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})

@@ -2445,6 +2445,51 @@ func (x *HistoryPage) GetHistoryNext() uint64 {
 	return 0
 }
 
+// The newest backup that was stored whole. In a backup's file, it is that backup.
+type LastBackup struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	TakeTime      int64                  `protobuf:"varint,1,opt,name=take_time,json=takeTime,proto3" json:"take_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LastBackup) Reset() {
+	*x = LastBackup{}
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LastBackup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LastBackup) ProtoMessage() {}
+
+func (x *LastBackup) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LastBackup.ProtoReflect.Descriptor instead.
+func (*LastBackup) Descriptor() ([]byte, []int) {
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *LastBackup) GetTakeTime() int64 {
+	if x != nil {
+		return x.TakeTime
+	}
+	return 0
+}
+
 // One key in a backup file, without the cluster's prefix.
 type BackupRecord struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2456,7 +2501,7 @@ type BackupRecord struct {
 
 func (x *BackupRecord) Reset() {
 	*x = BackupRecord{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[21]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2468,7 +2513,7 @@ func (x *BackupRecord) String() string {
 func (*BackupRecord) ProtoMessage() {}
 
 func (x *BackupRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[21]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2481,7 +2526,7 @@ func (x *BackupRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRecord.ProtoReflect.Descriptor instead.
 func (*BackupRecord) Descriptor() ([]byte, []int) {
-	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{21}
+	return file_curator_storage_v1_storage_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *BackupRecord) GetKey() string {
@@ -2515,7 +2560,7 @@ type Node_Status struct {
 
 func (x *Node_Status) Reset() {
 	*x = Node_Status{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[22]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2527,7 +2572,7 @@ func (x *Node_Status) String() string {
 func (*Node_Status) ProtoMessage() {}
 
 func (x *Node_Status) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[22]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2611,7 +2656,7 @@ type Node_Hardware struct {
 
 func (x *Node_Hardware) Reset() {
 	*x = Node_Hardware{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[23]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2623,7 +2668,7 @@ func (x *Node_Hardware) String() string {
 func (*Node_Hardware) ProtoMessage() {}
 
 func (x *Node_Hardware) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[23]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2678,7 +2723,7 @@ type Node_Clusternet struct {
 
 func (x *Node_Clusternet) Reset() {
 	*x = Node_Clusternet{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[24]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2690,7 +2735,7 @@ func (x *Node_Clusternet) String() string {
 func (*Node_Clusternet) ProtoMessage() {}
 
 func (x *Node_Clusternet) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[24]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2741,7 +2786,7 @@ type Node_Instance struct {
 
 func (x *Node_Instance) Reset() {
 	*x = Node_Instance{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[25]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2753,7 +2798,7 @@ func (x *Node_Instance) String() string {
 func (*Node_Instance) ProtoMessage() {}
 
 func (x *Node_Instance) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[25]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2840,7 +2885,7 @@ type Node_Decommission struct {
 
 func (x *Node_Decommission) Reset() {
 	*x = Node_Decommission{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[26]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2852,7 +2897,7 @@ func (x *Node_Decommission) String() string {
 func (*Node_Decommission) ProtoMessage() {}
 
 func (x *Node_Decommission) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[26]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2984,7 +3029,7 @@ type Node_EraseProgress struct {
 
 func (x *Node_EraseProgress) Reset() {
 	*x = Node_EraseProgress{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[27]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2996,7 +3041,7 @@ func (x *Node_EraseProgress) String() string {
 func (*Node_EraseProgress) ProtoMessage() {}
 
 func (x *Node_EraseProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[27]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3045,7 +3090,7 @@ type Node_Attestation struct {
 
 func (x *Node_Attestation) Reset() {
 	*x = Node_Attestation{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[28]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3057,7 +3102,7 @@ func (x *Node_Attestation) String() string {
 func (*Node_Attestation) ProtoMessage() {}
 
 func (x *Node_Attestation) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[28]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3119,7 +3164,7 @@ type Node_Turn struct {
 
 func (x *Node_Turn) Reset() {
 	*x = Node_Turn{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[29]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3131,7 +3176,7 @@ func (x *Node_Turn) String() string {
 func (*Node_Turn) ProtoMessage() {}
 
 func (x *Node_Turn) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[29]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3202,7 +3247,7 @@ type Node_Maintenance struct {
 
 func (x *Node_Maintenance) Reset() {
 	*x = Node_Maintenance{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[30]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3214,7 +3259,7 @@ func (x *Node_Maintenance) String() string {
 func (*Node_Maintenance) ProtoMessage() {}
 
 func (x *Node_Maintenance) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[30]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3318,7 +3363,7 @@ type Node_Drain struct {
 
 func (x *Node_Drain) Reset() {
 	*x = Node_Drain{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[31]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3330,7 +3375,7 @@ func (x *Node_Drain) String() string {
 func (*Node_Drain) ProtoMessage() {}
 
 func (x *Node_Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[31]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3377,7 +3422,7 @@ type Node_Reboot struct {
 
 func (x *Node_Reboot) Reset() {
 	*x = Node_Reboot{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[32]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3389,7 +3434,7 @@ func (x *Node_Reboot) String() string {
 func (*Node_Reboot) ProtoMessage() {}
 
 func (x *Node_Reboot) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[32]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3431,7 +3476,7 @@ type Node_Undo struct {
 
 func (x *Node_Undo) Reset() {
 	*x = Node_Undo{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[33]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3443,7 +3488,7 @@ func (x *Node_Undo) String() string {
 func (*Node_Undo) ProtoMessage() {}
 
 func (x *Node_Undo) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[33]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3492,7 +3537,7 @@ type Node_ReleasedHold struct {
 
 func (x *Node_ReleasedHold) Reset() {
 	*x = Node_ReleasedHold{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[34]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3504,7 +3549,7 @@ func (x *Node_ReleasedHold) String() string {
 func (*Node_ReleasedHold) ProtoMessage() {}
 
 func (x *Node_ReleasedHold) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[34]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3563,7 +3608,7 @@ type Node_Member struct {
 
 func (x *Node_Member) Reset() {
 	*x = Node_Member{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[35]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3575,7 +3620,7 @@ func (x *Node_Member) String() string {
 func (*Node_Member) ProtoMessage() {}
 
 func (x *Node_Member) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[35]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3629,7 +3674,7 @@ type Budget_Limit struct {
 
 func (x *Budget_Limit) Reset() {
 	*x = Budget_Limit{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[36]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3641,7 +3686,7 @@ func (x *Budget_Limit) String() string {
 func (*Budget_Limit) ProtoMessage() {}
 
 func (x *Budget_Limit) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[36]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3684,7 +3729,7 @@ type Rotation_Member struct {
 
 func (x *Rotation_Member) Reset() {
 	*x = Rotation_Member{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[37]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3696,7 +3741,7 @@ func (x *Rotation_Member) String() string {
 func (*Rotation_Member) ProtoMessage() {}
 
 func (x *Rotation_Member) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[37]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3742,13 +3787,14 @@ type Cluster_Config struct {
 	HistoryMaxBytes   int64                  `protobuf:"varint,5,opt,name=history_max_bytes,json=historyMaxBytes,proto3" json:"history_max_bytes,omitempty"`
 	ProtectMembers    bool                   `protobuf:"varint,6,opt,name=protect_members,json=protectMembers,proto3" json:"protect_members,omitempty"`
 	RequireCleanup    bool                   `protobuf:"varint,7,opt,name=require_cleanup,json=requireCleanup,proto3" json:"require_cleanup,omitempty"`
+	BackupRecipients  []string               `protobuf:"bytes,8,rep,name=backup_recipients,json=backupRecipients,proto3" json:"backup_recipients,omitempty"`
 	unknownFields     protoimpl.UnknownFields
 	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Cluster_Config) Reset() {
 	*x = Cluster_Config{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[38]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3760,7 +3806,7 @@ func (x *Cluster_Config) String() string {
 func (*Cluster_Config) ProtoMessage() {}
 
 func (x *Cluster_Config) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[38]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3825,6 +3871,13 @@ func (x *Cluster_Config) GetRequireCleanup() bool {
 	return false
 }
 
+func (x *Cluster_Config) GetBackupRecipients() []string {
+	if x != nil {
+		return x.BackupRecipients
+	}
+	return nil
+}
+
 type HistoryPage_Change struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Kind          string                 `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
@@ -3837,7 +3890,7 @@ type HistoryPage_Change struct {
 
 func (x *HistoryPage_Change) Reset() {
 	*x = HistoryPage_Change{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[39]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3849,7 +3902,7 @@ func (x *HistoryPage_Change) String() string {
 func (*HistoryPage_Change) ProtoMessage() {}
 
 func (x *HistoryPage_Change) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[39]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3904,7 +3957,7 @@ type HistoryPage_RotationChange struct {
 
 func (x *HistoryPage_RotationChange) Reset() {
 	*x = HistoryPage_RotationChange{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[40]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3916,7 +3969,7 @@ func (x *HistoryPage_RotationChange) String() string {
 func (*HistoryPage_RotationChange) ProtoMessage() {}
 
 func (x *HistoryPage_RotationChange) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[40]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3970,13 +4023,16 @@ type HistoryPage_Entry struct {
 	CaRotation *HistoryPage_RotationChange `protobuf:"bytes,15,opt,name=ca_rotation,json=caRotation,proto3" json:"ca_rotation,omitempty"`
 	// As in Maker, for the user whom the entry revokes.
 	RevokedUserSince int64 `protobuf:"varint,20,opt,name=revoked_user_since,json=revokedUserSince,proto3" json:"revoked_user_since,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The users that the entry changed and that keep their key, as it left them.
+	UpdatedUsers            []*User  `protobuf:"bytes,10,rep,name=updated_users,json=updatedUsers,proto3" json:"updated_users,omitempty"`
+	RemovedBackupRecipients []string `protobuf:"bytes,11,rep,name=removed_backup_recipients,json=removedBackupRecipients,proto3" json:"removed_backup_recipients,omitempty"`
+	unknownFields           protoimpl.UnknownFields
+	sizeCache               protoimpl.SizeCache
 }
 
 func (x *HistoryPage_Entry) Reset() {
 	*x = HistoryPage_Entry{}
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[41]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3988,7 +4044,7 @@ func (x *HistoryPage_Entry) String() string {
 func (*HistoryPage_Entry) ProtoMessage() {}
 
 func (x *HistoryPage_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_storage_v1_storage_proto_msgTypes[41]
+	mi := &file_curator_storage_v1_storage_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4079,6 +4135,20 @@ func (x *HistoryPage_Entry) GetRevokedUserSince() int64 {
 		return x.RevokedUserSince
 	}
 	return 0
+}
+
+func (x *HistoryPage_Entry) GetUpdatedUsers() []*User {
+	if x != nil {
+		return x.UpdatedUsers
+	}
+	return nil
+}
+
+func (x *HistoryPage_Entry) GetRemovedBackupRecipients() []string {
+	if x != nil {
+		return x.RemovedBackupRecipients
+	}
+	return nil
 }
 
 var File_curator_storage_v1_storage_proto protoreflect.FileDescriptor
@@ -4357,7 +4427,7 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x0e\n" +
 	"\x02ca\x18\x02 \x01(\fR\x02ca\x12\x14\n" +
 	"\x05epoch\x18\x03 \x01(\x06R\x05epoch\x12\x14\n" +
-	"\x05saved\x18\x04 \x01(\bR\x05saved\"\x92\a\n" +
+	"\x05saved\x18\x04 \x01(\bR\x05saved\"\xbf\a\n" +
 	"\aCluster\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +
@@ -4372,7 +4442,7 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\x0eother_peer_cas\x18\x15 \x03(\v2\x1d.curator.storage.v1.AuthorityR\fotherPeerCas\x12B\n" +
 	"\rabandoned_cas\x18\x16 \x03(\v2\x1d.curator.storage.v1.AuthorityR\fabandonedCas\x12<\n" +
 	"\n" +
-	"former_cas\x18\x17 \x03(\v2\x1d.curator.storage.v1.AuthorityR\tformerCas\x1a\xa6\x02\n" +
+	"former_cas\x18\x17 \x03(\v2\x1d.curator.storage.v1.AuthorityR\tformerCas\x1a\xd3\x02\n" +
 	"\x06Config\x12\x1a\n" +
 	"\bnetworks\x18\x01 \x03(\tR\bnetworks\x12-\n" +
 	"\x12heartbeat_interval\x18\x02 \x01(\x03R\x11heartbeatInterval\x12+\n" +
@@ -4380,7 +4450,8 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\x0fhistory_max_age\x18\x04 \x01(\x03R\rhistoryMaxAge\x12*\n" +
 	"\x11history_max_bytes\x18\x05 \x01(\x03R\x0fhistoryMaxBytes\x12'\n" +
 	"\x0fprotect_members\x18\x06 \x01(\bR\x0eprotectMembers\x12'\n" +
-	"\x0frequire_cleanup\x18\a \x01(\bR\x0erequireCleanup\"\x80\x03\n" +
+	"\x0frequire_cleanup\x18\a \x01(\bR\x0erequireCleanup\x12+\n" +
+	"\x11backup_recipients\x18\b \x03(\tR\x10backupRecipients\"\x80\x03\n" +
 	"\x04Head\x12\x16\n" +
 	"\x06commit\x18\x01 \x01(\x06R\x06commit\x12#\n" +
 	"\rhistory_first\x18\x02 \x01(\x04R\fhistoryFirst\x12!\n" +
@@ -4395,7 +4466,7 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\fhealth_bytes\x18\n" +
 	" \x01(\x03R\vhealthBytes\x12\x10\n" +
 	"\x03era\x18\v \x01(\x04R\x03eraB\v\n" +
-	"\t_checksum\"\xaa\x06\n" +
+	"\t_checksum\"\xa5\a\n" +
 	"\vHistoryPage\x12\x12\n" +
 	"\x04time\x18\x01 \x01(\x03R\x04time\x12?\n" +
 	"\aentries\x18\x02 \x03(\v2%.curator.storage.v1.HistoryPage.EntryR\aentries\x12!\n" +
@@ -4408,7 +4479,7 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\x0eRotationChange\x124\n" +
 	"\x04step\x18\x01 \x01(\x0e2 .curator.storage.v1.RotationStepR\x04step\x12\x0e\n" +
 	"\x02ca\x18\x02 \x01(\fR\x02ca\x12\x17\n" +
-	"\anext_ca\x18\x03 \x01(\fR\x06nextCa\x1a\xc7\x03\n" +
+	"\anext_ca\x18\x03 \x01(\fR\x06nextCa\x1a\xc2\x04\n" +
 	"\x05Entry\x12\x14\n" +
 	"\x05actor\x18\x01 \x01(\tR\x05actor\x12\x17\n" +
 	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x12\x1b\n" +
@@ -4423,7 +4494,13 @@ const file_curator_storage_v1_storage_proto_rawDesc = "" +
 	"\tlast_seen\x18\t \x01(\x03R\blastSeen\x12O\n" +
 	"\vca_rotation\x18\x0f \x01(\v2..curator.storage.v1.HistoryPage.RotationChangeR\n" +
 	"caRotation\x12,\n" +
-	"\x12revoked_user_since\x18\x14 \x01(\x03R\x10revokedUserSince\"6\n" +
+	"\x12revoked_user_since\x18\x14 \x01(\x03R\x10revokedUserSince\x12=\n" +
+	"\rupdated_users\x18\n" +
+	" \x03(\v2\x18.curator.storage.v1.UserR\fupdatedUsers\x12:\n" +
+	"\x19removed_backup_recipients\x18\v \x03(\tR\x17removedBackupRecipients\")\n" +
+	"\n" +
+	"LastBackup\x12\x1b\n" +
+	"\ttake_time\x18\x01 \x01(\x03R\btakeTime\"6\n" +
 	"\fBackupRecord\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value*\xb9\x01\n" +
@@ -4491,7 +4568,7 @@ func file_curator_storage_v1_storage_proto_rawDescGZIP() []byte {
 }
 
 var file_curator_storage_v1_storage_proto_enumTypes = make([]protoimpl.EnumInfo, 8)
-var file_curator_storage_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
+var file_curator_storage_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
 var file_curator_storage_v1_storage_proto_goTypes = []any{
 	(State)(0),                         // 0: curator.storage.v1.State
 	(Role)(0),                          // 1: curator.storage.v1.Role
@@ -4522,27 +4599,28 @@ var file_curator_storage_v1_storage_proto_goTypes = []any{
 	(*Cluster)(nil),                    // 26: curator.storage.v1.Cluster
 	(*Head)(nil),                       // 27: curator.storage.v1.Head
 	(*HistoryPage)(nil),                // 28: curator.storage.v1.HistoryPage
-	(*BackupRecord)(nil),               // 29: curator.storage.v1.BackupRecord
-	(*Node_Status)(nil),                // 30: curator.storage.v1.Node.Status
-	(*Node_Hardware)(nil),              // 31: curator.storage.v1.Node.Hardware
-	(*Node_Clusternet)(nil),            // 32: curator.storage.v1.Node.Clusternet
-	(*Node_Instance)(nil),              // 33: curator.storage.v1.Node.Instance
-	(*Node_Decommission)(nil),          // 34: curator.storage.v1.Node.Decommission
-	(*Node_EraseProgress)(nil),         // 35: curator.storage.v1.Node.EraseProgress
-	(*Node_Attestation)(nil),           // 36: curator.storage.v1.Node.Attestation
-	(*Node_Turn)(nil),                  // 37: curator.storage.v1.Node.Turn
-	(*Node_Maintenance)(nil),           // 38: curator.storage.v1.Node.Maintenance
-	(*Node_Drain)(nil),                 // 39: curator.storage.v1.Node.Drain
-	(*Node_Reboot)(nil),                // 40: curator.storage.v1.Node.Reboot
-	(*Node_Undo)(nil),                  // 41: curator.storage.v1.Node.Undo
-	(*Node_ReleasedHold)(nil),          // 42: curator.storage.v1.Node.ReleasedHold
-	(*Node_Member)(nil),                // 43: curator.storage.v1.Node.Member
-	(*Budget_Limit)(nil),               // 44: curator.storage.v1.Budget.Limit
-	(*Rotation_Member)(nil),            // 45: curator.storage.v1.Rotation.Member
-	(*Cluster_Config)(nil),             // 46: curator.storage.v1.Cluster.Config
-	(*HistoryPage_Change)(nil),         // 47: curator.storage.v1.HistoryPage.Change
-	(*HistoryPage_RotationChange)(nil), // 48: curator.storage.v1.HistoryPage.RotationChange
-	(*HistoryPage_Entry)(nil),          // 49: curator.storage.v1.HistoryPage.Entry
+	(*LastBackup)(nil),                 // 29: curator.storage.v1.LastBackup
+	(*BackupRecord)(nil),               // 30: curator.storage.v1.BackupRecord
+	(*Node_Status)(nil),                // 31: curator.storage.v1.Node.Status
+	(*Node_Hardware)(nil),              // 32: curator.storage.v1.Node.Hardware
+	(*Node_Clusternet)(nil),            // 33: curator.storage.v1.Node.Clusternet
+	(*Node_Instance)(nil),              // 34: curator.storage.v1.Node.Instance
+	(*Node_Decommission)(nil),          // 35: curator.storage.v1.Node.Decommission
+	(*Node_EraseProgress)(nil),         // 36: curator.storage.v1.Node.EraseProgress
+	(*Node_Attestation)(nil),           // 37: curator.storage.v1.Node.Attestation
+	(*Node_Turn)(nil),                  // 38: curator.storage.v1.Node.Turn
+	(*Node_Maintenance)(nil),           // 39: curator.storage.v1.Node.Maintenance
+	(*Node_Drain)(nil),                 // 40: curator.storage.v1.Node.Drain
+	(*Node_Reboot)(nil),                // 41: curator.storage.v1.Node.Reboot
+	(*Node_Undo)(nil),                  // 42: curator.storage.v1.Node.Undo
+	(*Node_ReleasedHold)(nil),          // 43: curator.storage.v1.Node.ReleasedHold
+	(*Node_Member)(nil),                // 44: curator.storage.v1.Node.Member
+	(*Budget_Limit)(nil),               // 45: curator.storage.v1.Budget.Limit
+	(*Rotation_Member)(nil),            // 46: curator.storage.v1.Rotation.Member
+	(*Cluster_Config)(nil),             // 47: curator.storage.v1.Cluster.Config
+	(*HistoryPage_Change)(nil),         // 48: curator.storage.v1.HistoryPage.Change
+	(*HistoryPage_RotationChange)(nil), // 49: curator.storage.v1.HistoryPage.RotationChange
+	(*HistoryPage_Entry)(nil),          // 50: curator.storage.v1.HistoryPage.Entry
 }
 var file_curator_storage_v1_storage_proto_depIdxs = []int32{
 	2,  // 0: curator.storage.v1.Pair.source:type_name -> curator.storage.v1.Source
@@ -4551,20 +4629,20 @@ var file_curator_storage_v1_storage_proto_depIdxs = []int32{
 	8,  // 3: curator.storage.v1.Node.labels:type_name -> curator.storage.v1.Pair
 	8,  // 4: curator.storage.v1.Node.capacity:type_name -> curator.storage.v1.Pair
 	8,  // 5: curator.storage.v1.Node.holds:type_name -> curator.storage.v1.Pair
-	30, // 6: curator.storage.v1.Node.status:type_name -> curator.storage.v1.Node.Status
-	32, // 7: curator.storage.v1.Node.clusternet:type_name -> curator.storage.v1.Node.Clusternet
-	33, // 8: curator.storage.v1.Node.instance:type_name -> curator.storage.v1.Node.Instance
-	34, // 9: curator.storage.v1.Node.decommission:type_name -> curator.storage.v1.Node.Decommission
-	43, // 10: curator.storage.v1.Node.member:type_name -> curator.storage.v1.Node.Member
+	31, // 6: curator.storage.v1.Node.status:type_name -> curator.storage.v1.Node.Status
+	33, // 7: curator.storage.v1.Node.clusternet:type_name -> curator.storage.v1.Node.Clusternet
+	34, // 8: curator.storage.v1.Node.instance:type_name -> curator.storage.v1.Node.Instance
+	35, // 9: curator.storage.v1.Node.decommission:type_name -> curator.storage.v1.Node.Decommission
+	44, // 10: curator.storage.v1.Node.member:type_name -> curator.storage.v1.Node.Member
 	1,  // 11: curator.storage.v1.Node.ticket_roles:type_name -> curator.storage.v1.Role
-	31, // 12: curator.storage.v1.Node.hardware:type_name -> curator.storage.v1.Node.Hardware
-	31, // 13: curator.storage.v1.Node.other_hardware:type_name -> curator.storage.v1.Node.Hardware
-	30, // 14: curator.storage.v1.Node.displaced_status:type_name -> curator.storage.v1.Node.Status
-	38, // 15: curator.storage.v1.Node.maintenance:type_name -> curator.storage.v1.Node.Maintenance
+	32, // 12: curator.storage.v1.Node.hardware:type_name -> curator.storage.v1.Node.Hardware
+	32, // 13: curator.storage.v1.Node.other_hardware:type_name -> curator.storage.v1.Node.Hardware
+	31, // 14: curator.storage.v1.Node.displaced_status:type_name -> curator.storage.v1.Node.Status
+	39, // 15: curator.storage.v1.Node.maintenance:type_name -> curator.storage.v1.Node.Maintenance
 	8,  // 16: curator.storage.v1.Node.annotations:type_name -> curator.storage.v1.Pair
 	11, // 17: curator.storage.v1.Dossier.later_disks:type_name -> curator.storage.v1.Disk
-	44, // 18: curator.storage.v1.Budget.max_out:type_name -> curator.storage.v1.Budget.Limit
-	44, // 19: curator.storage.v1.Budget.max_wipes:type_name -> curator.storage.v1.Budget.Limit
+	45, // 18: curator.storage.v1.Budget.max_out:type_name -> curator.storage.v1.Budget.Limit
+	45, // 19: curator.storage.v1.Budget.max_wipes:type_name -> curator.storage.v1.Budget.Limit
 	8,  // 20: curator.storage.v1.Ticket.labels:type_name -> curator.storage.v1.Pair
 	1,  // 21: curator.storage.v1.Ticket.roles:type_name -> curator.storage.v1.Role
 	22, // 22: curator.storage.v1.Ticket.makers:type_name -> curator.storage.v1.Maker
@@ -4574,45 +4652,46 @@ var file_curator_storage_v1_storage_proto_depIdxs = []int32{
 	21, // 26: curator.storage.v1.User.scope:type_name -> curator.storage.v1.Scope
 	22, // 27: curator.storage.v1.User.makers:type_name -> curator.storage.v1.Maker
 	7,  // 28: curator.storage.v1.Rotation.step:type_name -> curator.storage.v1.RotationStep
-	45, // 29: curator.storage.v1.Rotation.members:type_name -> curator.storage.v1.Rotation.Member
+	46, // 29: curator.storage.v1.Rotation.members:type_name -> curator.storage.v1.Rotation.Member
 	23, // 30: curator.storage.v1.Rotation.next_ca:type_name -> curator.storage.v1.Authority
 	23, // 31: curator.storage.v1.Cluster.ca:type_name -> curator.storage.v1.Authority
 	23, // 32: curator.storage.v1.Cluster.peer_ca:type_name -> curator.storage.v1.Authority
-	46, // 33: curator.storage.v1.Cluster.config:type_name -> curator.storage.v1.Cluster.Config
+	47, // 33: curator.storage.v1.Cluster.config:type_name -> curator.storage.v1.Cluster.Config
 	17, // 34: curator.storage.v1.Cluster.budgets:type_name -> curator.storage.v1.Budget
 	18, // 35: curator.storage.v1.Cluster.freeze:type_name -> curator.storage.v1.Freeze
 	24, // 36: curator.storage.v1.Cluster.rotation:type_name -> curator.storage.v1.Rotation
 	23, // 37: curator.storage.v1.Cluster.other_peer_cas:type_name -> curator.storage.v1.Authority
 	23, // 38: curator.storage.v1.Cluster.abandoned_cas:type_name -> curator.storage.v1.Authority
 	23, // 39: curator.storage.v1.Cluster.former_cas:type_name -> curator.storage.v1.Authority
-	49, // 40: curator.storage.v1.HistoryPage.entries:type_name -> curator.storage.v1.HistoryPage.Entry
+	50, // 40: curator.storage.v1.HistoryPage.entries:type_name -> curator.storage.v1.HistoryPage.Entry
 	8,  // 41: curator.storage.v1.Node.Status.detected_capacity:type_name -> curator.storage.v1.Pair
 	4,  // 42: curator.storage.v1.Node.Status.cleanup_hook:type_name -> curator.storage.v1.CleanupHook
 	3,  // 43: curator.storage.v1.Node.Decommission.cleanup:type_name -> curator.storage.v1.Cleanup
-	42, // 44: curator.storage.v1.Node.Decommission.released_holds:type_name -> curator.storage.v1.Node.ReleasedHold
-	41, // 45: curator.storage.v1.Node.Decommission.undo:type_name -> curator.storage.v1.Node.Undo
-	37, // 46: curator.storage.v1.Node.Decommission.turn:type_name -> curator.storage.v1.Node.Turn
-	35, // 47: curator.storage.v1.Node.Decommission.erase_progress:type_name -> curator.storage.v1.Node.EraseProgress
-	36, // 48: curator.storage.v1.Node.Decommission.attestations:type_name -> curator.storage.v1.Node.Attestation
+	43, // 44: curator.storage.v1.Node.Decommission.released_holds:type_name -> curator.storage.v1.Node.ReleasedHold
+	42, // 45: curator.storage.v1.Node.Decommission.undo:type_name -> curator.storage.v1.Node.Undo
+	38, // 46: curator.storage.v1.Node.Decommission.turn:type_name -> curator.storage.v1.Node.Turn
+	36, // 47: curator.storage.v1.Node.Decommission.erase_progress:type_name -> curator.storage.v1.Node.EraseProgress
+	37, // 48: curator.storage.v1.Node.Decommission.attestations:type_name -> curator.storage.v1.Node.Attestation
 	11, // 49: curator.storage.v1.Node.Attestation.disks:type_name -> curator.storage.v1.Disk
 	8,  // 50: curator.storage.v1.Node.Turn.labels:type_name -> curator.storage.v1.Pair
 	8,  // 51: curator.storage.v1.Node.Turn.displaced_hold:type_name -> curator.storage.v1.Pair
 	5,  // 52: curator.storage.v1.Node.Maintenance.phase:type_name -> curator.storage.v1.MaintenancePhase
-	39, // 53: curator.storage.v1.Node.Maintenance.drains:type_name -> curator.storage.v1.Node.Drain
-	40, // 54: curator.storage.v1.Node.Maintenance.reboot:type_name -> curator.storage.v1.Node.Reboot
-	37, // 55: curator.storage.v1.Node.Maintenance.turn:type_name -> curator.storage.v1.Node.Turn
+	40, // 53: curator.storage.v1.Node.Maintenance.drains:type_name -> curator.storage.v1.Node.Drain
+	41, // 54: curator.storage.v1.Node.Maintenance.reboot:type_name -> curator.storage.v1.Node.Reboot
+	38, // 55: curator.storage.v1.Node.Maintenance.turn:type_name -> curator.storage.v1.Node.Turn
 	1,  // 56: curator.storage.v1.Node.Undo.roles:type_name -> curator.storage.v1.Role
-	32, // 57: curator.storage.v1.Node.Undo.clusternet:type_name -> curator.storage.v1.Node.Clusternet
+	33, // 57: curator.storage.v1.Node.Undo.clusternet:type_name -> curator.storage.v1.Node.Clusternet
 	7,  // 58: curator.storage.v1.Rotation.Member.step:type_name -> curator.storage.v1.RotationStep
 	7,  // 59: curator.storage.v1.HistoryPage.RotationChange.step:type_name -> curator.storage.v1.RotationStep
-	47, // 60: curator.storage.v1.HistoryPage.Entry.changes:type_name -> curator.storage.v1.HistoryPage.Change
+	48, // 60: curator.storage.v1.HistoryPage.Entry.changes:type_name -> curator.storage.v1.HistoryPage.Change
 	3,  // 61: curator.storage.v1.HistoryPage.Entry.cleanup:type_name -> curator.storage.v1.Cleanup
-	48, // 62: curator.storage.v1.HistoryPage.Entry.ca_rotation:type_name -> curator.storage.v1.HistoryPage.RotationChange
-	63, // [63:63] is the sub-list for method output_type
-	63, // [63:63] is the sub-list for method input_type
-	63, // [63:63] is the sub-list for extension type_name
-	63, // [63:63] is the sub-list for extension extendee
-	0,  // [0:63] is the sub-list for field type_name
+	49, // 62: curator.storage.v1.HistoryPage.Entry.ca_rotation:type_name -> curator.storage.v1.HistoryPage.RotationChange
+	20, // 63: curator.storage.v1.HistoryPage.Entry.updated_users:type_name -> curator.storage.v1.User
+	64, // [64:64] is the sub-list for method output_type
+	64, // [64:64] is the sub-list for method input_type
+	64, // [64:64] is the sub-list for extension type_name
+	64, // [64:64] is the sub-list for extension extendee
+	0,  // [0:64] is the sub-list for field type_name
 }
 
 func init() { file_curator_storage_v1_storage_proto_init() }
@@ -4627,7 +4706,7 @@ func file_curator_storage_v1_storage_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_curator_storage_v1_storage_proto_rawDesc), len(file_curator_storage_v1_storage_proto_rawDesc)),
 			NumEnums:      8,
-			NumMessages:   42,
+			NumMessages:   43,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
