@@ -82,6 +82,7 @@ type Hold struct {
 	Reason          string `json:"reason" yaml:"reason"`
 	Owner           string `json:"owner,omitempty" yaml:"owner,omitempty"`
 	PlacedByCluster bool   `json:"placed_by_cluster,omitempty" yaml:"placed_by_cluster,omitempty"`
+	PlacedBy        string `json:"placed_by,omitempty" yaml:"placed_by,omitempty"`
 }
 
 // ReleasedHold is a hold that was released while a decommission was pending.
@@ -191,7 +192,7 @@ func From(n *curatorv1.Node) Node {
 		v.CapacitySources[c.GetName()] = SourceName(c.GetSource())
 	}
 	for _, h := range n.GetHolds() {
-		v.Holds = append(v.Holds, Hold{Name: h.GetName(), Reason: h.GetReason(), Owner: h.GetOwner(), PlacedByCluster: h.GetPlacedByCluster()})
+		v.Holds = append(v.Holds, Hold{Name: h.GetName(), Reason: h.GetReason(), Owner: h.GetOwner(), PlacedByCluster: h.GetPlacedByCluster(), PlacedBy: h.GetPlacedBy()})
 	}
 	return v
 }

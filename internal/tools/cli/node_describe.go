@@ -203,8 +203,12 @@ func describeHold(h nodeview.Hold) []string {
 	switch {
 	case h.PlacedByCluster:
 		return []string{h.Name, h.Reason, "(placed by the cluster)"}
+	case h.Owner != "" && h.PlacedBy != "":
+		return []string{h.Name, h.Reason, "(placed by " + h.PlacedBy + ", owned by " + h.Owner + ")"}
 	case h.Owner != "":
 		return []string{h.Name, h.Reason, "(owned by " + h.Owner + ")"}
+	case h.PlacedBy != "":
+		return []string{h.Name, h.Reason, "(placed by " + h.PlacedBy + ")"}
 	}
 	return []string{h.Name, h.Reason}
 }

@@ -24,8 +24,18 @@ func userRoleName(role curatorv1.UserRole) string {
 	return strings.ToLower(strings.TrimPrefix(role.String(), userRolePrefix))
 }
 
+// userRoleFlag adds --role. The function returns what was given, or the unspecified role.
+func userRoleFlag(cmd *cobra.Command) func() curatorv1.UserRole {
+	role := &choice{allowed: []string{"viewer", "operator", "admin"}}
+	cmd.Flags().Var(role, "role", "the user's `ROLE`: viewer, operator or admin")
+	completeFlag(cmd, "role", words(role.allowed...))
+	return func() curatorv1.UserRole {
+		return curatorv1.UserRole(curatorv1.UserRole_value[userRolePrefix+strings.ToUpper(role.value)])
+	}
+}
+
 func userCommand(e *env) *cobra.Command {
-	return group("user", "Manage who may use the cluster", userAddCommand(e), userListCommand(e), userRevokeCommand(e))
+	return group("user", "Manage who may use the cluster", userAddCommand(e), userListCommand(e), userRevokeCommand(e), userUpdateCommand(e), userCanICommand(e))
 }
 
 func userAddCommand(e *env) *cobra.Command {
@@ -36,28 +46,32 @@ func userAddCommand(e *env) *cobra.Command {
 here and is kept only in that file.
 
 A viewer reads and watches. An operator also changes nodes, imports inventories and
-makes ordinary tickets. An admin also manages users, members, backups and settings.`,
+makes ordinary tickets. An admin also manages users, members, backups and settings.
+
+` + scopeHelp,
 		Example: `  curatorctl user add oncall --role operator --out oncall.yaml
-  curatorctl user add ci --role viewer --ttl 90d --out ci.yaml`,
+  curatorctl user add ci --role viewer --ttl 90d --out ci.yaml
+  curatorctl user add storage --role operator --selector team=storage --allow label,hold,maintain --out storage.yaml
+  curatorctl user add nightly --role viewer --allow backup --out nightly.yaml`,
 		Args:              arguments(1, 1),
 		ValidArgsFunction: nothing,
 	}
-	role := &choice{allowed: []string{"viewer", "operator", "admin"}}
+	role, scope := userRoleFlag(cmd), newScopeFlags(e, cmd)
 	var ttl span
-	cmd.Flags().Var(role, "role", "the user's `ROLE`: viewer, operator or admin")
 	out := cmd.Flags().String("out", "", "the new config `FILE`")
 	cmd.Flags().Var(&ttl, "ttl", "end the access after this `DURATION`, such as 12h or 90d (default: never)")
-	completeFlag(cmd, "role", words(role.allowed...))
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if role.value == "" {
+		if role() == curatorv1.UserRole_USER_ROLE_UNSPECIFIED {
 			return usagef("--role is required: viewer, operator or admin")
 		}
 		if *out == "" || *out == "-" {
 			return usagef("--out is required, and must name a file for the user's key")
 		}
-		return e.addUser(cmd.Context(), *out, &curatorv1.AddUserRequest{
-			Name: args[0], Role: curatorv1.UserRole(curatorv1.UserRole_value[userRolePrefix+strings.ToUpper(role.value)]), Ttl: ttl.proto(),
-		})
+		given, _, err := scope.parse()
+		if err != nil {
+			return err
+		}
+		return e.addUser(cmd.Context(), *out, &curatorv1.AddUserRequest{Name: args[0], Role: role(), Ttl: ttl.proto(), Scope: given})
 	}
 	return cmd
 }
@@ -67,6 +81,11 @@ func (e *env) addUser(ctx context.Context, path string, req *curatorv1.AddUserRe
 	m, err := e.management(ctx)
 	if err != nil {
 		return err
+	}
+	if req.GetScope() != nil {
+		if err := e.checkKnowsScopes(ctx, m); err != nil {
+			return err
+		}
 	}
 	cfg, err := e.config()
 	if err != nil {
@@ -96,32 +115,38 @@ func (e *env) addUser(ctx context.Context, path string, req *curatorv1.AddUserRe
 	if err != nil {
 		return errors.Join(err, os.Remove(path))
 	}
+	if req.GetScope() != nil && resp.GetUser().GetScope() == nil {
+		// An older member has taken the lead since the check. Without the file, nobody can be that user.
+		_, err := call(ctx, e, m.RevokeUser, &curatorv1.RevokeUserRequest{Name: req.GetName()})
+		return errors.Join(errServerTooOld, os.Remove(path), err)
+	}
 	cfg.Certificate = resp.GetCertificatePem()
 	if err := cfg.Save(path); err != nil {
 		return fmt.Errorf("%s was added and the file has a working key, but not the certificate that goes with it: %w", req.GetName(), err)
 	}
 	user := resp.GetUser()
-	e.resultf("user %s added as %s", user.GetName(), userRoleName(user.GetRole()))
-	if user.GetExpireTime() != nil {
-		e.notef("The access expires at %s.", when(user.GetExpireTime()))
-	}
+	e.resultf("user %s added as %s", user.GetName(), describeRights(user))
+	e.noteLimits(user)
 	e.notef("%s holds the only copy of the key. Hand it over in private, to be used with --config or CURATOR_CONFIG.", path)
 	e.warnIfLoopback("file", cfg.Endpoints)
 	return nil
 }
 
 type userView struct {
-	Name           string `json:"name" yaml:"name"`
-	Role           string `json:"role" yaml:"role"`
-	CreateTime     string `json:"create_time" yaml:"create_time"`
-	ExpireTime     string `json:"expire_time,omitempty" yaml:"expire_time,omitempty"`
-	KeyFingerprint string `json:"key_fingerprint" yaml:"key_fingerprint"`
+	Name           string     `json:"name" yaml:"name"`
+	Role           string     `json:"role" yaml:"role"`
+	CreateTime     string     `json:"create_time" yaml:"create_time"`
+	ExpireTime     string     `json:"expire_time,omitempty" yaml:"expire_time,omitempty"`
+	KeyFingerprint string     `json:"key_fingerprint" yaml:"key_fingerprint"`
+	CreatedBy      string     `json:"created_by,omitempty" yaml:"created_by,omitempty"`
+	Scope          *scopeView `json:"scope,omitempty" yaml:"scope,omitempty"`
 }
 
 func viewUser(u *curatorv1.User) userView {
 	return userView{
 		Name: u.GetName(), Role: userRoleName(u.GetRole()), CreateTime: nodeview.Time(u.GetCreateTime()),
 		ExpireTime: nodeview.Time(u.GetExpireTime()), KeyFingerprint: hex.EncodeToString(u.GetKeyFingerprint()),
+		CreatedBy: u.GetCreatedBy(), Scope: viewScope(u.GetScope()),
 	}
 }
 
@@ -133,34 +158,19 @@ func (e *env) users(ctx context.Context, m curatorv1.ManagementServiceClient) ([
 func userListCommand(e *env) *cobra.Command {
 	return recordList[*curatorv1.User, userView]{
 		noun: "user", fetch: e.users, view: viewUser,
-		header: []string{"NAME", "ROLE", "CREATED", "EXPIRES"},
+		header: []string{"NAME", "ROLE", "CREATED", "EXPIRES", "CREATED-BY", "SCOPE"},
 		row: func(u *curatorv1.User) []string {
-			return []string{u.GetName(), userRoleName(u.GetRole()), nodeview.Time(u.GetCreateTime()), cmp.Or(when(u.GetExpireTime()), "never")}
+			return []string{
+				u.GetName(), userRoleName(u.GetRole()), nodeview.Time(u.GetCreateTime()), cmp.Or(when(u.GetExpireTime()), "never"),
+				u.GetCreatedBy(), nodeview.ScopeFlags(u.GetScope()),
+			}
 		},
 	}.command(e)
 }
 
-func userRevokeCommand(e *env) *cobra.Command {
-	return &cobra.Command{
-		Use:   "revoke NAME...",
-		Short: "End users' access at once",
-		Long: `End users' access at once, open streams included. Adding the name again does not
-revive the old config file. One admin whose access does not expire must remain.`,
-		Example: "  curatorctl user revoke oncall",
-		Args:    arguments(1, -1),
-		ValidArgsFunction: e.fromCluster(func(ctx context.Context, _ []string, _ string) []string {
-			users, _ := e.users(ctx, e.client.Management())
-			return convert(users, (*curatorv1.User).GetName)
-		}),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			m, err := e.management(cmd.Context())
-			if err != nil {
-				return err
-			}
-			return e.change(cmd.Context(), named(args), 1, func(ctx context.Context, t target) (string, error) {
-				_, err := call(ctx, e, m.RevokeUser, &curatorv1.RevokeUserRequest{Name: t.id})
-				return "user " + t.name + " revoked", err
-			})
-		},
-	}
+func (e *env) completeUsers() cobra.CompletionFunc {
+	return e.fromCluster(func(ctx context.Context, _ []string, _ string) []string {
+		users, _ := e.users(ctx, e.client.Management())
+		return convert(users, (*curatorv1.User).GetName)
+	})
 }

@@ -12,12 +12,13 @@ import (
 type callerView struct {
 	Name string `json:"name" yaml:"name"`
 	// Role is "node" for a node's key.
-	Role       string   `json:"role" yaml:"role"`
-	ExpireTime string   `json:"expire_time,omitempty" yaml:"expire_time,omitempty"`
-	Cluster    string   `json:"cluster" yaml:"cluster"`
-	Endpoints  []string `json:"endpoints" yaml:"endpoints"`
-	Context    string   `json:"context,omitempty" yaml:"context,omitempty"`
-	File       string   `json:"file" yaml:"file"`
+	Role       string     `json:"role" yaml:"role"`
+	Scope      *scopeView `json:"scope,omitempty" yaml:"scope,omitempty"`
+	ExpireTime string     `json:"expire_time,omitempty" yaml:"expire_time,omitempty"`
+	Cluster    string     `json:"cluster" yaml:"cluster"`
+	Endpoints  []string   `json:"endpoints" yaml:"endpoints"`
+	Context    string     `json:"context,omitempty" yaml:"context,omitempty"`
+	File       string     `json:"file" yaml:"file"`
 }
 
 func whoAmICommand(e *env) *cobra.Command {
@@ -36,7 +37,7 @@ func whoAmICommand(e *env) *cobra.Command {
 		who := e.caller
 		v := callerView{
 			Name: who.GetName(), Role: "node", ExpireTime: nodeview.Time(who.GetExpireTime()), Cluster: who.GetClusterName(),
-			Endpoints: who.GetEndpoints(), Context: e.found.Name, File: e.found.Path,
+			Endpoints: who.GetEndpoints(), Context: e.found.Name, File: e.found.Path, Scope: viewScope(who.GetScope()),
 		}
 		if who.GetNodeId() == "" {
 			v.Role = userRoleName(who.GetUserRole())
@@ -47,6 +48,9 @@ func whoAmICommand(e *env) *cobra.Command {
 		t := newTable(e.stdout)
 		t.row("Name:", v.Name)
 		t.row("Role:", v.Role)
+		if who.GetScope() != nil {
+			t.row("Scope:", nodeview.ScopeFlags(who.GetScope()))
+		}
 		t.row("Expires:", cmp.Or(when(who.GetExpireTime()), "never"))
 		t.row("Cluster:", v.Cluster)
 		t.row("Context:", v.Context)

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"syscall"
 
+	"google.golang.org/protobuf/types/known/fieldmaskpb"
+
 	"github.com/nodecurator/nodecurator/internal/dev/testenv"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -81,6 +83,12 @@ func worksAsACommand(w *world) {
 
 	_, log = run(1, "--config", viewer)
 	w.contains(log, "operator role")
+	must(w.manage.UpdateUser(w.ctx, &curatorv1.UpdateUserRequest{
+		Name: "oncall", Role: curatorv1.UserRole_USER_ROLE_OPERATOR, UpdateMask: &fieldmaskpb.FieldMask{Paths: []string{"role", "scope"}},
+		Scope: &curatorv1.Scope{Allow: []curatorv1.UserAction{curatorv1.UserAction_USER_ACTION_LABEL}},
+	}))
+	_, log = run(1, "--config", viewer, "--once")
+	w.contains(log, "the action hold")
 	_, log = run(2, "--map", "zone")
 	w.contains(log, "KEY=K8S_KEY")
 

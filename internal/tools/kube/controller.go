@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -116,7 +117,7 @@ func (c *Controller) Run(ctx context.Context) error {
 			err := c.waitReady(ctx, 10*time.Second)
 			if err == nil {
 				break
-			} else if ctx.Err() != nil || errors.Is(err, errViewer) {
+			} else if ctx.Err() != nil || errors.Is(err, errCannotHold) {
 				return err
 			}
 			c.Logger.Warn("still waiting to start", "error", err)
@@ -156,7 +157,13 @@ func (c *Controller) withCaches(ctx context.Context, f func(context.Context) err
 	return group.Wait()
 }
 
-var errViewer = errors.New("holds need the operator role; make a config with: curatorctl user add curator-kube --role operator --out FILE")
+var errCannotHold = errors.New("holds need the operator role and the action hold; make a config with: " +
+	"curatorctl user add curator-kube --role operator --allow hold --own-hold kubernetes --out FILE")
+
+func mayHold(me *curatorv1.WhoAmIResponse) bool {
+	allow := me.GetScope().GetAllow()
+	return me.GetUserRole() >= curatorv1.UserRole_USER_ROLE_OPERATOR && (len(allow) == 0 || slices.Contains(allow, curatorv1.UserAction_USER_ACTION_HOLD))
+}
 
 // waitReady learns which clusters these are, and waits for both caches.
 func (c *Controller) waitReady(ctx context.Context, timeout time.Duration) error {
@@ -166,8 +173,8 @@ func (c *Controller) waitReady(ctx context.Context, timeout time.Duration) error
 	if err != nil {
 		return fmt.Errorf("reach curator: %w", err)
 	}
-	if me.GetUserRole() < curatorv1.UserRole_USER_ROLE_OPERATOR && c.DryRun == nil {
-		return fmt.Errorf("curator knows this config as %q, but %w", me.GetName(), errViewer)
+	if !mayHold(me) && c.DryRun == nil {
+		return fmt.Errorf("curator knows this config as %q, but %w", me.GetName(), errCannotHold)
 	}
 	info, err := c.Curator.Management().GetClusterInfo(ctx, &curatorv1.GetClusterInfoRequest{})
 	if err != nil {

@@ -161,7 +161,9 @@ func (w *world) backUp() (restore func()) {
 		w.t.Cleanup(func() { _ = server.Stop() })
 		w.check(server.WaitReady(w.ctx))
 		w.operator.Endpoints = []string{server.Endpoint()}
-		w.manage = w.cluster.Dial(w.operator).Management()
+		admin := w.cluster.AdminConfig()
+		admin.Endpoints = w.operator.Endpoints
+		w.manage = w.cluster.Dial(admin).Management()
 	}
 }
 

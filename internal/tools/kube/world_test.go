@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/types/known/fieldmaskpb"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -105,6 +106,11 @@ func (s *site) world(t testing.TB) *world {
 func (w *world) use(cluster *curatortest.Cluster) {
 	w.cluster, w.manage = cluster, cluster.Admin().Management()
 	w.operator = cluster.User(component, curatorv1.UserRole_USER_ROLE_OPERATOR)
+	// Every controller in these tests has just the rights that the manual gives it.
+	must(w.manage.UpdateUser(w.ctx, &curatorv1.UpdateUserRequest{
+		Name: component, UpdateMask: &fieldmaskpb.FieldMask{Paths: []string{"scope"}},
+		Scope: &curatorv1.Scope{Allow: []curatorv1.UserAction{curatorv1.UserAction_USER_ACTION_HOLD}, OwnHolds: []string{defaultPolicy().HoldName}},
+	}))
 }
 
 func (w *world) check(err error) {
@@ -126,7 +132,7 @@ type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
 
-// controller returns a controller with the manifest's access to Kubernetes and an operator's to curator.
+// controller returns a controller with the manifest's access to Kubernetes and the manual's to curator.
 func (w *world) controller(changes ...func(*Config)) *Controller {
 	rest := w.Config()
 	rest.BearerToken = w.token
