@@ -26,8 +26,10 @@ func TestEveryMethodAnswersEveryCallerOverHTTPAsOverGRPC(t *testing.T) {
 	all := map[string]client.Config{
 		"none": {CA: c.config.CA}, "self-signed": withKey(c.config, identity.NewKey()), "node": c.enrol(t, "node"), "admin": c.config,
 		"viewer": c.user(t, "viewer", v1.UserRole_USER_ROLE_VIEWER), "operator": c.user(t, "operator", v1.UserRole_USER_ROLE_OPERATOR),
-		"revoked": c.user(t, "revoked", v1.UserRole_USER_ROLE_ADMIN),
+		"revoked": c.user(t, "revoked", v1.UserRole_USER_ROLE_ADMIN), "scoped": c.user(t, "scoped", v1.UserRole_USER_ROLE_OPERATOR),
 	}
+	scope := &v1.Scope{Selector: "team=a", Allow: []v1.UserAction{mayLabel, mayTicket}}
+	is(c.admin.Management().UpdateUser(limit(t), &v1.UpdateUserRequest{Name: "scoped", Scope: scope, UpdateMask: mask("scope")})).ok(t)
 	is(c.admin.Management().RevokeUser(limit(t), &v1.RevokeUserRequest{Name: "revoked"})).ok(t)
 	asFailure := func(err error) (f httpFailure) {
 		if err != nil {

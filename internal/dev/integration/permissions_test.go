@@ -57,30 +57,33 @@ func invoke(ctx context.Context, conn *grpc.ClientConn, m protoreflect.MethodDes
 	return nil
 }
 
-// allowed lists by hand, apart from the protos' options, who may call each method.
+// allowed lists by hand, apart from the protos' options, who may call each method. "scoped" is an operator with a
+// selector, and "holder" one who may only hold.
 var allowed = map[string]string{
-	"GetCACertificate": "none self-signed foreign deleted revoked expired pending forced node member viewer operator admin",
+	"GetCACertificate": "none self-signed foreign deleted revoked expired pending forced node member viewer holder scoped operator admin",
 	"Register":         "self-signed foreign deleted revoked pending forced node member",
-	"WhoAmI":           "pending forced node member viewer operator admin",
-	"Watch":            "node member viewer operator admin",
+	"WhoAmI":           "pending forced node member viewer holder scoped operator admin",
+	"Watch":            "node member viewer holder scoped operator admin",
 
 	"Commit ReportHardware ReportRollback BeginDecommission ReportCleanup":       "pending forced node member",
 	"UpdateStatus UpdateClusternet Heartbeat RotateKey BeginReboot ReportReboot": "node member",
 	"Join Announce RelayHeartbeats Probe IssueAdmin":                             "member",
 	"UpdateUser":  "admin",
-	"CheckAccess": "viewer operator admin",
+	"CheckAccess": "viewer holder scoped operator admin",
 	"AddUser RevokeUser UpdateClusterConfig FinalizeUpgrade Backup ConfirmBackup": "admin",
-	"GetNode ListNodes WatchHealth ListTickets ListUsers ListHistory":             "viewer operator admin",
+	"GetNode ListNodes WatchHealth ListTickets ListUsers ListHistory":             "viewer holder scoped operator admin",
 	"ReportEraseProgress": "pending forced node member",
 	"UpdateFacts":         "node member",
-	"AttestNode AnnotateNode RenameNode JoinNodes":                "operator admin",
-	"GetClusterInfo ListBudgets Forecast ListReceipts ListEvents": "viewer operator admin",
+	"AttestNode AnnotateNode RenameNode JoinNodes":                "scoped operator admin",
+	"GetClusterInfo ListBudgets Forecast ListReceipts ListEvents": "viewer holder scoped operator admin",
 	"SetBudget DeleteBudget UnfreezeCluster ProtectCluster":       "admin",
-	"StartMaintenance EndMaintenance ReportDrain FreezeCluster":   "operator admin",
+	"FreezeCluster":                    "operator admin",
+	"HoldNode ReleaseNode ReportDrain": "holder scoped operator admin",
+	"StartMaintenance EndMaintenance":  "scoped operator admin",
 
-	"SetNodeLabels SetLabelsBySelector UpdateNode ApproveNode RejectNode UpdateNodeRoles HoldNode ReleaseNode": "operator admin",
-	"DecommissionNode CancelDecommission DeleteNode ReplaceNode RequestKeyRotation AcceptHardware":             "operator admin",
-	"ImportMachines PruneMachines CreateTicket RevokeTicket ResumeTicket":                                      "operator admin",
+	"SetNodeLabels SetLabelsBySelector UpdateNode ApproveNode RejectNode UpdateNodeRoles":          "scoped operator admin",
+	"DecommissionNode CancelDecommission DeleteNode ReplaceNode RequestKeyRotation AcceptHardware": "scoped operator admin",
+	"ImportMachines PruneMachines CreateTicket RevokeTicket ResumeTicket":                          "scoped operator admin",
 }
 
 // callers returns a config for every kind of caller.
@@ -94,6 +97,7 @@ func callers(t *testing.T, c *curatortest.Cluster) map[string]client.Config {
 		"viewer": c.User("viewer", v1.UserRole_USER_ROLE_VIEWER), "operator": c.User("operator", v1.UserRole_USER_ROLE_OPERATOR),
 		"revoked": c.User("revoked", v1.UserRole_USER_ROLE_ADMIN), "expired": withKey(base, expiredKey),
 		"node": c.AddNode("node", nil).Config, "deleted": c.AddNode("deleted", nil).Config, "forced": c.AddNode("forced", nil).Config,
+		"scoped": scoped(t, c, "scoped", "team!=other"), "holder": scoped(t, c, "holder", "", mayHold),
 		"pending": withKey(base, identity.NewKey()), "member": withKey(base, identity.NewKey()),
 	}
 	is(m.RevokeUser(ctx, &v1.RevokeUserRequest{Name: "revoked"})).ok(t)
