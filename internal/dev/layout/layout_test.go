@@ -52,10 +52,10 @@ var order = [][]string{
 	{"internal/server/records"},
 	{"internal/server/store"},
 	{"internal/server/admission", "internal/server/consensus"},
-	{"internal/server/load", "internal/server/budget"},
+	{"internal/server/load", "internal/server/budget", "internal/server/deadline"},
 	{"internal/node"},
 	{"internal/receipt"},
-	{"internal/identity"},
+	{"internal/identity", "internal/changestream"},
 	{
 		"internal/fault", "internal/version", "internal/nodeview", "internal/daemon", "internal/monitor", "internal/freeport",
 		"internal/datadir", "internal/contexts", "internal/wire", "internal/atomicfile", "internal/bounded", "internal/wait", "internal/hardware", "internal/connlimit",

@@ -6,33 +6,39 @@ import (
 	"time"
 
 	"github.com/nodecurator/nodecurator/internal/identity"
+	"github.com/nodecurator/nodecurator/internal/server/deadline"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 )
 
-// expiryInterval is how often users' streams are checked against the clock. An update can give any user an expiry.
+// expiryInterval is how often the earliest expiry is compared with the clock. A timer would miss a change of the clock.
 const expiryInterval = 500 * time.Millisecond
 
 // Streams ends the open streams of callers who lose their access.
 type Streams struct {
-	wake chan struct{}
+	mirror *store.Mirror
+	wake   chan struct{}
 
-	mu   sync.Mutex
-	open map[identity.Fingerprint]map[*stream]struct{}
+	mu sync.Mutex
+	// open has one stream of each key, which is linked to the others.
+	open map[identity.Fingerprint]*stream
+	// expiries has those of the users with open streams.
+	expiries deadline.Queue[identity.Fingerprint]
 	// suspect holds keys whose record has changed since their streams were last checked.
 	suspect map[identity.Fingerprint]struct{}
 }
 
 type stream struct {
-	check   func() error
-	end     context.CancelCauseFunc
-	expires bool
+	check          func() error
+	end            context.CancelCauseFunc
+	previous, next *stream
 }
 
 // NewStreams returns a registry that follows a mirror whose store does not run yet.
 func NewStreams(mirror *store.Mirror) *Streams {
 	s := &Streams{
+		mirror:  mirror,
 		wake:    make(chan struct{}, 1),
-		open:    map[identity.Fingerprint]map[*stream]struct{}{},
+		open:    map[identity.Fingerprint]*stream{},
 		suspect: map[identity.Fingerprint]struct{}{},
 	}
 	mirror.Observe(s.update)
@@ -41,21 +47,42 @@ func NewStreams(mirror *store.Mirror) *Streams {
 
 // Guard calls end with the error of check once that fails, until the returned function is called.
 func (s *Streams) Guard(c *Caller, check func() error, end context.CancelCauseFunc) (release func()) {
-	st := &stream{check: check, end: end, expires: c.User != nil}
+	st := &stream{check: check, end: end}
 	s.mu.Lock()
-	if s.open[c.Key] == nil {
-		s.open[c.Key] = map[*stream]struct{}{}
+	if st.next = s.open[c.Key]; st.next != nil {
+		st.next.previous = st
 	}
-	s.open[c.Key][st] = struct{}{}
+	s.open[c.Key] = st
 	s.mu.Unlock()
+	s.followExpiry(c.Key)
 	st.recheck() // the record may have changed since the call was let in
+	return func() { s.release(c.Key, st) }
+}
 
-	return func() {
+func (s *Streams) release(key identity.Fingerprint, st *stream) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if st.next != nil {
+		st.next.previous = st.previous
+	}
+	switch {
+	case st.previous != nil:
+		st.previous.next = st.next
+	case st.next != nil:
+		s.open[key] = st.next
+	default:
+		delete(s.open, key)
+		s.expiries.Remove(key)
+	}
+}
+
+// followExpiry has a key's streams checked when its user's access ends, if it does.
+func (s *Streams) followExpiry(key identity.Fingerprint) {
+	if at := Identify(s.mirror, Origin{Key: key}).User.GetExpireTime(); at != 0 {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		delete(s.open[c.Key], st)
-		if len(s.open[c.Key]) == 0 {
-			delete(s.open, c.Key)
+		if s.open[key] != nil {
+			s.expiries.NoLaterThan(key, time.Unix(0, at))
 		}
 	}
 }
@@ -90,42 +117,35 @@ func (s *Streams) Run(ctx context.Context) {
 	tick := time.NewTicker(expiryInterval)
 	defer tick.Stop()
 	for {
-		var due []*stream
 		select {
 		case <-s.wake:
-			due = s.takeSuspects()
 		case <-tick.C:
-			due = s.expiring()
 		case <-ctx.Done():
 			return
 		}
-		for _, st := range due {
-			st.recheck()
-		}
-	}
-}
-
-func (s *Streams) takeSuspects() (due []*stream) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for key := range s.suspect {
-		for st := range s.open[key] {
-			due = append(due, st)
-		}
-	}
-	clear(s.suspect)
-	return due
-}
-
-func (s *Streams) expiring() (due []*stream) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, streams := range s.open {
-		for st := range streams {
-			if st.expires {
-				due = append(due, st)
+		for key, streams := range s.takeDue() {
+			s.followExpiry(key)
+			for _, st := range streams {
+				st.recheck()
 			}
 		}
 	}
+}
+
+// takeDue returns the streams of the keys that are suspect or have expired.
+func (s *Streams) takeDue() map[identity.Fingerprint][]*stream {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := time.Now()
+	for key, ok := s.expiries.TakeDue(now); ok; key, ok = s.expiries.TakeDue(now) {
+		s.suspect[key] = struct{}{}
+	}
+	due := map[identity.Fingerprint][]*stream{}
+	for key := range s.suspect {
+		for st := s.open[key]; st != nil; st = st.next {
+			due[key] = append(due[key], st)
+		}
+	}
+	clear(s.suspect)
 	return due
 }

@@ -77,7 +77,15 @@ func (c *cloneDetector) ofBoot(id uint64) *run {
 }
 
 func (c *cloneDetector) heardWithin(timeout time.Duration, now time.Time) bool {
-	return slices.ContainsFunc(c.runs, func(r run) bool { return now.Sub(r.heard) < timeout })
+	return now.Sub(c.lastHeard()) < timeout
+}
+
+// lastHeard returns when any run was, or zero.
+func (c *cloneDetector) lastHeard() (last time.Time) {
+	for _, r := range c.runs {
+		last = later(last, r.heard)
+	}
+	return last
 }
 
 // setFlag follows the record. After an operator has cleared the flag, two more turns bring it back.
@@ -113,6 +121,7 @@ func (t *Tracker) NoteRun(id string, run uint64) {
 	defer t.mu.Unlock()
 	if p, now := t.nodes[id], time.Now(); p != nil {
 		p.clone.note(run, now, now, t.timeout, t.enrolledWhileListening(p))
+		t.schedule(id, p, now)
 	}
 }
 

@@ -3,9 +3,11 @@
 package health
 
 import (
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/nodecurator/nodecurator/internal/server/deadline"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
@@ -38,6 +40,9 @@ type Tracker struct {
 	// returned is when a node that was in service before that was last heard for the first time.
 	returned time.Time
 	nodes    map[string]*nodeState
+	// due has when a sweep must next look at each node, and allDue says that the next one must look at all.
+	due      deadline.Queue[string]
+	allDue   bool
 	watchers map[*watcher]struct{}
 	// unsaved has the ids of the nodes whose stored outage may be out of date, and era is that of new outages.
 	unsaved map[string]struct{}
@@ -76,17 +81,22 @@ func NewDetached() *Tracker {
 	return &Tracker{nodes: map[string]*nodeState{}, watchers: map[*watcher]struct{}{}, unsaved: map[string]struct{}{}}
 }
 
-// Update takes in changes to the records.
+// Update takes in changes to the records, one call at a time. Most commits bear on no node's health, and take no lock.
 func (t *Tracker) Update(u store.Update) {
+	timeout := u.Cluster.HeartbeatTimeout()
+	if timeout == t.timeout && !slices.ContainsFunc(u.Nodes, bearsOnHealth) { // only this method writes the time-out
+		return
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	now := time.Now()
-	timeout := u.Cluster.HeartbeatTimeout()
 	if timeout < t.timeout {
 		// Agents learn of a shorter interval only from their next heartbeat.
 		t.listenFrom(now.Add(t.timeout - timeout))
 	}
-	t.timeout = timeout
+	if timeout != t.timeout {
+		t.timeout, t.allDue = timeout, true
+	}
 
 	for _, c := range u.Nodes {
 		t.follow(c, now)
@@ -95,11 +105,19 @@ func (t *Tracker) Update(u store.Update) {
 
 func tracked(e *store.Entry) bool { return e != nil && (e.Active() || e.AwaitsCleanup()) }
 
+func bearsOnHealth(c store.NodeChange) bool {
+	if !tracked(c.Old) || !tracked(c.New) {
+		return tracked(c.Old) || tracked(c.New)
+	}
+	return c.Old.Active() != c.New.Active() || c.Old.Cloned != c.New.Cloned || c.Old.Fingerprint() != c.New.Fingerprint()
+}
+
 func (t *Tracker) follow(c store.NodeChange, now time.Time) {
 	if !tracked(c.New) {
 		if tracked(c.Old) {
 			t.tell(c.Old.Id, t.nodes[c.Old.Id], reading{health: Unknown})
 			delete(t.nodes, c.Old.Id)
+			t.due.Remove(c.Old.Id)
 		}
 		return
 	}
@@ -122,10 +140,11 @@ func (t *Tracker) follow(c store.NodeChange, now time.Time) {
 		t.announce(c.New.Id, p, Unknown)
 	}
 	p.clone.setFlag(c.New.Cloned)
+	t.schedule(c.New.Id, p, now)
 }
 
 func (t *Tracker) listenFrom(at time.Time) {
-	t.interrupted = time.Now()
+	t.interrupted, t.allDue = time.Now(), true
 	if at.After(t.listening) {
 		t.listening = at
 	}
@@ -161,6 +180,7 @@ func (t *Tracker) Beat(id string, run uint64, age time.Duration) {
 		return
 	}
 	now := time.Now()
+	defer t.schedule(id, p, now)
 	at := now.Add(-max(age, 0))
 	p.clone.note(run, at, now, t.timeout, t.enrolledWhileListening(p))
 	if p.forced {
@@ -197,37 +217,41 @@ func (t *Tracker) healthOf(p *nodeState, now time.Time) curatorv1.Health {
 }
 
 func (t *Tracker) agentHealth(p *nodeState, now time.Time) curatorv1.Health {
-	switch wasDown := p.announced == TimedOut || p.silent; {
+	switch {
 	case !p.heard.IsZero() && now.Sub(p.heard) < t.timeout:
 		return Healthy
-	case now.Sub(t.swept) > stallThreshold || now.Sub(t.listening) < t.timeout || now.Sub(p.expected) < t.timeout:
+	case now.Sub(t.swept) > stallThreshold || now.Before(t.timeoutOf(p)):
 		return Unknown
-	case now.Sub(t.busy) < t.timeout && !wasDown:
-		return Unknown
-	case p.heard.IsZero() && now.Sub(t.returned) < t.timeout/5 && now.Sub(t.listening) < 2*t.timeout && !wasDown:
-		return Unknown // a large fleet is still coming back, one TLS handshake after another
 	}
 	return TimedOut
 }
 
-// Sweep tells watchers of time-outs. It returns the nodes whose clone flag is wrong, with what it should be.
-func (t *Tracker) Sweep() (cloned map[string]bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	now := time.Now()
-	if now.Sub(t.swept) > stallThreshold {
-		t.listenFrom(now)
+// timeoutOf returns from when, as things stand, the silence of a node that is not healthy is a time-out.
+func (t *Tracker) timeoutOf(p *nodeState) time.Time {
+	at := later(t.listening, p.expected).Add(t.timeout)
+	if p.announced == TimedOut || p.silent {
+		return at
 	}
-	t.swept = now
-	cloned = map[string]bool{}
-	for id, p := range t.nodes {
-		t.announce(id, p, t.healthOf(p, now))
-		p.silent = p.forced && t.budgetHealth(p, now) == TimedOut
-		if is := p.clone.verdict(now, t.timeout); is != p.clone.flagged {
-			cloned[id] = is
-		}
+	at = later(at, t.busy.Add(t.timeout))
+	if p.heard.IsZero() {
+		// A large fleet may still be coming back, one TLS handshake after another.
+		at = later(at, earlier(t.returned.Add(t.timeout/5), t.listening.Add(2*t.timeout)))
 	}
-	return cloned
+	return at
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+func earlier(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
 }
 
 // Count returns how many of the nodes that send heartbeats are shown with each health.
@@ -235,13 +259,13 @@ func (t *Tracker) Count() map[curatorv1.Health]int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	count := map[curatorv1.Health]int{Unknown: 0, Healthy: 0, TimedOut: 0}
-	for _, p := range t.nodes {
+	t.eachNode(func(_ string, p *nodeState) {
 		if p.outage != nil {
 			count[TimedOut]++
 		} else if !p.forced {
 			count[p.announced]++
 		}
-	}
+	})
 	return count
 }
 
@@ -257,11 +281,11 @@ func (t *Tracker) Unwell() map[string]curatorv1.Health {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	unwell, now := map[string]curatorv1.Health{}, time.Now()
-	for id, p := range t.nodes {
+	t.eachNode(func(id string, p *nodeState) {
 		if health := t.budgetHealth(p, now); health != Healthy {
 			unwell[id] = health
 		}
-	}
+	})
 	return unwell
 }
 

@@ -66,10 +66,8 @@ func (t *Tracker) tell(id string, p *nodeState, now reading) {
 func (t *Tracker) Watch(ctx context.Context, send func(nodes []*curatorv1.WatchHealthResponse_NodeHealth, backlog bool) error) error {
 	w := &watcher{pending: map[string]change{}, wake: make(chan struct{}, 1)}
 	t.mu.Lock()
-	for id, p := range t.nodes {
-		w.pending[id] = change{to: p.reading()}
-	}
 	t.watchers[w] = struct{}{}
+	t.eachNode(func(id string, p *nodeState) { w.pending[id] = change{to: p.reading()} })
 	t.mu.Unlock()
 	defer func() {
 		t.mu.Lock()
