@@ -102,7 +102,7 @@ func (a *agent) runSession(ctx context.Context, conn *client.Client) error {
 func (s *session) startWatch(ctx context.Context) {
 	var lost atomic.Bool
 	s.self = client.NewCache(s.conn, client.CacheOptions{
-		Node: s.nodeID,
+		Node: s.nodeID, CarryHeartbeats: true,
 		OnUpdate: func(u client.Update) {
 			if u.Synced {
 				wasLost, outage := lost.Swap(false), s.outage.Swap(nil)

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
@@ -19,6 +21,9 @@ type CacheOptions struct {
 	Node string
 	// Selector is a label selector. It cannot be combined with Node.
 	Selector string
+	// CarryHeartbeats lets the client's calls of Heartbeat travel on the cache's stream while that is open, which costs
+	// the member much less. Their replies then wait while OnUpdate runs.
+	CarryHeartbeats bool
 	// OnUpdate is called after the cache has changed, and after each completed sync even if it has not. The cache
 	// stands still until it returns.
 	OnUpdate func(Update)
@@ -95,6 +100,11 @@ func (c *Cache) Run(ctx context.Context) (err error) {
 		return errors.New("a cache follows either one node or a selector, not both")
 	}
 	return c.client.follow(ctx, c.disconnect, func() error {
+		if c.opts.CarryHeartbeats {
+			if err := c.client.watchAndHeartbeat(ctx, c.resume(), c.apply); status.Code(err) != codes.Unimplemented {
+				return err
+			}
+		}
 		return receive(ctx, c.client.Curator().Watch, c.resume(), c.apply)
 	})
 }

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -67,27 +68,36 @@ func (c *Client) newCall(ctx context.Context, method string, stream bool) call {
 
 // Invoke makes a unary call, as [grpc.ClientConnInterface] requires.
 func (c *Client) Invoke(ctx context.Context, method string, request, reply any, opts ...grpc.CallOption) error {
+	return c.invoke(ctx, method, reply, func(l *conn) (bool, error) {
+		if beat, ok := request.(*curatorv1.HeartbeatRequest); ok {
+			if err := l.heartbeats.Load().call(ctx, beat, reply, opts); !errors.Is(err, errNotCarried) {
+				return true, err
+			}
+		}
+		return l.invoke(ctx, method, request, reply, opts)
+	})
+}
+
+// invoke makes one attempt at a unary call, and reports whether that may have reached the member.
+func (l *conn) invoke(ctx context.Context, method string, request, reply any, opts []grpc.CallOption) (sent bool, err error) {
+	var receiver peer.Peer // which gRPC fills in once a call has been handed to a connection
+	err = l.grpc.Invoke(ctx, method, request, reply, append(opts[:len(opts):len(opts)], grpc.Peer(&receiver))...)
+	return receiver.Addr != nil, err
+}
+
+// invoke takes a call that fills in reply through its attempts.
+func (c *Client) invoke(ctx context.Context, method string, reply any, attempt func(*conn) (sent bool, err error)) error {
 	call := c.newCall(ctx, method, false)
-	var receiver *peer.Peer
-	if !call.reads {
-		// gRPC fills this in once a call has been handed to a connection.
-		receiver = new(peer.Peer)
-		opts = append(opts[:len(opts):len(opts)], grpc.Peer(receiver))
-	}
 	for {
 		if err := call.begin(); err != nil {
 			return err
 		}
 		l := call.conn
-		err := l.grpc.Invoke(ctx, method, request, reply, opts...)
+		sent, err := attempt(l)
 		l.end(call.use, !transient(err))
 		if err == nil {
 			c.updateEndpoints(l, reply)
 			return nil
-		}
-		sent := receiver != nil && receiver.Addr != nil
-		if sent {
-			*receiver = peer.Peer{}
 		}
 		if err := call.retry(err, sent); err != nil {
 			return err
@@ -98,15 +108,21 @@ func (c *Client) Invoke(ctx context.Context, method string, request, reply any, 
 // updateEndpoints learns the member list from the replies that carry it.
 func (c *Client) updateEndpoints(l *conn, reply any) {
 	var endpoints []string
+	var interval time.Duration
 	switch reply := reply.(type) {
 	case *curatorv1.HeartbeatResponse:
-		endpoints = reply.GetEndpoints()
+		endpoints, interval = reply.GetEndpoints(), reply.GetInterval().AsDuration()
 	case *curatorv1.WhoAmIResponse:
 		endpoints = reply.GetEndpoints()
 	default:
 		return
 	}
-	l.update(func(now time.Time) { l.listed = now })
+	l.update(func(now time.Time) {
+		l.listed = now
+		if interval > 0 {
+			l.nextBeat = now.Add(interval)
+		}
+	})
 	c.members.learn(endpoints, l.endpoint)
 }
 

@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 
+	"github.com/nodecurator/nodecurator/internal/changestream"
 	"github.com/nodecurator/nodecurator/internal/identity"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -28,6 +29,7 @@ type Client struct {
 	policy        retryPolicy
 	members       memberList
 	onUnreachable func(error)
+	changes       changestream.Pool[*conn]
 
 	// life ends at Close.
 	life context.Context
@@ -136,6 +138,7 @@ func newClient(settings *tls.Config, endpoints []string, opts []Option) (*Client
 	}
 	c.members.known.Store(new(sortedSet(endpoints)))
 	c.life, c.end = context.WithCancel(context.Background())
+	c.changes.Connect = func(l *conn) (context.Context, grpc.ClientConnInterface, error) { return c.life, l.grpc, nil }
 	return c, nil
 }
 
@@ -174,6 +177,7 @@ func (c *Client) Close() error {
 	for l := range conns {
 		l.close()
 	}
+	c.changes.Close()
 	c.tasks.Wait()
 	return nil
 }

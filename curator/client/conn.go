@@ -23,6 +23,10 @@ type conn struct {
 	handshake handshake
 	// lastProbe is the answer to the latest probe, until [Client.WhoAmI] takes it.
 	lastProbe atomic.Pointer[lastProbe]
+	// heartbeats is the open watch that can carry them, or nil.
+	heartbeats atomic.Pointer[heartbeatStream]
+	// lacksChangeStream says that the member is too old for one.
+	lacksChangeStream atomic.Bool
 
 	mu sync.Mutex
 	// What is in flight. Writes are those calls and streams that could not be repeated elsewhere.
@@ -32,6 +36,8 @@ type conn struct {
 	// asked is since when an answer has been owed, or zero. It outlasts a call that gives up, so that short
 	// deadlines cannot hide a frozen member.
 	asked time.Time
+	// nextBeat is when the caller has been asked for its next heartbeat, or zero.
+	nextBeat time.Time
 	// took is how long the last answer was owed. The first includes the wait for the handshake.
 	took time.Duration
 	// closeBy is set once the conn is draining.
@@ -127,9 +133,19 @@ func (l *conn) nextCheck(now time.Time) time.Time {
 	case !l.asked.IsZero():
 		return l.asked.Add(max(policy.callQuiet, min(2*l.took, policy.busyQuiet)))
 	case l.streams > 0:
-		return l.heard.Add(policy.streamQuiet)
+		return l.quietUntil()
 	}
 	return time.Time{}
+}
+
+// quietUntil is how long the member's silence is no reason for a probe. A heartbeat that is due soon will serve as one.
+func (l *conn) quietUntil() time.Time {
+	policy := &l.client.policy
+	until := l.heard.Add(policy.streamQuiet)
+	if beat := l.nextBeat.Add(2 * policy.callQuiet); beat.After(until) && beat.Sub(l.heard) < policy.refresh {
+		return beat
+	}
+	return until
 }
 
 // schedule only ever brings the timer forward. One that fires early sets itself again.

@@ -46,7 +46,7 @@ func (s *stream) open() error {
 		inner, err := l.grpc.NewStream(s.call.ctx, s.desc, s.method, append(s.opts[:len(s.opts):len(s.opts)], finish)...)
 		sent := err == nil
 		if sent && s.request != nil {
-			err = inner.SendMsg(s.request) // which also closes the sending side
+			err = inner.SendMsg(s.request) // which closes the sending side, unless more may follow
 		}
 		if err == nil || errors.Is(err, io.EOF) { // RecvMsg has the reason for an EOF
 			s.inner = inner
@@ -77,7 +77,7 @@ func (s *stream) RecvMsg(m any) error {
 	}
 	for s.err == nil {
 		err := s.inner.RecvMsg(m)
-		committed := s.call.answered || s.desc.ClientStreams
+		committed := s.call.answered || s.request == nil
 		switch {
 		case err == nil:
 			s.call.answered = true

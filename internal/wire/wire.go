@@ -25,6 +25,20 @@ type Part = mem.Buffer
 // Message is sent as its parts, one after another, which protobuf reads as one message. Sending copies nothing.
 type Message struct{ Parts []Part }
 
+// Bytes returns the whole message, which must not be changed.
+func (m *Message) Bytes() []byte {
+	if len(m.Parts) == 1 {
+		return m.Parts[0].ReadOnlyData()
+	}
+	return mem.BufferSlice(m.Parts).Materialize()
+}
+
+// AsField returns a message whose one field is m.
+func (m *Message) AsField(number protowire.Number) *Message {
+	head := protowire.AppendVarint(protowire.AppendTag(nil, number, protowire.BytesType), uint64(mem.BufferSlice(m.Parts).Len())) //nolint:gosec // a length
+	return &Message{Parts: append([]Part{Bytes(head)}, m.Parts...)}
+}
+
 // Bytes makes a part of b, which must not change afterwards.
 func Bytes(b []byte) Part { return mem.SliceBuffer(b) }
 

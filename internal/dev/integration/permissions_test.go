@@ -63,7 +63,9 @@ var allowed = map[string]string{
 	"GetCACertificate": "none self-signed foreign deleted revoked expired pending forced node member viewer holder scoped operator admin",
 	"Register":         "self-signed foreign deleted revoked pending forced node member",
 	"WhoAmI":           "pending forced node member viewer holder scoped operator admin",
-	"Watch":            "node member viewer holder scoped operator admin",
+
+	"Watch WatchAndHeartbeat": "node member viewer holder scoped operator admin",
+	"ChangeNodes":             "holder scoped operator admin",
 
 	"Commit ReportHardware ReportRollback BeginDecommission ReportCleanup":       "pending forced node member",
 	"UpdateStatus UpdateClusternet Heartbeat RotateKey BeginReboot ReportReboot": "node member",
@@ -324,7 +326,7 @@ func TestEmptyAndMalformedRequestsGetAClearError(t *testing.T) {
 	}
 	needsNothing := strings.Fields("GetCACertificate WhoAmI Commit UpdateClusternet Heartbeat ListNodes WatchHealth CreateTicket ListTickets " +
 		"ListUsers ListHistory GetClusterInfo FinalizeUpgrade Backup Join RelayHeartbeats Probe Forecast ListBudgets UnfreezeCluster ProtectCluster " +
-		"ReportEraseProgress ListReceipts ListEvents")
+		"ChangeNodes ReportEraseProgress ListReceipts ListEvents")
 	for _, m := range everyMethod() {
 		conn := conns[m.Parent().Name()]
 		for try := range 40 {

@@ -21,7 +21,7 @@ import (
 // bulkSize is more than the server writes in one go.
 const bulkSize = 600
 
-// batch is a set of machines that is imported, labelled and pruned.
+// batch is a set of machines that is imported, labelled by a selector and on a stream, and pruned.
 type batch struct {
 	source string
 	names  []string
@@ -42,7 +42,7 @@ func (r *run) prepareBulk(random *rand.Rand, source string) job {
 	for i := range bulkSize {
 		b.names = append(b.names, fmt.Sprint(source, "-", i))
 	}
-	calls, struck, via := []bulkCall{b.importCall(), b.labelCall(), b.pruneCall()}, random.IntN(3), pick(random, r.members)
+	calls, struck, via := []bulkCall{b.importCall(), b.labelCall(), b.streamCall(), b.pruneCall()}, random.IntN(4), pick(random, r.members)
 	// A fault must come within the time that a call takes on this machine.
 	took := 50 * time.Millisecond
 	complete := func(calls []bulkCall) {
@@ -149,6 +149,49 @@ func readChanged(stream grpc.ServerStreamingClient[curatorv1.SetLabelsBySelector
 		}
 		changed = append(changed, progress.GetChanged()...)
 	}
+}
+
+// streamCall sends every change before it reads an outcome.
+func (b batch) streamCall() bulkCall {
+	req := &curatorv1.ChangeNodesRequest{}
+	for i, name := range b.names {
+		both := []*curatorv1.Label{{Key: "third", Value: "set"}, {Key: "fourth", Value: "set"}}
+		req.Changes = append(req.Changes, &curatorv1.ChangeNodesRequest_Change{
+			Tag: uint64(i), Call: &curatorv1.ChangeNodesRequest_Change_SetNodeLabels{SetNodeLabels: &curatorv1.SetNodeLabelsRequest{Id: name, Upsert: both}},
+		})
+	}
+	return bulkCall{"stream of changes", func(ctx context.Context, api curatorv1.ManagementServiceClient) (confirmed []string, _ error) {
+		stream, err := api.ChangeNodes(ctx)
+		if err != nil {
+			return nil, err
+		}
+		_, _ = stream.Send(req), stream.CloseSend() // Recv has any error
+		var failure error
+		note := func(err error) {
+			if reason := client.Reason(failure); failure == nil || reason == fault.NotServing || reason == fault.Overloaded {
+				failure = err // since those two promise that nothing else has changed
+			}
+		}
+		for {
+			response, err := stream.Recv()
+			if errors.Is(err, io.EOF) {
+				return confirmed, failure
+			} else if err != nil {
+				note(err)
+				return confirmed, failure
+			}
+			for _, o := range response.GetOutcomes() {
+				if o.GetFailure() != nil {
+					note(fault.FromFailure(o.GetFailure()))
+				} else {
+					confirmed = append(confirmed, b.names[o.GetTag()])
+				}
+			}
+		}
+	}, func(n *curatorv1.Node) effect {
+		labels := nodeview.Labels(n)
+		return effectOf(labels["third"] != "", labels["fourth"] != "")
+	}}
 }
 
 func (b batch) pruneCall() bulkCall {

@@ -51,6 +51,8 @@ type caller struct {
 	name    string
 	pinned  *member
 	library *client.Client
+	// streams says that the library sends the changes on a stream.
+	streams bool
 }
 
 var (
@@ -149,6 +151,9 @@ func (r *run) call(c caller, s *subject, req request, deadline time.Duration) op
 		receiver          peer.Peer
 		options           []grpc.CallOption
 	)
+	if c.streams {
+		operator = c.library.Streamed()
+	}
 	if c.pinned != nil {
 		operator, machine = c.pinned.conn, s.conns[c.pinned]
 		options = []grpc.CallOption{grpc.WaitForReady(true), grpc.Peer(&receiver)}

@@ -147,9 +147,10 @@ func (r *run) prepare() {
 	r.nodeTicket = r.newTicket()
 	r.startAgents()
 	for _, m := range r.members {
+		library := r.dial(m)
 		r.callers = append(r.callers,
 			caller{name: "plain-a-" + m.name, pinned: m}, caller{name: "plain-b-" + m.name, pinned: m},
-			caller{name: fmt.Sprint("library-", len(r.callers)/3+1), library: r.dial(m)})
+			caller{name: "library-" + m.name, library: library}, caller{name: "stream-" + m.name, library: library, streams: true})
 	}
 	r.watchers = slices.Concat(r.startWatchers(r.ctx, scope{}), r.startWatchers(r.ctx, scope{group: groups[0]}))
 }

@@ -113,7 +113,8 @@ func (c *Caller) checkUser(p curatorv1.Permission, request proto.Message, now ti
 	if u.Role < needed || u.Role > Admin {
 		return fault.New(fault.Denied, "this needs the role %s, and %s has the role %s; ask an admin", node.UserRoleName(needed), u.Name, node.UserRoleName(u.Role))
 	}
-	if p == curatorv1.Permission_PERMISSION_BACKUP || p == curatorv1.Permission_PERMISSION_OPERATE && c.rights.Restricted() {
+	_, isStream := request.(*curatorv1.ChangeNodesRequest) // each of whose changes is checked by itself
+	if p == curatorv1.Permission_PERMISSION_BACKUP || p == curatorv1.Permission_PERMISSION_OPERATE && c.rights.Restricted() && !isStream {
 		return c.rights.CheckActions(Needs(request))
 	}
 	return nil

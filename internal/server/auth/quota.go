@@ -46,8 +46,11 @@ func NewQuota(what string, perCaller, total int) *Quota {
 	return &Quota{what: what, perCaller: perCaller, total: total, used: map[account]int{}}
 }
 
-// Take counts one more for c, to be given back with [Quota.Return].
+// Take counts one more for c, to be given back with [Quota.Return]. A nil quota has no limit.
 func (q *Quota) Take(c *Caller) error {
+	if q == nil {
+		return nil
+	}
 	a := accountOf(c)
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -73,6 +76,9 @@ func (q *Quota) LastFull() time.Time {
 
 // Return gives back what [Quota.Take] counted for c.
 func (q *Quota) Return(c *Caller) {
+	if q == nil {
+		return
+	}
 	a := accountOf(c)
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/tls"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -13,6 +14,7 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
 
+	"github.com/nodecurator/nodecurator/internal/changestream"
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	peerv1 "github.com/nodecurator/nodecurator/proto/curator/peer/v1"
@@ -28,6 +30,8 @@ const (
 type Links struct {
 	self string
 	tls  *tls.Config
+	// changes has the streams on which changes to nodes go to the leader.
+	changes changestream.Pool[changeRoute]
 
 	mu     sync.Mutex
 	conns  map[string]*grpc.ClientConn
@@ -41,6 +45,8 @@ type leaderTerm struct {
 	replaced chan struct{}
 	over     context.Context
 	end      context.CancelFunc
+	// lacksChangeStream says that the leader is too old for one.
+	lacksChangeStream atomic.Bool
 }
 
 func newLeaderTerm(c consensus.Candidate) *leaderTerm {
@@ -51,7 +57,9 @@ func newLeaderTerm(c consensus.Candidate) *leaderTerm {
 
 // NewLinks returns the links of the member with that node id.
 func NewLinks(self string, config *tls.Config) *Links {
-	return &Links{self: self, tls: config, conns: map[string]*grpc.ClientConn{}, leader: newLeaderTerm(consensus.Candidate{})}
+	l := &Links{self: self, tls: config, conns: map[string]*grpc.ClientConn{}, leader: newLeaderTerm(consensus.Candidate{})}
+	l.changes.Connect = l.connectChanges
+	return l
 }
 
 // Run follows the leadership until ctx ends, and then closes every connection.
@@ -67,6 +75,7 @@ func (l *Links) Run(ctx context.Context, etcd *consensus.Etcd) {
 		}
 	})
 	<-ctx.Done()
+	l.changes.Close()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, conn := range l.conns {

@@ -46,10 +46,21 @@ type registrar struct {
 	handlers    map[string]handler
 }
 
+// unaryHandler returns the function that a generated handler passes to an interceptor. It depends only on the service.
+func unaryHandler(m grpc.MethodDesc, service any) (found grpc.UnaryHandler) {
+	_, _ = m.Handler(service, context.Background(), func(any) error { return nil },
+		func(_ context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+			found = handler
+			return request, nil
+		})
+	return found
+}
+
 func (r registrar) RegisterService(desc *grpc.ServiceDesc, service any) {
 	r.server.RegisterService(desc, service)
 	prefix := "/" + desc.ServiceName + "/"
 	for _, m := range desc.Methods {
+		r.interceptor.unaryHandlers[prefix+m.MethodName] = unaryHandler(m, service)
 		r.handlers[prefix+m.MethodName] = func(stream *directStream) error {
 			reply, err := m.Handler(service, stream.ctx, stream.RecvMsg, r.interceptor.unary)
 			if err != nil {
@@ -59,6 +70,7 @@ func (r registrar) RegisterService(desc *grpc.ServiceDesc, service any) {
 		}
 	}
 	for _, m := range desc.Streams {
+		r.interceptor.streamHandlers[prefix+m.StreamName] = m.Handler
 		info := &grpc.StreamServerInfo{FullMethod: prefix + m.StreamName, IsServerStream: true}
 		r.handlers[info.FullMethod] = func(stream *directStream) error {
 			return r.interceptor.stream(service, stream, info, m.Handler)
@@ -89,12 +101,8 @@ func (s *directStream) SendMsg(m any) error {
 	if !isEncoded {
 		return s.deliver(m.(proto.Message))
 	}
-	var whole []byte
-	for _, part := range encoded.Parts {
-		whole = append(whole, part.ReadOnlyData()...)
-	}
 	reply := s.method.reply.New().Interface()
-	if err := proto.Unmarshal(whole, reply); err != nil {
+	if err := proto.Unmarshal(encoded.Bytes(), reply); err != nil {
 		return err
 	}
 	return s.deliver(reply)

@@ -48,6 +48,7 @@ type caller struct {
 func (c *caller) endTurn() {
 	if c.turn != nil {
 		c.turn()
+		c.turn = nil // the connection keeps c
 	}
 }
 

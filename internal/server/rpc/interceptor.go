@@ -30,12 +30,26 @@ const (
 type interceptor struct {
 	Config
 	methods map[string]*method
+	// The handlers are by path, for the calls that another stream carries.
+	unaryHandlers  map[string]grpc.UnaryHandler
+	streamHandlers map[string]grpc.StreamHandler
+	// changes counts those on streams, until their outcomes are sent.
+	changes *auth.Quota
+}
+
+func newInterceptor(cfg Config) *interceptor {
+	return &interceptor{
+		Config: cfg, unaryHandlers: map[string]grpc.UnaryHandler{}, streamHandlers: map[string]grpc.StreamHandler{},
+		changes: auth.NewQuota("changes on streams", 2*changeWindow, 20_000),
+	}
 }
 
 // call is one RPC on its way through the interceptor.
 type call struct {
 	*method
 	request proto.Message
+	// quota is the method's, or nil for a call that is counted elsewhere.
+	quota *auth.Quota
 	// caller is as this member knew it when the call came in.
 	caller    *auth.Caller
 	forwarded bool
@@ -43,18 +57,23 @@ type call struct {
 	replied bool
 }
 
-func (i *interceptor) unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
-	c := &call{method: i.methods[info.FullMethod], request: request.(proto.Message)}
+func (i *interceptor) unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	m := i.methods[info.FullMethod]
+	return i.serveUnary(ctx, &call{method: m, quota: m.quota, request: request.(proto.Message)}, handler)
+}
+
+// serveUnary returns the handler's reply, or the leader's as a [*wire.Message].
+func (i *interceptor) serveUnary(ctx context.Context, c *call, handler grpc.UnaryHandler) (reply any, err error) {
 	defer i.finish(c, time.Now(), &err)
 	if c.permission == curatorv1.Permission_PERMISSION_PUBLIC {
-		return handler(ctx, request)
+		return handler(ctx, c.request)
 	}
 	if err := i.identify(ctx, c); err != nil {
 		return nil, err
 	}
 	defer c.quota.Return(c.caller)
 	err = i.route(ctx, c, func(caller *auth.Caller) (err error) {
-		reply, err = handler(auth.With(ctx, caller), request)
+		reply, err = handler(auth.With(ctx, caller), c.request)
 		return err
 	}, func(m *wire.Message) error {
 		reply = m
@@ -64,7 +83,16 @@ func (i *interceptor) unary(ctx context.Context, request any, info *grpc.UnarySe
 }
 
 func (i *interceptor) stream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) (err error) {
-	c := &call{method: i.methods[info.FullMethod]}
+	m := i.methods[info.FullMethod]
+	switch m.path {
+	case curatorv1.CuratorService_WatchAndHeartbeat_FullMethodName:
+		m, stream = i.methods[curatorv1.CuratorService_Watch_FullMethodName], &heartbeatStream{ServerStream: stream, interceptor: i}
+		handler = i.streamHandlers[m.path]
+	case curatorv1.ManagementService_ChangeNodes_FullMethodName:
+		raw := stream
+		handler = func(_ any, guarded grpc.ServerStream) error { return i.serveChanges(guarded.Context(), raw) }
+	}
+	c := &call{method: m, quota: m.quota}
 	defer i.finish(c, time.Time{}, &err)
 	ctx, end := context.WithCancelCause(stream.Context())
 	defer end(nil)
@@ -79,8 +107,10 @@ func (i *interceptor) stream(service any, stream grpc.ServerStream, info *grpc.S
 	defer c.quota.Return(c.caller)
 	defer endWith(i.Store.Online(), end)()
 	c.request = c.method.request.New().Interface()
-	if err := stream.RecvMsg(c.request); err != nil {
-		return err
+	if !c.manyRequests {
+		if err := stream.RecvMsg(c.request); err != nil {
+			return err
+		}
 	}
 	return i.route(ctx, c, func(caller *auth.Caller) error {
 		ctx, end := context.WithCancelCause(auth.With(ctx, caller))

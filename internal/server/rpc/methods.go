@@ -21,7 +21,8 @@ type method struct {
 	request    protoreflect.MessageType
 	reply      protoreflect.MessageType
 	readOnly   bool
-	streams    bool
+	// streams methods have many replies.
+	streams, manyRequests bool
 	// local methods are served by the member that is called, and all others by the leader.
 	local bool
 	// linearizable methods wait for the mirror to catch up.
@@ -39,7 +40,7 @@ func describeMethods(services map[string]grpc.ServiceInfo) map[string]*method {
 	methods := map[string]*method{}
 	for service, info := range services {
 		for _, rpc := range info.Methods {
-			m := &method{path: "/" + service + "/" + rpc.Name, name: rpc.Name, streams: rpc.IsServerStream}
+			m := &method{path: "/" + service + "/" + rpc.Name, name: rpc.Name, streams: rpc.IsServerStream, manyRequests: rpc.IsClientStream}
 			methods[m.path] = m
 			if strings.HasPrefix(service, "grpc.health.") || strings.HasPrefix(service, "grpc.reflection.") {
 				m.permission = curatorv1.Permission_PERMISSION_PUBLIC

@@ -59,8 +59,8 @@ func TestRoutesAndQuotas(t *testing.T) {
 		}
 	}
 	want := map[string][]string{
-		"local":    {"Probe", "Heartbeat", "Watch", "WhoAmI"},
-		"watches":  {"Watch", "ListEvents", "WatchHealth"},
+		"local":    {"Probe", "Heartbeat", "Watch", "WatchAndHeartbeat", "WhoAmI", "ChangeNodes"},
+		"watches":  {"Watch", "WatchAndHeartbeat", "ChangeNodes", "ListEvents", "WatchHealth"},
 		"listings": {"Backup", "ListHistory", "ListNodes", "ListReceipts", "ListTickets", "SetLabelsBySelector"},
 	}
 	if diff := cmp.Diff(want, got); diff != "" {

@@ -70,7 +70,7 @@ type Server struct {
 
 // NewServer returns a server for the services that register adds.
 func NewServer(cfg Config, register func(grpc.ServiceRegistrar)) *Server {
-	i, handshaker := &interceptor{Config: cfg}, newHandshaker(cfg, newHandshakeQueue(load.Backlog))
+	i, handshaker := newInterceptor(cfg), newHandshaker(cfg, newHandshakeQueue(load.Backlog))
 	preAuth := newPreAuthLimiter(i)
 	server := grpc.NewServer(
 		grpc.Creds(handshaker),

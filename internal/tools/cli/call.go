@@ -48,9 +48,10 @@ func call[Req, Resp any](ctx context.Context, e *env, method func(context.Contex
 	return resp, withCause(ctx, err)
 }
 
-// timedManagement returns the service of a connected client, with each unary call under the time limit.
+// timedManagement returns the service of a connected client, with each unary call under the time limit. Changes to
+// nodes share one stream.
 func (e *env) timedManagement() curatorv1.ManagementServiceClient {
-	return curatorv1.NewManagementServiceClient(timedConn{e.client, e})
+	return curatorv1.NewManagementServiceClient(timedConn{e.client.Streamed(), e})
 }
 
 type timedConn struct {

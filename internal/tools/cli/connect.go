@@ -92,7 +92,7 @@ func (e *env) management(ctx context.Context) (curatorv1.ManagementServiceClient
 	if err != nil {
 		return nil, err
 	}
-	return c.Management(), nil
+	return curatorv1.NewManagementServiceClient(c.Streamed()), nil
 }
 
 // config reads the config file, as the client has left it.

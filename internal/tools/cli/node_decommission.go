@@ -130,7 +130,7 @@ func (e *env) planDecommission(ctx context.Context, s *selection, flags decommis
 		}
 		var resp *curatorv1.DecommissionNodeResponse
 		err := s.unlessIneligible(n, func() (err error) {
-			resp, err = call(ctx, e, e.client.Management().DecommissionNode, &curatorv1.DecommissionNodeRequest{Id: n.GetId(), Force: flags.force, DryRun: true})
+			resp, err = e.timedManagement().DecommissionNode(ctx, &curatorv1.DecommissionNodeRequest{Id: n.GetId(), Force: flags.force, DryRun: true})
 			return err
 		})
 		mu.Lock()

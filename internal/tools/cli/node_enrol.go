@@ -160,7 +160,7 @@ Take a fresh backup afterwards: an older one does not know the new keys.`,
 		}
 		asked, err := e.changeNodes(ctx, found, func(ctx context.Context, n *curatorv1.Node) (string, error) {
 			return n.GetName() + " key rotation requested", nodes.unlessIneligible(n, func() error {
-				_, err := call(ctx, e, e.client.Management().RequestKeyRotation, &curatorv1.RequestKeyRotationRequest{Id: n.GetId()})
+				_, err := e.timedManagement().RequestKeyRotation(ctx, &curatorv1.RequestKeyRotationRequest{Id: n.GetId()})
 				return err
 			})
 		})

@@ -69,7 +69,7 @@ func (e *env) startMaintenance(ctx context.Context, s *selection, flags *mainten
 		return err
 	}
 	nodes, err := e.preflight(ctx, s, func(ctx context.Context, n *curatorv1.Node) error {
-		_, err := call(ctx, e, e.client.Management().StartMaintenance, flags.request(n, true))
+		_, err := e.timedManagement().StartMaintenance(ctx, flags.request(n, true))
 		if client.Reason(err) == fault.WrongState && (s.byLabel() || flags.reboot && !n.GetStatus().GetRebootHook()) {
 			return fleet.Skip{Reason: err}
 		}
@@ -98,7 +98,7 @@ func (e *env) startMaintenance(ctx context.Context, s *selection, flags *mainten
 		}
 	}
 	asked, err := e.changeNodesAt(ctx, nodes, requestWidth(forecast, len(nodes)), func(ctx context.Context, n *curatorv1.Node) (string, error) {
-		resp, err := call(ctx, e, e.client.Management().StartMaintenance, flags.request(n, false))
+		resp, err := e.timedManagement().StartMaintenance(ctx, flags.request(n, false))
 		return n.GetName() + " " + maintenanceInWords(resp.GetNode()), err
 	})
 	if !flags.wait || len(asked) == 0 || err != nil && ctx.Err() != nil {

@@ -14,7 +14,7 @@ import (
 
 const (
 	// InParallel calls at once let the cluster commit them together.
-	InParallel = 32
+	InParallel = 128
 	// grace lets the calls under way at an interruption finish, so that the user learns what became of them.
 	grace = time.Second
 )

@@ -1164,6 +1164,186 @@ func (x *HeartbeatResponse) GetTrustVersion() uint64 {
 	return 0
 }
 
+type WatchAndHeartbeatRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Kind:
+	//
+	//	*WatchAndHeartbeatRequest_Watch
+	//	*WatchAndHeartbeatRequest_Heartbeat
+	Kind          isWatchAndHeartbeatRequest_Kind `protobuf_oneof:"kind"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchAndHeartbeatRequest) Reset() {
+	*x = WatchAndHeartbeatRequest{}
+	mi := &file_curator_v1_curator_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchAndHeartbeatRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchAndHeartbeatRequest) ProtoMessage() {}
+
+func (x *WatchAndHeartbeatRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_curator_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchAndHeartbeatRequest.ProtoReflect.Descriptor instead.
+func (*WatchAndHeartbeatRequest) Descriptor() ([]byte, []int) {
+	return file_curator_v1_curator_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *WatchAndHeartbeatRequest) GetKind() isWatchAndHeartbeatRequest_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return nil
+}
+
+func (x *WatchAndHeartbeatRequest) GetWatch() *WatchRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*WatchAndHeartbeatRequest_Watch); ok {
+			return x.Watch
+		}
+	}
+	return nil
+}
+
+func (x *WatchAndHeartbeatRequest) GetHeartbeat() *HeartbeatRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*WatchAndHeartbeatRequest_Heartbeat); ok {
+			return x.Heartbeat
+		}
+	}
+	return nil
+}
+
+type isWatchAndHeartbeatRequest_Kind interface {
+	isWatchAndHeartbeatRequest_Kind()
+}
+
+type WatchAndHeartbeatRequest_Watch struct {
+	Watch *WatchRequest `protobuf:"bytes,1,opt,name=watch,proto3,oneof"`
+}
+
+type WatchAndHeartbeatRequest_Heartbeat struct {
+	Heartbeat *HeartbeatRequest `protobuf:"bytes,2,opt,name=heartbeat,proto3,oneof"`
+}
+
+func (*WatchAndHeartbeatRequest_Watch) isWatchAndHeartbeatRequest_Kind() {}
+
+func (*WatchAndHeartbeatRequest_Heartbeat) isWatchAndHeartbeatRequest_Kind() {}
+
+type WatchAndHeartbeatResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Kind:
+	//
+	//	*WatchAndHeartbeatResponse_Event
+	//	*WatchAndHeartbeatResponse_Heartbeat
+	//	*WatchAndHeartbeatResponse_HeartbeatFailure
+	Kind          isWatchAndHeartbeatResponse_Kind `protobuf_oneof:"kind"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchAndHeartbeatResponse) Reset() {
+	*x = WatchAndHeartbeatResponse{}
+	mi := &file_curator_v1_curator_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchAndHeartbeatResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchAndHeartbeatResponse) ProtoMessage() {}
+
+func (x *WatchAndHeartbeatResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_curator_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchAndHeartbeatResponse.ProtoReflect.Descriptor instead.
+func (*WatchAndHeartbeatResponse) Descriptor() ([]byte, []int) {
+	return file_curator_v1_curator_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *WatchAndHeartbeatResponse) GetKind() isWatchAndHeartbeatResponse_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return nil
+}
+
+func (x *WatchAndHeartbeatResponse) GetEvent() *WatchEvent {
+	if x != nil {
+		if x, ok := x.Kind.(*WatchAndHeartbeatResponse_Event); ok {
+			return x.Event
+		}
+	}
+	return nil
+}
+
+func (x *WatchAndHeartbeatResponse) GetHeartbeat() *HeartbeatResponse {
+	if x != nil {
+		if x, ok := x.Kind.(*WatchAndHeartbeatResponse_Heartbeat); ok {
+			return x.Heartbeat
+		}
+	}
+	return nil
+}
+
+func (x *WatchAndHeartbeatResponse) GetHeartbeatFailure() *Failure {
+	if x != nil {
+		if x, ok := x.Kind.(*WatchAndHeartbeatResponse_HeartbeatFailure); ok {
+			return x.HeartbeatFailure
+		}
+	}
+	return nil
+}
+
+type isWatchAndHeartbeatResponse_Kind interface {
+	isWatchAndHeartbeatResponse_Kind()
+}
+
+type WatchAndHeartbeatResponse_Event struct {
+	Event *WatchEvent `protobuf:"bytes,1,opt,name=event,proto3,oneof"`
+}
+
+type WatchAndHeartbeatResponse_Heartbeat struct {
+	Heartbeat *HeartbeatResponse `protobuf:"bytes,2,opt,name=heartbeat,proto3,oneof"`
+}
+
+type WatchAndHeartbeatResponse_HeartbeatFailure struct {
+	HeartbeatFailure *Failure `protobuf:"bytes,3,opt,name=heartbeat_failure,json=heartbeatFailure,proto3,oneof"`
+}
+
+func (*WatchAndHeartbeatResponse_Event) isWatchAndHeartbeatResponse_Kind() {}
+
+func (*WatchAndHeartbeatResponse_Heartbeat) isWatchAndHeartbeatResponse_Kind() {}
+
+func (*WatchAndHeartbeatResponse_HeartbeatFailure) isWatchAndHeartbeatResponse_Kind() {}
+
 type RotateKeyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The new key, in PKIX DER form.
@@ -1178,7 +1358,7 @@ type RotateKeyRequest struct {
 
 func (x *RotateKeyRequest) Reset() {
 	*x = RotateKeyRequest{}
-	mi := &file_curator_v1_curator_proto_msgTypes[18]
+	mi := &file_curator_v1_curator_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1190,7 +1370,7 @@ func (x *RotateKeyRequest) String() string {
 func (*RotateKeyRequest) ProtoMessage() {}
 
 func (x *RotateKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_curator_proto_msgTypes[18]
+	mi := &file_curator_v1_curator_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1203,7 +1383,7 @@ func (x *RotateKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateKeyRequest.ProtoReflect.Descriptor instead.
 func (*RotateKeyRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_curator_proto_rawDescGZIP(), []int{18}
+	return file_curator_v1_curator_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *RotateKeyRequest) GetPublicKey() []byte {
@@ -1235,7 +1415,7 @@ type RotateKeyResponse struct {
 
 func (x *RotateKeyResponse) Reset() {
 	*x = RotateKeyResponse{}
-	mi := &file_curator_v1_curator_proto_msgTypes[19]
+	mi := &file_curator_v1_curator_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1247,7 +1427,7 @@ func (x *RotateKeyResponse) String() string {
 func (*RotateKeyResponse) ProtoMessage() {}
 
 func (x *RotateKeyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_curator_proto_msgTypes[19]
+	mi := &file_curator_v1_curator_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1260,7 +1440,7 @@ func (x *RotateKeyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateKeyResponse.ProtoReflect.Descriptor instead.
 func (*RotateKeyResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_curator_proto_rawDescGZIP(), []int{19}
+	return file_curator_v1_curator_proto_rawDescGZIP(), []int{21}
 }
 
 type ReportHardwareRequest struct {
@@ -1278,7 +1458,7 @@ type ReportHardwareRequest struct {
 
 func (x *ReportHardwareRequest) Reset() {
 	*x = ReportHardwareRequest{}
-	mi := &file_curator_v1_curator_proto_msgTypes[20]
+	mi := &file_curator_v1_curator_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1290,7 +1470,7 @@ func (x *ReportHardwareRequest) String() string {
 func (*ReportHardwareRequest) ProtoMessage() {}
 
 func (x *ReportHardwareRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_curator_proto_msgTypes[20]
+	mi := &file_curator_v1_curator_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1303,7 +1483,7 @@ func (x *ReportHardwareRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportHardwareRequest.ProtoReflect.Descriptor instead.
 func (*ReportHardwareRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_curator_proto_rawDescGZIP(), []int{20}
+	return file_curator_v1_curator_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ReportHardwareRequest) GetHardware() *Hardware {
@@ -1335,7 +1515,7 @@ type ReportHardwareResponse struct {
 
 func (x *ReportHardwareResponse) Reset() {
 	*x = ReportHardwareResponse{}
-	mi := &file_curator_v1_curator_proto_msgTypes[21]
+	mi := &file_curator_v1_curator_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1347,7 +1527,7 @@ func (x *ReportHardwareResponse) String() string {
 func (*ReportHardwareResponse) ProtoMessage() {}
 
 func (x *ReportHardwareResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_curator_proto_msgTypes[21]
+	mi := &file_curator_v1_curator_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1360,7 +1540,7 @@ func (x *ReportHardwareResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportHardwareResponse.ProtoReflect.Descriptor instead.
 func (*ReportHardwareResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_curator_proto_rawDescGZIP(), []int{21}
+	return file_curator_v1_curator_proto_rawDescGZIP(), []int{23}
 }
 
 type ReportRollbackRequest struct {
@@ -1376,7 +1556,7 @@ type ReportRollbackRequest struct {
 
 func (x *ReportRollbackRequest) Reset() {
 	*x = ReportRollbackRequest{}
-	mi := &file_curator_v1_curator_proto_msgTypes[22]
+	mi := &file_curator_v1_curator_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1388,7 +1568,7 @@ func (x *ReportRollbackRequest) String() string {
 func (*ReportRollbackRequest) ProtoMessage() {}
 
 func (x *ReportRollbackRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_curator_proto_msgTypes[22]
+	mi := &file_curator_v1_curator_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1401,7 +1581,7 @@ func (x *ReportRollbackRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportRollbackRequest.ProtoReflect.Descriptor instead.
 func (*ReportRollbackRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_curator_proto_rawDescGZIP(), []int{22}
+	return file_curator_v1_curator_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ReportRollbackRequest) GetRollbackId() string {
@@ -1433,7 +1613,7 @@ type ReportRollbackResponse struct {
 
 func (x *ReportRollbackResponse) Reset() {
 	*x = ReportRollbackResponse{}
-	mi := &file_curator_v1_curator_proto_msgTypes[23]
+	mi := &file_curator_v1_curator_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1445,7 +1625,7 @@ func (x *ReportRollbackResponse) String() string {
 func (*ReportRollbackResponse) ProtoMessage() {}
 
 func (x *ReportRollbackResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_curator_proto_msgTypes[23]
+	mi := &file_curator_v1_curator_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1458,7 +1638,7 @@ func (x *ReportRollbackResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportRollbackResponse.ProtoReflect.Descriptor instead.
 func (*ReportRollbackResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_curator_proto_rawDescGZIP(), []int{23}
+	return file_curator_v1_curator_proto_rawDescGZIP(), []int{25}
 }
 
 type BeginDecommissionRequest struct {
@@ -1473,7 +1653,7 @@ type BeginDecommissionRequest struct {
 
 func (x *BeginDecommissionRequest) Reset() {
 	*x = BeginDecommissionRequest{}
-	mi := &file_curator_v1_curator_proto_msgTypes[24]
+	mi := &file_curator_v1_curator_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1485,7 +1665,7 @@ func (x *BeginDecommissionRequest) String() string {
 func (*BeginDecommissionRequest) ProtoMessage() {}
 
 func (x *BeginDecommissionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_curator_proto_msgTypes[24]
+	mi := &file_curator_v1_curator_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1498,7 +1678,7 @@ func (x *BeginDecommissionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginDecommissionRequest.ProtoReflect.Descriptor instead.
 func (*BeginDecommissionRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_curator_proto_rawDescGZIP(), []int{24}
+	return file_curator_v1_curator_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *BeginDecommissionRequest) GetRunId() uint64 {
@@ -1527,7 +1707,7 @@ type BeginDecommissionResponse struct {
 
 func (x *BeginDecommissionResponse) Reset() {
 	*x = BeginDecommissionResponse{}
-	mi := &file_curator_v1_curator_proto_msgTypes[25]
+	mi := &file_curator_v1_curator_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1539,7 +1719,7 @@ func (x *BeginDecommissionResponse) String() string {
 func (*BeginDecommissionResponse) ProtoMessage() {}
 
 func (x *BeginDecommissionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_curator_proto_msgTypes[25]
+	mi := &file_curator_v1_curator_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1552,7 +1732,7 @@ func (x *BeginDecommissionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginDecommissionResponse.ProtoReflect.Descriptor instead.
 func (*BeginDecommissionResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_curator_proto_rawDescGZIP(), []int{25}
+	return file_curator_v1_curator_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *BeginDecommissionResponse) GetNode() *Node {
@@ -1581,7 +1761,7 @@ type ReportEraseProgressRequest struct {
 
 func (x *ReportEraseProgressRequest) Reset() {
 	*x = ReportEraseProgressRequest{}
-	mi := &file_curator_v1_curator_proto_msgTypes[26]
+	mi := &file_curator_v1_curator_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1593,7 +1773,7 @@ func (x *ReportEraseProgressRequest) String() string {
 func (*ReportEraseProgressRequest) ProtoMessage() {}
 
 func (x *ReportEraseProgressRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_curator_proto_msgTypes[26]
+	mi := &file_curator_v1_curator_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1606,7 +1786,7 @@ func (x *ReportEraseProgressRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportEraseProgressRequest.ProtoReflect.Descriptor instead.
 func (*ReportEraseProgressRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_curator_proto_rawDescGZIP(), []int{26}
+	return file_curator_v1_curator_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ReportEraseProgressRequest) GetDisks() []*DiskProgress {
@@ -1631,7 +1811,7 @@ type ReportEraseProgressResponse struct {
 
 func (x *ReportEraseProgressResponse) Reset() {
 	*x = ReportEraseProgressResponse{}
-	mi := &file_curator_v1_curator_proto_msgTypes[27]
+	mi := &file_curator_v1_curator_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1643,7 +1823,7 @@ func (x *ReportEraseProgressResponse) String() string {
 func (*ReportEraseProgressResponse) ProtoMessage() {}
 
 func (x *ReportEraseProgressResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_curator_proto_msgTypes[27]
+	mi := &file_curator_v1_curator_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1656,7 +1836,7 @@ func (x *ReportEraseProgressResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportEraseProgressResponse.ProtoReflect.Descriptor instead.
 func (*ReportEraseProgressResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_curator_proto_rawDescGZIP(), []int{27}
+	return file_curator_v1_curator_proto_rawDescGZIP(), []int{29}
 }
 
 type ReportCleanupRequest struct {
@@ -1676,7 +1856,7 @@ type ReportCleanupRequest struct {
 
 func (x *ReportCleanupRequest) Reset() {
 	*x = ReportCleanupRequest{}
-	mi := &file_curator_v1_curator_proto_msgTypes[28]
+	mi := &file_curator_v1_curator_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1688,7 +1868,7 @@ func (x *ReportCleanupRequest) String() string {
 func (*ReportCleanupRequest) ProtoMessage() {}
 
 func (x *ReportCleanupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_curator_proto_msgTypes[28]
+	mi := &file_curator_v1_curator_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1701,7 +1881,7 @@ func (x *ReportCleanupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportCleanupRequest.ProtoReflect.Descriptor instead.
 func (*ReportCleanupRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_curator_proto_rawDescGZIP(), []int{28}
+	return file_curator_v1_curator_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ReportCleanupRequest) GetResult() isReportCleanupRequest_Result {
@@ -1770,7 +1950,7 @@ type ReportCleanupResponse struct {
 
 func (x *ReportCleanupResponse) Reset() {
 	*x = ReportCleanupResponse{}
-	mi := &file_curator_v1_curator_proto_msgTypes[29]
+	mi := &file_curator_v1_curator_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1782,7 +1962,7 @@ func (x *ReportCleanupResponse) String() string {
 func (*ReportCleanupResponse) ProtoMessage() {}
 
 func (x *ReportCleanupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_curator_proto_msgTypes[29]
+	mi := &file_curator_v1_curator_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1795,7 +1975,7 @@ func (x *ReportCleanupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportCleanupResponse.ProtoReflect.Descriptor instead.
 func (*ReportCleanupResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_curator_proto_rawDescGZIP(), []int{29}
+	return file_curator_v1_curator_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ReportCleanupResponse) GetNode() *Node {
@@ -1815,7 +1995,7 @@ type WatchRequest_NodeInCluster struct {
 
 func (x *WatchRequest_NodeInCluster) Reset() {
 	*x = WatchRequest_NodeInCluster{}
-	mi := &file_curator_v1_curator_proto_msgTypes[30]
+	mi := &file_curator_v1_curator_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1827,7 +2007,7 @@ func (x *WatchRequest_NodeInCluster) String() string {
 func (*WatchRequest_NodeInCluster) ProtoMessage() {}
 
 func (x *WatchRequest_NodeInCluster) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_curator_proto_msgTypes[30]
+	mi := &file_curator_v1_curator_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1860,7 +2040,7 @@ type WatchRequest_NodesInCluster struct {
 
 func (x *WatchRequest_NodesInCluster) Reset() {
 	*x = WatchRequest_NodesInCluster{}
-	mi := &file_curator_v1_curator_proto_msgTypes[31]
+	mi := &file_curator_v1_curator_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1872,7 +2052,7 @@ func (x *WatchRequest_NodesInCluster) String() string {
 func (*WatchRequest_NodesInCluster) ProtoMessage() {}
 
 func (x *WatchRequest_NodesInCluster) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_curator_proto_msgTypes[31]
+	mi := &file_curator_v1_curator_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1907,7 +2087,7 @@ type WatchEvent_NodeTombstone struct {
 
 func (x *WatchEvent_NodeTombstone) Reset() {
 	*x = WatchEvent_NodeTombstone{}
-	mi := &file_curator_v1_curator_proto_msgTypes[32]
+	mi := &file_curator_v1_curator_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1919,7 +2099,7 @@ func (x *WatchEvent_NodeTombstone) String() string {
 func (*WatchEvent_NodeTombstone) ProtoMessage() {}
 
 func (x *WatchEvent_NodeTombstone) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_curator_proto_msgTypes[32]
+	mi := &file_curator_v1_curator_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1971,7 +2151,7 @@ type RegisterRequest_Member struct {
 
 func (x *RegisterRequest_Member) Reset() {
 	*x = RegisterRequest_Member{}
-	mi := &file_curator_v1_curator_proto_msgTypes[33]
+	mi := &file_curator_v1_curator_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1983,7 +2163,7 @@ func (x *RegisterRequest_Member) String() string {
 func (*RegisterRequest_Member) ProtoMessage() {}
 
 func (x *RegisterRequest_Member) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_curator_proto_msgTypes[33]
+	mi := &file_curator_v1_curator_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2025,7 +2205,7 @@ var File_curator_v1_curator_proto protoreflect.FileDescriptor
 const file_curator_v1_curator_proto_rawDesc = "" +
 	"\n" +
 	"\x18curator/v1/curator.proto\x12\n" +
-	"curator.v1\x1a\x17curator/v1/access.proto\x1a\x16curator/v1/facts.proto\x1a\x1ccurator/v1/maintenance.proto\x1a\x15curator/v1/node.proto\x1a\x18curator/v1/receipt.proto\x1a\x19curator/v1/rotation.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xad\x02\n" +
+	"curator.v1\x1a\x17curator/v1/access.proto\x1a\x17curator/v1/errors.proto\x1a\x16curator/v1/facts.proto\x1a\x1ccurator/v1/maintenance.proto\x1a\x15curator/v1/node.proto\x1a\x18curator/v1/receipt.proto\x1a\x19curator/v1/rotation.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xad\x02\n" +
 	"\fWatchRequest\x12P\n" +
 	"\x0fnode_in_cluster\x18\x01 \x01(\v2&.curator.v1.WatchRequest.NodeInClusterH\x00R\rnodeInCluster\x12S\n" +
 	"\x10nodes_in_cluster\x18\x02 \x01(\v2'.curator.v1.WatchRequest.NodesInClusterH\x00R\x0enodesInCluster\x12\x16\n" +
@@ -2110,7 +2290,16 @@ const file_curator_v1_curator_proto_rawDesc = "" +
 	"\x11HeartbeatResponse\x125\n" +
 	"\binterval\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\binterval\x12\x1c\n" +
 	"\tendpoints\x18\x02 \x03(\tR\tendpoints\x12#\n" +
-	"\rtrust_version\x18\x03 \x01(\x06R\ftrustVersion\"z\n" +
+	"\rtrust_version\x18\x03 \x01(\x06R\ftrustVersion\"\x92\x01\n" +
+	"\x18WatchAndHeartbeatRequest\x120\n" +
+	"\x05watch\x18\x01 \x01(\v2\x18.curator.v1.WatchRequestH\x00R\x05watch\x12<\n" +
+	"\theartbeat\x18\x02 \x01(\v2\x1c.curator.v1.HeartbeatRequestH\x00R\theartbeatB\x06\n" +
+	"\x04kind\"\xd6\x01\n" +
+	"\x19WatchAndHeartbeatResponse\x12.\n" +
+	"\x05event\x18\x01 \x01(\v2\x16.curator.v1.WatchEventH\x00R\x05event\x12=\n" +
+	"\theartbeat\x18\x02 \x01(\v2\x1d.curator.v1.HeartbeatResponseH\x00R\theartbeat\x12B\n" +
+	"\x11heartbeat_failure\x18\x03 \x01(\v2\x13.curator.v1.FailureH\x00R\x10heartbeatFailureB\x06\n" +
+	"\x04kind\"z\n" +
 	"\x10RotateKeyRequest\x12\x1d\n" +
 	"\n" +
 	"public_key\x18\x01 \x01(\fR\tpublicKey\x12\x15\n" +
@@ -2151,7 +2340,7 @@ const file_curator_v1_curator_proto_rawDesc = "" +
 	"\fRollbackSign\x12\x1d\n" +
 	"\x19ROLLBACK_SIGN_UNSPECIFIED\x10\x00\x12\x1f\n" +
 	"\x1bROLLBACK_SIGN_OLDER_VERSION\x10\x01\x12\x1e\n" +
-	"\x1aROLLBACK_SIGN_ONCE_REFUSED\x10\x022\xa9\f\n" +
+	"\x1aROLLBACK_SIGN_ONCE_REFUSED\x10\x022\xa0\r\n" +
 	"\x0eCuratorService\x12L\n" +
 	"\x05Watch\x12\x18.curator.v1.WatchRequest\x1a\x16.curator.v1.WatchEvent\"\x0f\xf0\xa0&\x06\xf8\xa0&\x01\x80\xa1&\x01\x90\x02\x010\x01\x12f\n" +
 	"\x10GetCACertificate\x12#.curator.v1.GetCACertificateRequest\x1a$.curator.v1.GetCACertificateResponse\"\a\xf0\xa0&\x01\x90\x02\x01\x12L\n" +
@@ -2161,7 +2350,8 @@ const file_curator_v1_curator_proto_rawDesc = "" +
 	"\fUpdateStatus\x12\x1f.curator.v1.UpdateStatusRequest\x1a .curator.v1.UpdateStatusResponse\"\a\xf0\xa0&\x05\x90\x02\x02\x12W\n" +
 	"\vUpdateFacts\x12\x1e.curator.v1.UpdateFactsRequest\x1a\x1f.curator.v1.UpdateFactsResponse\"\a\xf0\xa0&\x05\x90\x02\x02\x12f\n" +
 	"\x10UpdateClusternet\x12#.curator.v1.UpdateClusternetRequest\x1a$.curator.v1.UpdateClusternetResponse\"\a\xf0\xa0&\x05\x90\x02\x02\x12U\n" +
-	"\tHeartbeat\x12\x1c.curator.v1.HeartbeatRequest\x1a\x1d.curator.v1.HeartbeatResponse\"\v\xf0\xa0&\x05\xf8\xa0&\x01\x90\x02\x02\x12Q\n" +
+	"\tHeartbeat\x12\x1c.curator.v1.HeartbeatRequest\x1a\x1d.curator.v1.HeartbeatResponse\"\v\xf0\xa0&\x05\xf8\xa0&\x01\x90\x02\x02\x12u\n" +
+	"\x11WatchAndHeartbeat\x12$.curator.v1.WatchAndHeartbeatRequest\x1a%.curator.v1.WatchAndHeartbeatResponse\"\x0f\xf0\xa0&\x06\xf8\xa0&\x01\x80\xa1&\x01\x90\x02\x02(\x010\x01\x12Q\n" +
 	"\tRotateKey\x12\x1c.curator.v1.RotateKeyRequest\x1a\x1d.curator.v1.RotateKeyResponse\"\a\xf0\xa0&\x05\x90\x02\x02\x12`\n" +
 	"\x0eReportHardware\x12!.curator.v1.ReportHardwareRequest\x1a\".curator.v1.ReportHardwareResponse\"\a\xf0\xa0&\x04\x90\x02\x02\x12`\n" +
 	"\x0eReportRollback\x12!.curator.v1.ReportRollbackRequest\x1a\".curator.v1.ReportRollbackResponse\"\a\xf0\xa0&\x04\x90\x02\x02\x12i\n" +
@@ -2184,7 +2374,7 @@ func file_curator_v1_curator_proto_rawDescGZIP() []byte {
 }
 
 var file_curator_v1_curator_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_curator_v1_curator_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
+var file_curator_v1_curator_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_curator_v1_curator_proto_goTypes = []any{
 	(RollbackSign)(0),                   // 0: curator.v1.RollbackSign
 	(WatchEvent_Progress)(0),            // 1: curator.v1.WatchEvent.Progress
@@ -2206,117 +2396,127 @@ var file_curator_v1_curator_proto_goTypes = []any{
 	(*UpdateClusternetResponse)(nil),    // 17: curator.v1.UpdateClusternetResponse
 	(*HeartbeatRequest)(nil),            // 18: curator.v1.HeartbeatRequest
 	(*HeartbeatResponse)(nil),           // 19: curator.v1.HeartbeatResponse
-	(*RotateKeyRequest)(nil),            // 20: curator.v1.RotateKeyRequest
-	(*RotateKeyResponse)(nil),           // 21: curator.v1.RotateKeyResponse
-	(*ReportHardwareRequest)(nil),       // 22: curator.v1.ReportHardwareRequest
-	(*ReportHardwareResponse)(nil),      // 23: curator.v1.ReportHardwareResponse
-	(*ReportRollbackRequest)(nil),       // 24: curator.v1.ReportRollbackRequest
-	(*ReportRollbackResponse)(nil),      // 25: curator.v1.ReportRollbackResponse
-	(*BeginDecommissionRequest)(nil),    // 26: curator.v1.BeginDecommissionRequest
-	(*BeginDecommissionResponse)(nil),   // 27: curator.v1.BeginDecommissionResponse
-	(*ReportEraseProgressRequest)(nil),  // 28: curator.v1.ReportEraseProgressRequest
-	(*ReportEraseProgressResponse)(nil), // 29: curator.v1.ReportEraseProgressResponse
-	(*ReportCleanupRequest)(nil),        // 30: curator.v1.ReportCleanupRequest
-	(*ReportCleanupResponse)(nil),       // 31: curator.v1.ReportCleanupResponse
-	(*WatchRequest_NodeInCluster)(nil),  // 32: curator.v1.WatchRequest.NodeInCluster
-	(*WatchRequest_NodesInCluster)(nil), // 33: curator.v1.WatchRequest.NodesInCluster
-	(*WatchEvent_NodeTombstone)(nil),    // 34: curator.v1.WatchEvent.NodeTombstone
-	(*RegisterRequest_Member)(nil),      // 35: curator.v1.RegisterRequest.Member
-	(*Node)(nil),                        // 36: curator.v1.Node
-	(UserRole)(0),                       // 37: curator.v1.UserRole
-	(*timestamppb.Timestamp)(nil),       // 38: google.protobuf.Timestamp
-	(*Trust)(nil),                       // 39: curator.v1.Trust
-	(*Scope)(nil),                       // 40: curator.v1.Scope
-	(*Label)(nil),                       // 41: curator.v1.Label
-	(*Hardware)(nil),                    // 42: curator.v1.Hardware
-	(*NodeStatus)(nil),                  // 43: curator.v1.NodeStatus
-	(*Facts)(nil),                       // 44: curator.v1.Facts
-	(*NodeClusterNetworking)(nil),       // 45: curator.v1.NodeClusterNetworking
-	(*durationpb.Duration)(nil),         // 46: google.protobuf.Duration
-	(*Disk)(nil),                        // 47: curator.v1.Disk
-	(*DiskProgress)(nil),                // 48: curator.v1.DiskProgress
-	(Cleanup)(0),                        // 49: curator.v1.Cleanup
-	(*SignedCleanupReport)(nil),         // 50: curator.v1.SignedCleanupReport
-	(*BeginRebootRequest)(nil),          // 51: curator.v1.BeginRebootRequest
-	(*ReportRebootRequest)(nil),         // 52: curator.v1.ReportRebootRequest
-	(*BeginRebootResponse)(nil),         // 53: curator.v1.BeginRebootResponse
-	(*ReportRebootResponse)(nil),        // 54: curator.v1.ReportRebootResponse
+	(*WatchAndHeartbeatRequest)(nil),    // 20: curator.v1.WatchAndHeartbeatRequest
+	(*WatchAndHeartbeatResponse)(nil),   // 21: curator.v1.WatchAndHeartbeatResponse
+	(*RotateKeyRequest)(nil),            // 22: curator.v1.RotateKeyRequest
+	(*RotateKeyResponse)(nil),           // 23: curator.v1.RotateKeyResponse
+	(*ReportHardwareRequest)(nil),       // 24: curator.v1.ReportHardwareRequest
+	(*ReportHardwareResponse)(nil),      // 25: curator.v1.ReportHardwareResponse
+	(*ReportRollbackRequest)(nil),       // 26: curator.v1.ReportRollbackRequest
+	(*ReportRollbackResponse)(nil),      // 27: curator.v1.ReportRollbackResponse
+	(*BeginDecommissionRequest)(nil),    // 28: curator.v1.BeginDecommissionRequest
+	(*BeginDecommissionResponse)(nil),   // 29: curator.v1.BeginDecommissionResponse
+	(*ReportEraseProgressRequest)(nil),  // 30: curator.v1.ReportEraseProgressRequest
+	(*ReportEraseProgressResponse)(nil), // 31: curator.v1.ReportEraseProgressResponse
+	(*ReportCleanupRequest)(nil),        // 32: curator.v1.ReportCleanupRequest
+	(*ReportCleanupResponse)(nil),       // 33: curator.v1.ReportCleanupResponse
+	(*WatchRequest_NodeInCluster)(nil),  // 34: curator.v1.WatchRequest.NodeInCluster
+	(*WatchRequest_NodesInCluster)(nil), // 35: curator.v1.WatchRequest.NodesInCluster
+	(*WatchEvent_NodeTombstone)(nil),    // 36: curator.v1.WatchEvent.NodeTombstone
+	(*RegisterRequest_Member)(nil),      // 37: curator.v1.RegisterRequest.Member
+	(*Node)(nil),                        // 38: curator.v1.Node
+	(UserRole)(0),                       // 39: curator.v1.UserRole
+	(*timestamppb.Timestamp)(nil),       // 40: google.protobuf.Timestamp
+	(*Trust)(nil),                       // 41: curator.v1.Trust
+	(*Scope)(nil),                       // 42: curator.v1.Scope
+	(*Label)(nil),                       // 43: curator.v1.Label
+	(*Hardware)(nil),                    // 44: curator.v1.Hardware
+	(*NodeStatus)(nil),                  // 45: curator.v1.NodeStatus
+	(*Facts)(nil),                       // 46: curator.v1.Facts
+	(*NodeClusterNetworking)(nil),       // 47: curator.v1.NodeClusterNetworking
+	(*durationpb.Duration)(nil),         // 48: google.protobuf.Duration
+	(*Failure)(nil),                     // 49: curator.v1.Failure
+	(*Disk)(nil),                        // 50: curator.v1.Disk
+	(*DiskProgress)(nil),                // 51: curator.v1.DiskProgress
+	(Cleanup)(0),                        // 52: curator.v1.Cleanup
+	(*SignedCleanupReport)(nil),         // 53: curator.v1.SignedCleanupReport
+	(*BeginRebootRequest)(nil),          // 54: curator.v1.BeginRebootRequest
+	(*ReportRebootRequest)(nil),         // 55: curator.v1.ReportRebootRequest
+	(*BeginRebootResponse)(nil),         // 56: curator.v1.BeginRebootResponse
+	(*ReportRebootResponse)(nil),        // 57: curator.v1.ReportRebootResponse
 }
 var file_curator_v1_curator_proto_depIdxs = []int32{
-	32, // 0: curator.v1.WatchRequest.node_in_cluster:type_name -> curator.v1.WatchRequest.NodeInCluster
-	33, // 1: curator.v1.WatchRequest.nodes_in_cluster:type_name -> curator.v1.WatchRequest.NodesInCluster
-	36, // 2: curator.v1.WatchEvent.nodes:type_name -> curator.v1.Node
+	34, // 0: curator.v1.WatchRequest.node_in_cluster:type_name -> curator.v1.WatchRequest.NodeInCluster
+	35, // 1: curator.v1.WatchRequest.nodes_in_cluster:type_name -> curator.v1.WatchRequest.NodesInCluster
+	38, // 2: curator.v1.WatchEvent.nodes:type_name -> curator.v1.Node
 	1,  // 3: curator.v1.WatchEvent.progress:type_name -> curator.v1.WatchEvent.Progress
-	34, // 4: curator.v1.WatchEvent.node_tombstones:type_name -> curator.v1.WatchEvent.NodeTombstone
-	37, // 5: curator.v1.WhoAmIResponse.user_role:type_name -> curator.v1.UserRole
-	38, // 6: curator.v1.WhoAmIResponse.expire_time:type_name -> google.protobuf.Timestamp
-	39, // 7: curator.v1.WhoAmIResponse.trust:type_name -> curator.v1.Trust
-	40, // 8: curator.v1.WhoAmIResponse.scope:type_name -> curator.v1.Scope
-	41, // 9: curator.v1.RegisterRequest.labels:type_name -> curator.v1.Label
-	35, // 10: curator.v1.RegisterRequest.member:type_name -> curator.v1.RegisterRequest.Member
-	42, // 11: curator.v1.RegisterRequest.hardware:type_name -> curator.v1.Hardware
-	36, // 12: curator.v1.RegisterResponse.node:type_name -> curator.v1.Node
-	36, // 13: curator.v1.CommitResponse.node:type_name -> curator.v1.Node
-	43, // 14: curator.v1.UpdateStatusRequest.status:type_name -> curator.v1.NodeStatus
-	42, // 15: curator.v1.UpdateStatusRequest.hardware:type_name -> curator.v1.Hardware
-	44, // 16: curator.v1.UpdateFactsRequest.facts:type_name -> curator.v1.Facts
-	42, // 17: curator.v1.UpdateFactsRequest.hardware:type_name -> curator.v1.Hardware
-	45, // 18: curator.v1.UpdateClusternetRequest.clusternet:type_name -> curator.v1.NodeClusterNetworking
-	42, // 19: curator.v1.UpdateClusternetRequest.hardware:type_name -> curator.v1.Hardware
-	46, // 20: curator.v1.HeartbeatResponse.interval:type_name -> google.protobuf.Duration
-	42, // 21: curator.v1.RotateKeyRequest.hardware:type_name -> curator.v1.Hardware
-	42, // 22: curator.v1.ReportHardwareRequest.hardware:type_name -> curator.v1.Hardware
-	42, // 23: curator.v1.ReportHardwareRequest.remembered:type_name -> curator.v1.Hardware
-	0,  // 24: curator.v1.ReportRollbackRequest.sign:type_name -> curator.v1.RollbackSign
-	42, // 25: curator.v1.ReportRollbackRequest.hardware:type_name -> curator.v1.Hardware
-	42, // 26: curator.v1.BeginDecommissionRequest.hardware:type_name -> curator.v1.Hardware
-	36, // 27: curator.v1.BeginDecommissionResponse.node:type_name -> curator.v1.Node
-	47, // 28: curator.v1.BeginDecommissionResponse.expected_disks:type_name -> curator.v1.Disk
-	48, // 29: curator.v1.ReportEraseProgressRequest.disks:type_name -> curator.v1.DiskProgress
-	42, // 30: curator.v1.ReportEraseProgressRequest.hardware:type_name -> curator.v1.Hardware
-	49, // 31: curator.v1.ReportCleanupRequest.success:type_name -> curator.v1.Cleanup
-	42, // 32: curator.v1.ReportCleanupRequest.hardware:type_name -> curator.v1.Hardware
-	50, // 33: curator.v1.ReportCleanupRequest.report:type_name -> curator.v1.SignedCleanupReport
-	36, // 34: curator.v1.ReportCleanupResponse.node:type_name -> curator.v1.Node
-	2,  // 35: curator.v1.CuratorService.Watch:input_type -> curator.v1.WatchRequest
-	4,  // 36: curator.v1.CuratorService.GetCACertificate:input_type -> curator.v1.GetCACertificateRequest
-	6,  // 37: curator.v1.CuratorService.WhoAmI:input_type -> curator.v1.WhoAmIRequest
-	8,  // 38: curator.v1.CuratorService.Register:input_type -> curator.v1.RegisterRequest
-	10, // 39: curator.v1.CuratorService.Commit:input_type -> curator.v1.CommitRequest
-	12, // 40: curator.v1.CuratorService.UpdateStatus:input_type -> curator.v1.UpdateStatusRequest
-	14, // 41: curator.v1.CuratorService.UpdateFacts:input_type -> curator.v1.UpdateFactsRequest
-	16, // 42: curator.v1.CuratorService.UpdateClusternet:input_type -> curator.v1.UpdateClusternetRequest
-	18, // 43: curator.v1.CuratorService.Heartbeat:input_type -> curator.v1.HeartbeatRequest
-	20, // 44: curator.v1.CuratorService.RotateKey:input_type -> curator.v1.RotateKeyRequest
-	22, // 45: curator.v1.CuratorService.ReportHardware:input_type -> curator.v1.ReportHardwareRequest
-	24, // 46: curator.v1.CuratorService.ReportRollback:input_type -> curator.v1.ReportRollbackRequest
-	26, // 47: curator.v1.CuratorService.BeginDecommission:input_type -> curator.v1.BeginDecommissionRequest
-	28, // 48: curator.v1.CuratorService.ReportEraseProgress:input_type -> curator.v1.ReportEraseProgressRequest
-	30, // 49: curator.v1.CuratorService.ReportCleanup:input_type -> curator.v1.ReportCleanupRequest
-	51, // 50: curator.v1.CuratorService.BeginReboot:input_type -> curator.v1.BeginRebootRequest
-	52, // 51: curator.v1.CuratorService.ReportReboot:input_type -> curator.v1.ReportRebootRequest
-	3,  // 52: curator.v1.CuratorService.Watch:output_type -> curator.v1.WatchEvent
-	5,  // 53: curator.v1.CuratorService.GetCACertificate:output_type -> curator.v1.GetCACertificateResponse
-	7,  // 54: curator.v1.CuratorService.WhoAmI:output_type -> curator.v1.WhoAmIResponse
-	9,  // 55: curator.v1.CuratorService.Register:output_type -> curator.v1.RegisterResponse
-	11, // 56: curator.v1.CuratorService.Commit:output_type -> curator.v1.CommitResponse
-	13, // 57: curator.v1.CuratorService.UpdateStatus:output_type -> curator.v1.UpdateStatusResponse
-	15, // 58: curator.v1.CuratorService.UpdateFacts:output_type -> curator.v1.UpdateFactsResponse
-	17, // 59: curator.v1.CuratorService.UpdateClusternet:output_type -> curator.v1.UpdateClusternetResponse
-	19, // 60: curator.v1.CuratorService.Heartbeat:output_type -> curator.v1.HeartbeatResponse
-	21, // 61: curator.v1.CuratorService.RotateKey:output_type -> curator.v1.RotateKeyResponse
-	23, // 62: curator.v1.CuratorService.ReportHardware:output_type -> curator.v1.ReportHardwareResponse
-	25, // 63: curator.v1.CuratorService.ReportRollback:output_type -> curator.v1.ReportRollbackResponse
-	27, // 64: curator.v1.CuratorService.BeginDecommission:output_type -> curator.v1.BeginDecommissionResponse
-	29, // 65: curator.v1.CuratorService.ReportEraseProgress:output_type -> curator.v1.ReportEraseProgressResponse
-	31, // 66: curator.v1.CuratorService.ReportCleanup:output_type -> curator.v1.ReportCleanupResponse
-	53, // 67: curator.v1.CuratorService.BeginReboot:output_type -> curator.v1.BeginRebootResponse
-	54, // 68: curator.v1.CuratorService.ReportReboot:output_type -> curator.v1.ReportRebootResponse
-	52, // [52:69] is the sub-list for method output_type
-	35, // [35:52] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	36, // 4: curator.v1.WatchEvent.node_tombstones:type_name -> curator.v1.WatchEvent.NodeTombstone
+	39, // 5: curator.v1.WhoAmIResponse.user_role:type_name -> curator.v1.UserRole
+	40, // 6: curator.v1.WhoAmIResponse.expire_time:type_name -> google.protobuf.Timestamp
+	41, // 7: curator.v1.WhoAmIResponse.trust:type_name -> curator.v1.Trust
+	42, // 8: curator.v1.WhoAmIResponse.scope:type_name -> curator.v1.Scope
+	43, // 9: curator.v1.RegisterRequest.labels:type_name -> curator.v1.Label
+	37, // 10: curator.v1.RegisterRequest.member:type_name -> curator.v1.RegisterRequest.Member
+	44, // 11: curator.v1.RegisterRequest.hardware:type_name -> curator.v1.Hardware
+	38, // 12: curator.v1.RegisterResponse.node:type_name -> curator.v1.Node
+	38, // 13: curator.v1.CommitResponse.node:type_name -> curator.v1.Node
+	45, // 14: curator.v1.UpdateStatusRequest.status:type_name -> curator.v1.NodeStatus
+	44, // 15: curator.v1.UpdateStatusRequest.hardware:type_name -> curator.v1.Hardware
+	46, // 16: curator.v1.UpdateFactsRequest.facts:type_name -> curator.v1.Facts
+	44, // 17: curator.v1.UpdateFactsRequest.hardware:type_name -> curator.v1.Hardware
+	47, // 18: curator.v1.UpdateClusternetRequest.clusternet:type_name -> curator.v1.NodeClusterNetworking
+	44, // 19: curator.v1.UpdateClusternetRequest.hardware:type_name -> curator.v1.Hardware
+	48, // 20: curator.v1.HeartbeatResponse.interval:type_name -> google.protobuf.Duration
+	2,  // 21: curator.v1.WatchAndHeartbeatRequest.watch:type_name -> curator.v1.WatchRequest
+	18, // 22: curator.v1.WatchAndHeartbeatRequest.heartbeat:type_name -> curator.v1.HeartbeatRequest
+	3,  // 23: curator.v1.WatchAndHeartbeatResponse.event:type_name -> curator.v1.WatchEvent
+	19, // 24: curator.v1.WatchAndHeartbeatResponse.heartbeat:type_name -> curator.v1.HeartbeatResponse
+	49, // 25: curator.v1.WatchAndHeartbeatResponse.heartbeat_failure:type_name -> curator.v1.Failure
+	44, // 26: curator.v1.RotateKeyRequest.hardware:type_name -> curator.v1.Hardware
+	44, // 27: curator.v1.ReportHardwareRequest.hardware:type_name -> curator.v1.Hardware
+	44, // 28: curator.v1.ReportHardwareRequest.remembered:type_name -> curator.v1.Hardware
+	0,  // 29: curator.v1.ReportRollbackRequest.sign:type_name -> curator.v1.RollbackSign
+	44, // 30: curator.v1.ReportRollbackRequest.hardware:type_name -> curator.v1.Hardware
+	44, // 31: curator.v1.BeginDecommissionRequest.hardware:type_name -> curator.v1.Hardware
+	38, // 32: curator.v1.BeginDecommissionResponse.node:type_name -> curator.v1.Node
+	50, // 33: curator.v1.BeginDecommissionResponse.expected_disks:type_name -> curator.v1.Disk
+	51, // 34: curator.v1.ReportEraseProgressRequest.disks:type_name -> curator.v1.DiskProgress
+	44, // 35: curator.v1.ReportEraseProgressRequest.hardware:type_name -> curator.v1.Hardware
+	52, // 36: curator.v1.ReportCleanupRequest.success:type_name -> curator.v1.Cleanup
+	44, // 37: curator.v1.ReportCleanupRequest.hardware:type_name -> curator.v1.Hardware
+	53, // 38: curator.v1.ReportCleanupRequest.report:type_name -> curator.v1.SignedCleanupReport
+	38, // 39: curator.v1.ReportCleanupResponse.node:type_name -> curator.v1.Node
+	2,  // 40: curator.v1.CuratorService.Watch:input_type -> curator.v1.WatchRequest
+	4,  // 41: curator.v1.CuratorService.GetCACertificate:input_type -> curator.v1.GetCACertificateRequest
+	6,  // 42: curator.v1.CuratorService.WhoAmI:input_type -> curator.v1.WhoAmIRequest
+	8,  // 43: curator.v1.CuratorService.Register:input_type -> curator.v1.RegisterRequest
+	10, // 44: curator.v1.CuratorService.Commit:input_type -> curator.v1.CommitRequest
+	12, // 45: curator.v1.CuratorService.UpdateStatus:input_type -> curator.v1.UpdateStatusRequest
+	14, // 46: curator.v1.CuratorService.UpdateFacts:input_type -> curator.v1.UpdateFactsRequest
+	16, // 47: curator.v1.CuratorService.UpdateClusternet:input_type -> curator.v1.UpdateClusternetRequest
+	18, // 48: curator.v1.CuratorService.Heartbeat:input_type -> curator.v1.HeartbeatRequest
+	20, // 49: curator.v1.CuratorService.WatchAndHeartbeat:input_type -> curator.v1.WatchAndHeartbeatRequest
+	22, // 50: curator.v1.CuratorService.RotateKey:input_type -> curator.v1.RotateKeyRequest
+	24, // 51: curator.v1.CuratorService.ReportHardware:input_type -> curator.v1.ReportHardwareRequest
+	26, // 52: curator.v1.CuratorService.ReportRollback:input_type -> curator.v1.ReportRollbackRequest
+	28, // 53: curator.v1.CuratorService.BeginDecommission:input_type -> curator.v1.BeginDecommissionRequest
+	30, // 54: curator.v1.CuratorService.ReportEraseProgress:input_type -> curator.v1.ReportEraseProgressRequest
+	32, // 55: curator.v1.CuratorService.ReportCleanup:input_type -> curator.v1.ReportCleanupRequest
+	54, // 56: curator.v1.CuratorService.BeginReboot:input_type -> curator.v1.BeginRebootRequest
+	55, // 57: curator.v1.CuratorService.ReportReboot:input_type -> curator.v1.ReportRebootRequest
+	3,  // 58: curator.v1.CuratorService.Watch:output_type -> curator.v1.WatchEvent
+	5,  // 59: curator.v1.CuratorService.GetCACertificate:output_type -> curator.v1.GetCACertificateResponse
+	7,  // 60: curator.v1.CuratorService.WhoAmI:output_type -> curator.v1.WhoAmIResponse
+	9,  // 61: curator.v1.CuratorService.Register:output_type -> curator.v1.RegisterResponse
+	11, // 62: curator.v1.CuratorService.Commit:output_type -> curator.v1.CommitResponse
+	13, // 63: curator.v1.CuratorService.UpdateStatus:output_type -> curator.v1.UpdateStatusResponse
+	15, // 64: curator.v1.CuratorService.UpdateFacts:output_type -> curator.v1.UpdateFactsResponse
+	17, // 65: curator.v1.CuratorService.UpdateClusternet:output_type -> curator.v1.UpdateClusternetResponse
+	19, // 66: curator.v1.CuratorService.Heartbeat:output_type -> curator.v1.HeartbeatResponse
+	21, // 67: curator.v1.CuratorService.WatchAndHeartbeat:output_type -> curator.v1.WatchAndHeartbeatResponse
+	23, // 68: curator.v1.CuratorService.RotateKey:output_type -> curator.v1.RotateKeyResponse
+	25, // 69: curator.v1.CuratorService.ReportHardware:output_type -> curator.v1.ReportHardwareResponse
+	27, // 70: curator.v1.CuratorService.ReportRollback:output_type -> curator.v1.ReportRollbackResponse
+	29, // 71: curator.v1.CuratorService.BeginDecommission:output_type -> curator.v1.BeginDecommissionResponse
+	31, // 72: curator.v1.CuratorService.ReportEraseProgress:output_type -> curator.v1.ReportEraseProgressResponse
+	33, // 73: curator.v1.CuratorService.ReportCleanup:output_type -> curator.v1.ReportCleanupResponse
+	56, // 74: curator.v1.CuratorService.BeginReboot:output_type -> curator.v1.BeginRebootResponse
+	57, // 75: curator.v1.CuratorService.ReportReboot:output_type -> curator.v1.ReportRebootResponse
+	58, // [58:76] is the sub-list for method output_type
+	40, // [40:58] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_curator_v1_curator_proto_init() }
@@ -2325,6 +2525,7 @@ func file_curator_v1_curator_proto_init() {
 		return
 	}
 	file_curator_v1_access_proto_init()
+	file_curator_v1_errors_proto_init()
 	file_curator_v1_facts_proto_init()
 	file_curator_v1_maintenance_proto_init()
 	file_curator_v1_node_proto_init()
@@ -2334,7 +2535,16 @@ func file_curator_v1_curator_proto_init() {
 		(*WatchRequest_NodeInCluster_)(nil),
 		(*WatchRequest_NodesInCluster_)(nil),
 	}
-	file_curator_v1_curator_proto_msgTypes[28].OneofWrappers = []any{
+	file_curator_v1_curator_proto_msgTypes[18].OneofWrappers = []any{
+		(*WatchAndHeartbeatRequest_Watch)(nil),
+		(*WatchAndHeartbeatRequest_Heartbeat)(nil),
+	}
+	file_curator_v1_curator_proto_msgTypes[19].OneofWrappers = []any{
+		(*WatchAndHeartbeatResponse_Event)(nil),
+		(*WatchAndHeartbeatResponse_Heartbeat)(nil),
+		(*WatchAndHeartbeatResponse_HeartbeatFailure)(nil),
+	}
+	file_curator_v1_curator_proto_msgTypes[30].OneofWrappers = []any{
 		(*ReportCleanupRequest_Success)(nil),
 		(*ReportCleanupRequest_Error)(nil),
 	}
@@ -2344,7 +2554,7 @@ func file_curator_v1_curator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_curator_v1_curator_proto_rawDesc), len(file_curator_v1_curator_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   34,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -28,6 +28,7 @@ const (
 	CuratorService_UpdateFacts_FullMethodName         = "/curator.v1.CuratorService/UpdateFacts"
 	CuratorService_UpdateClusternet_FullMethodName    = "/curator.v1.CuratorService/UpdateClusternet"
 	CuratorService_Heartbeat_FullMethodName           = "/curator.v1.CuratorService/Heartbeat"
+	CuratorService_WatchAndHeartbeat_FullMethodName   = "/curator.v1.CuratorService/WatchAndHeartbeat"
 	CuratorService_RotateKey_FullMethodName           = "/curator.v1.CuratorService/RotateKey"
 	CuratorService_ReportHardware_FullMethodName      = "/curator.v1.CuratorService/ReportHardware"
 	CuratorService_ReportRollback_FullMethodName      = "/curator.v1.CuratorService/ReportRollback"
@@ -72,6 +73,10 @@ type CuratorServiceClient interface {
 	UpdateClusternet(ctx context.Context, in *UpdateClusternetRequest, opts ...grpc.CallOption) (*UpdateClusternetResponse, error)
 	// Says that the caller is alive. It stores nothing.
 	Heartbeat(ctx context.Context, in *HeartbeatRequest, opts ...grpc.CallOption) (*HeartbeatResponse, error)
+	// Is a Watch whose stream also carries heartbeats, which costs a member a fraction of a call for each. The first
+	// request is the watch, and every later one a heartbeat. Each heartbeat is checked as a call of Heartbeat would be, and
+	// answered in turn, from the first event on. A refusal of one does not end the watch.
+	WatchAndHeartbeat(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[WatchAndHeartbeatRequest, WatchAndHeartbeatResponse], error)
 	// Replaces the caller's key, at once. Save the new key beside the old one first, and keep offering that same
 	// key until the call succeeds or fails with UNKNOWN_IDENTITY, which means that an earlier try took effect.
 	// As BeginDecommission does, it fails with WRONG_STATE while another machine may have this identity.
@@ -214,6 +219,19 @@ func (c *curatorServiceClient) Heartbeat(ctx context.Context, in *HeartbeatReque
 	return out, nil
 }
 
+func (c *curatorServiceClient) WatchAndHeartbeat(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[WatchAndHeartbeatRequest, WatchAndHeartbeatResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &CuratorService_ServiceDesc.Streams[1], CuratorService_WatchAndHeartbeat_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[WatchAndHeartbeatRequest, WatchAndHeartbeatResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type CuratorService_WatchAndHeartbeatClient = grpc.BidiStreamingClient[WatchAndHeartbeatRequest, WatchAndHeartbeatResponse]
+
 func (c *curatorServiceClient) RotateKey(ctx context.Context, in *RotateKeyRequest, opts ...grpc.CallOption) (*RotateKeyResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RotateKeyResponse)
@@ -328,6 +346,10 @@ type CuratorServiceServer interface {
 	UpdateClusternet(context.Context, *UpdateClusternetRequest) (*UpdateClusternetResponse, error)
 	// Says that the caller is alive. It stores nothing.
 	Heartbeat(context.Context, *HeartbeatRequest) (*HeartbeatResponse, error)
+	// Is a Watch whose stream also carries heartbeats, which costs a member a fraction of a call for each. The first
+	// request is the watch, and every later one a heartbeat. Each heartbeat is checked as a call of Heartbeat would be, and
+	// answered in turn, from the first event on. A refusal of one does not end the watch.
+	WatchAndHeartbeat(grpc.BidiStreamingServer[WatchAndHeartbeatRequest, WatchAndHeartbeatResponse]) error
 	// Replaces the caller's key, at once. Save the new key beside the old one first, and keep offering that same
 	// key until the call succeeds or fails with UNKNOWN_IDENTITY, which means that an earlier try took effect.
 	// As BeginDecommission does, it fails with WRONG_STATE while another machine may have this identity.
@@ -397,6 +419,9 @@ func (UnimplementedCuratorServiceServer) UpdateClusternet(context.Context, *Upda
 }
 func (UnimplementedCuratorServiceServer) Heartbeat(context.Context, *HeartbeatRequest) (*HeartbeatResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Heartbeat not implemented")
+}
+func (UnimplementedCuratorServiceServer) WatchAndHeartbeat(grpc.BidiStreamingServer[WatchAndHeartbeatRequest, WatchAndHeartbeatResponse]) error {
+	return status.Error(codes.Unimplemented, "method WatchAndHeartbeat not implemented")
 }
 func (UnimplementedCuratorServiceServer) RotateKey(context.Context, *RotateKeyRequest) (*RotateKeyResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RotateKey not implemented")
@@ -597,6 +622,13 @@ func _CuratorService_Heartbeat_Handler(srv interface{}, ctx context.Context, dec
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _CuratorService_WatchAndHeartbeat_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(CuratorServiceServer).WatchAndHeartbeat(&grpc.GenericServerStream[WatchAndHeartbeatRequest, WatchAndHeartbeatResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type CuratorService_WatchAndHeartbeatServer = grpc.BidiStreamingServer[WatchAndHeartbeatRequest, WatchAndHeartbeatResponse]
 
 func _CuratorService_RotateKey_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(RotateKeyRequest)
@@ -819,6 +851,12 @@ var CuratorService_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "Watch",
 			Handler:       _CuratorService_Watch_Handler,
 			ServerStreams: true,
+		},
+		{
+			StreamName:    "WatchAndHeartbeat",
+			Handler:       _CuratorService_WatchAndHeartbeat_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
 		},
 	},
 	Metadata: "curator/v1/curator.proto",

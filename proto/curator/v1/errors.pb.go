@@ -9,6 +9,7 @@ package curatorv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	anypb "google.golang.org/protobuf/types/known/anypb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -147,12 +148,88 @@ func (ErrorReason) EnumDescriptor() ([]byte, []int) {
 	return file_curator_v1_errors_proto_rawDescGZIP(), []int{0}
 }
 
+// The error of one call on a stream that carries many. Its first three fields are those of google.rpc.Status.
+type Failure struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A gRPC status code.
+	Code    int32        `protobuf:"varint,1,opt,name=code,proto3" json:"code,omitempty"`
+	Message string       `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	Details []*anypb.Any `protobuf:"bytes,3,rep,name=details,proto3" json:"details,omitempty"`
+	// The reason in the details, if they have one.
+	Reason        ErrorReason `protobuf:"varint,4,opt,name=reason,proto3,enum=curator.v1.ErrorReason" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Failure) Reset() {
+	*x = Failure{}
+	mi := &file_curator_v1_errors_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Failure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Failure) ProtoMessage() {}
+
+func (x *Failure) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_errors_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Failure.ProtoReflect.Descriptor instead.
+func (*Failure) Descriptor() ([]byte, []int) {
+	return file_curator_v1_errors_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *Failure) GetCode() int32 {
+	if x != nil {
+		return x.Code
+	}
+	return 0
+}
+
+func (x *Failure) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *Failure) GetDetails() []*anypb.Any {
+	if x != nil {
+		return x.Details
+	}
+	return nil
+}
+
+func (x *Failure) GetReason() ErrorReason {
+	if x != nil {
+		return x.Reason
+	}
+	return ErrorReason_ERROR_REASON_UNSPECIFIED
+}
+
 var File_curator_v1_errors_proto protoreflect.FileDescriptor
 
 const file_curator_v1_errors_proto_rawDesc = "" +
 	"\n" +
 	"\x17curator/v1/errors.proto\x12\n" +
-	"curator.v1*\xdf\x04\n" +
+	"curator.v1\x1a\x19google/protobuf/any.proto\"\x98\x01\n" +
+	"\aFailure\x12\x12\n" +
+	"\x04code\x18\x01 \x01(\x05R\x04code\x12\x18\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\x12.\n" +
+	"\adetails\x18\x03 \x03(\v2\x14.google.protobuf.AnyR\adetails\x12/\n" +
+	"\x06reason\x18\x04 \x01(\x0e2\x17.curator.v1.ErrorReasonR\x06reason*\xdf\x04\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14ERROR_REASON_INVALID\x10\x01\x12\x1a\n" +
@@ -189,15 +266,20 @@ func file_curator_v1_errors_proto_rawDescGZIP() []byte {
 }
 
 var file_curator_v1_errors_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_curator_v1_errors_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
 var file_curator_v1_errors_proto_goTypes = []any{
-	(ErrorReason)(0), // 0: curator.v1.ErrorReason
+	(ErrorReason)(0),  // 0: curator.v1.ErrorReason
+	(*Failure)(nil),   // 1: curator.v1.Failure
+	(*anypb.Any)(nil), // 2: google.protobuf.Any
 }
 var file_curator_v1_errors_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	2, // 0: curator.v1.Failure.details:type_name -> google.protobuf.Any
+	0, // 1: curator.v1.Failure.reason:type_name -> curator.v1.ErrorReason
+	2, // [2:2] is the sub-list for method output_type
+	2, // [2:2] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_curator_v1_errors_proto_init() }
@@ -211,13 +293,14 @@ func file_curator_v1_errors_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_curator_v1_errors_proto_rawDesc), len(file_curator_v1_errors_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   0,
+			NumMessages:   1,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_curator_v1_errors_proto_goTypes,
 		DependencyIndexes: file_curator_v1_errors_proto_depIdxs,
 		EnumInfos:         file_curator_v1_errors_proto_enumTypes,
+		MessageInfos:      file_curator_v1_errors_proto_msgTypes,
 	}.Build()
 	File_curator_v1_errors_proto = out.File
 	file_curator_v1_errors_proto_goTypes = nil

@@ -79,7 +79,7 @@ func (x ImportMachinesResponse_Outcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ImportMachinesResponse_Outcome.Descriptor instead.
 func (ImportMachinesResponse_Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{45, 0}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{47, 0}
 }
 
 type GetNodeRequest struct {
@@ -533,6 +533,94 @@ func (x *SetNodeLabelsResponse) GetChanged() bool {
 	return false
 }
 
+type ChangeNodesRequest struct {
+	state         protoimpl.MessageState       `protogen:"open.v1"`
+	Changes       []*ChangeNodesRequest_Change `protobuf:"bytes,1,rep,name=changes,proto3" json:"changes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChangeNodesRequest) Reset() {
+	*x = ChangeNodesRequest{}
+	mi := &file_curator_v1_management_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChangeNodesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChangeNodesRequest) ProtoMessage() {}
+
+func (x *ChangeNodesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_management_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChangeNodesRequest.ProtoReflect.Descriptor instead.
+func (*ChangeNodesRequest) Descriptor() ([]byte, []int) {
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ChangeNodesRequest) GetChanges() []*ChangeNodesRequest_Change {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+type ChangeNodesResponse struct {
+	state         protoimpl.MessageState         `protogen:"open.v1"`
+	Outcomes      []*ChangeNodesResponse_Outcome `protobuf:"bytes,1,rep,name=outcomes,proto3" json:"outcomes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChangeNodesResponse) Reset() {
+	*x = ChangeNodesResponse{}
+	mi := &file_curator_v1_management_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChangeNodesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChangeNodesResponse) ProtoMessage() {}
+
+func (x *ChangeNodesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_management_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChangeNodesResponse.ProtoReflect.Descriptor instead.
+func (*ChangeNodesResponse) Descriptor() ([]byte, []int) {
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ChangeNodesResponse) GetOutcomes() []*ChangeNodesResponse_Outcome {
+	if x != nil {
+		return x.Outcomes
+	}
+	return nil
+}
+
 type SetLabelsBySelectorRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Nodes:
@@ -551,7 +639,7 @@ type SetLabelsBySelectorRequest struct {
 
 func (x *SetLabelsBySelectorRequest) Reset() {
 	*x = SetLabelsBySelectorRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[8]
+	mi := &file_curator_v1_management_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -563,7 +651,7 @@ func (x *SetLabelsBySelectorRequest) String() string {
 func (*SetLabelsBySelectorRequest) ProtoMessage() {}
 
 func (x *SetLabelsBySelectorRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[8]
+	mi := &file_curator_v1_management_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -576,7 +664,7 @@ func (x *SetLabelsBySelectorRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLabelsBySelectorRequest.ProtoReflect.Descriptor instead.
 func (*SetLabelsBySelectorRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{8}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *SetLabelsBySelectorRequest) GetNodes() isSetLabelsBySelectorRequest_Nodes {
@@ -664,7 +752,7 @@ type SetLabelsBySelectorResponse struct {
 
 func (x *SetLabelsBySelectorResponse) Reset() {
 	*x = SetLabelsBySelectorResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[9]
+	mi := &file_curator_v1_management_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -676,7 +764,7 @@ func (x *SetLabelsBySelectorResponse) String() string {
 func (*SetLabelsBySelectorResponse) ProtoMessage() {}
 
 func (x *SetLabelsBySelectorResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[9]
+	mi := &file_curator_v1_management_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -689,7 +777,7 @@ func (x *SetLabelsBySelectorResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLabelsBySelectorResponse.ProtoReflect.Descriptor instead.
 func (*SetLabelsBySelectorResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{9}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *SetLabelsBySelectorResponse) GetMatched() uint32 {
@@ -726,7 +814,7 @@ type UpdateNodeRequest struct {
 
 func (x *UpdateNodeRequest) Reset() {
 	*x = UpdateNodeRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[10]
+	mi := &file_curator_v1_management_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -738,7 +826,7 @@ func (x *UpdateNodeRequest) String() string {
 func (*UpdateNodeRequest) ProtoMessage() {}
 
 func (x *UpdateNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[10]
+	mi := &file_curator_v1_management_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -751,7 +839,7 @@ func (x *UpdateNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateNodeRequest.ProtoReflect.Descriptor instead.
 func (*UpdateNodeRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{10}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *UpdateNodeRequest) GetNode() *Node {
@@ -777,7 +865,7 @@ type UpdateNodeResponse struct {
 
 func (x *UpdateNodeResponse) Reset() {
 	*x = UpdateNodeResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[11]
+	mi := &file_curator_v1_management_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -789,7 +877,7 @@ func (x *UpdateNodeResponse) String() string {
 func (*UpdateNodeResponse) ProtoMessage() {}
 
 func (x *UpdateNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[11]
+	mi := &file_curator_v1_management_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -802,7 +890,7 @@ func (x *UpdateNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateNodeResponse.ProtoReflect.Descriptor instead.
 func (*UpdateNodeResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{11}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *UpdateNodeResponse) GetNode() *Node {
@@ -828,7 +916,7 @@ type AnnotateNodeRequest struct {
 
 func (x *AnnotateNodeRequest) Reset() {
 	*x = AnnotateNodeRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[12]
+	mi := &file_curator_v1_management_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -840,7 +928,7 @@ func (x *AnnotateNodeRequest) String() string {
 func (*AnnotateNodeRequest) ProtoMessage() {}
 
 func (x *AnnotateNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[12]
+	mi := &file_curator_v1_management_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -853,7 +941,7 @@ func (x *AnnotateNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnnotateNodeRequest.ProtoReflect.Descriptor instead.
 func (*AnnotateNodeRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{12}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *AnnotateNodeRequest) GetId() string {
@@ -902,7 +990,7 @@ type AnnotateNodeResponse struct {
 
 func (x *AnnotateNodeResponse) Reset() {
 	*x = AnnotateNodeResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[13]
+	mi := &file_curator_v1_management_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -914,7 +1002,7 @@ func (x *AnnotateNodeResponse) String() string {
 func (*AnnotateNodeResponse) ProtoMessage() {}
 
 func (x *AnnotateNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[13]
+	mi := &file_curator_v1_management_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -927,7 +1015,7 @@ func (x *AnnotateNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnnotateNodeResponse.ProtoReflect.Descriptor instead.
 func (*AnnotateNodeResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{13}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *AnnotateNodeResponse) GetNode() *Node {
@@ -958,7 +1046,7 @@ type RenameNodeRequest struct {
 
 func (x *RenameNodeRequest) Reset() {
 	*x = RenameNodeRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[14]
+	mi := &file_curator_v1_management_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -970,7 +1058,7 @@ func (x *RenameNodeRequest) String() string {
 func (*RenameNodeRequest) ProtoMessage() {}
 
 func (x *RenameNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[14]
+	mi := &file_curator_v1_management_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -983,7 +1071,7 @@ func (x *RenameNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenameNodeRequest.ProtoReflect.Descriptor instead.
 func (*RenameNodeRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{14}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RenameNodeRequest) GetId() string {
@@ -1023,7 +1111,7 @@ type RenameNodeResponse struct {
 
 func (x *RenameNodeResponse) Reset() {
 	*x = RenameNodeResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[15]
+	mi := &file_curator_v1_management_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1035,7 +1123,7 @@ func (x *RenameNodeResponse) String() string {
 func (*RenameNodeResponse) ProtoMessage() {}
 
 func (x *RenameNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[15]
+	mi := &file_curator_v1_management_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1048,7 +1136,7 @@ func (x *RenameNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenameNodeResponse.ProtoReflect.Descriptor instead.
 func (*RenameNodeResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{15}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *RenameNodeResponse) GetNode() *Node {
@@ -1073,7 +1161,7 @@ type JoinNodesRequest struct {
 
 func (x *JoinNodesRequest) Reset() {
 	*x = JoinNodesRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[16]
+	mi := &file_curator_v1_management_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1085,7 +1173,7 @@ func (x *JoinNodesRequest) String() string {
 func (*JoinNodesRequest) ProtoMessage() {}
 
 func (x *JoinNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[16]
+	mi := &file_curator_v1_management_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1098,7 +1186,7 @@ func (x *JoinNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinNodesRequest.ProtoReflect.Descriptor instead.
 func (*JoinNodesRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{16}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *JoinNodesRequest) GetId() string {
@@ -1140,7 +1228,7 @@ type JoinNodesResponse struct {
 
 func (x *JoinNodesResponse) Reset() {
 	*x = JoinNodesResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[17]
+	mi := &file_curator_v1_management_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1152,7 +1240,7 @@ func (x *JoinNodesResponse) String() string {
 func (*JoinNodesResponse) ProtoMessage() {}
 
 func (x *JoinNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[17]
+	mi := &file_curator_v1_management_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1165,7 +1253,7 @@ func (x *JoinNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinNodesResponse.ProtoReflect.Descriptor instead.
 func (*JoinNodesResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{17}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *JoinNodesResponse) GetNode() *Node {
@@ -1192,7 +1280,7 @@ type ApproveNodeRequest struct {
 
 func (x *ApproveNodeRequest) Reset() {
 	*x = ApproveNodeRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[18]
+	mi := &file_curator_v1_management_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1204,7 +1292,7 @@ func (x *ApproveNodeRequest) String() string {
 func (*ApproveNodeRequest) ProtoMessage() {}
 
 func (x *ApproveNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[18]
+	mi := &file_curator_v1_management_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1217,7 +1305,7 @@ func (x *ApproveNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveNodeRequest.ProtoReflect.Descriptor instead.
 func (*ApproveNodeRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{18}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ApproveNodeRequest) GetId() string {
@@ -1243,7 +1331,7 @@ type ApproveNodeResponse struct {
 
 func (x *ApproveNodeResponse) Reset() {
 	*x = ApproveNodeResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[19]
+	mi := &file_curator_v1_management_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1255,7 +1343,7 @@ func (x *ApproveNodeResponse) String() string {
 func (*ApproveNodeResponse) ProtoMessage() {}
 
 func (x *ApproveNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[19]
+	mi := &file_curator_v1_management_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1268,7 +1356,7 @@ func (x *ApproveNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveNodeResponse.ProtoReflect.Descriptor instead.
 func (*ApproveNodeResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{19}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ApproveNodeResponse) GetNode() *Node {
@@ -1288,7 +1376,7 @@ type RejectNodeRequest struct {
 
 func (x *RejectNodeRequest) Reset() {
 	*x = RejectNodeRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[20]
+	mi := &file_curator_v1_management_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1300,7 +1388,7 @@ func (x *RejectNodeRequest) String() string {
 func (*RejectNodeRequest) ProtoMessage() {}
 
 func (x *RejectNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[20]
+	mi := &file_curator_v1_management_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1313,7 +1401,7 @@ func (x *RejectNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RejectNodeRequest.ProtoReflect.Descriptor instead.
 func (*RejectNodeRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{20}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RejectNodeRequest) GetId() string {
@@ -1340,7 +1428,7 @@ type RejectNodeResponse struct {
 
 func (x *RejectNodeResponse) Reset() {
 	*x = RejectNodeResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[21]
+	mi := &file_curator_v1_management_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1352,7 +1440,7 @@ func (x *RejectNodeResponse) String() string {
 func (*RejectNodeResponse) ProtoMessage() {}
 
 func (x *RejectNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[21]
+	mi := &file_curator_v1_management_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1365,7 +1453,7 @@ func (x *RejectNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RejectNodeResponse.ProtoReflect.Descriptor instead.
 func (*RejectNodeResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{21}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RejectNodeResponse) GetNode() *Node {
@@ -1387,7 +1475,7 @@ type UpdateNodeRolesRequest struct {
 
 func (x *UpdateNodeRolesRequest) Reset() {
 	*x = UpdateNodeRolesRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[22]
+	mi := &file_curator_v1_management_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1399,7 +1487,7 @@ func (x *UpdateNodeRolesRequest) String() string {
 func (*UpdateNodeRolesRequest) ProtoMessage() {}
 
 func (x *UpdateNodeRolesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[22]
+	mi := &file_curator_v1_management_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1412,7 +1500,7 @@ func (x *UpdateNodeRolesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateNodeRolesRequest.ProtoReflect.Descriptor instead.
 func (*UpdateNodeRolesRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{22}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *UpdateNodeRolesRequest) GetId() string {
@@ -1452,7 +1540,7 @@ type UpdateNodeRolesResponse struct {
 
 func (x *UpdateNodeRolesResponse) Reset() {
 	*x = UpdateNodeRolesResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[23]
+	mi := &file_curator_v1_management_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1464,7 +1552,7 @@ func (x *UpdateNodeRolesResponse) String() string {
 func (*UpdateNodeRolesResponse) ProtoMessage() {}
 
 func (x *UpdateNodeRolesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[23]
+	mi := &file_curator_v1_management_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1477,7 +1565,7 @@ func (x *UpdateNodeRolesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateNodeRolesResponse.ProtoReflect.Descriptor instead.
 func (*UpdateNodeRolesResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{23}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *UpdateNodeRolesResponse) GetNode() *Node {
@@ -1498,7 +1586,7 @@ type HoldNodeRequest struct {
 
 func (x *HoldNodeRequest) Reset() {
 	*x = HoldNodeRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[24]
+	mi := &file_curator_v1_management_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1510,7 +1598,7 @@ func (x *HoldNodeRequest) String() string {
 func (*HoldNodeRequest) ProtoMessage() {}
 
 func (x *HoldNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[24]
+	mi := &file_curator_v1_management_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1523,7 +1611,7 @@ func (x *HoldNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldNodeRequest.ProtoReflect.Descriptor instead.
 func (*HoldNodeRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{24}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *HoldNodeRequest) GetId() string {
@@ -1556,7 +1644,7 @@ type HoldNodeResponse struct {
 
 func (x *HoldNodeResponse) Reset() {
 	*x = HoldNodeResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[25]
+	mi := &file_curator_v1_management_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1568,7 +1656,7 @@ func (x *HoldNodeResponse) String() string {
 func (*HoldNodeResponse) ProtoMessage() {}
 
 func (x *HoldNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[25]
+	mi := &file_curator_v1_management_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1581,7 +1669,7 @@ func (x *HoldNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldNodeResponse.ProtoReflect.Descriptor instead.
 func (*HoldNodeResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{25}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *HoldNodeResponse) GetNode() *Node {
@@ -1606,7 +1694,7 @@ type ReleaseNodeRequest struct {
 
 func (x *ReleaseNodeRequest) Reset() {
 	*x = ReleaseNodeRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[26]
+	mi := &file_curator_v1_management_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1618,7 +1706,7 @@ func (x *ReleaseNodeRequest) String() string {
 func (*ReleaseNodeRequest) ProtoMessage() {}
 
 func (x *ReleaseNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[26]
+	mi := &file_curator_v1_management_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1631,7 +1719,7 @@ func (x *ReleaseNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseNodeRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseNodeRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{26}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ReleaseNodeRequest) GetId() string {
@@ -1671,7 +1759,7 @@ type ReleaseNodeResponse struct {
 
 func (x *ReleaseNodeResponse) Reset() {
 	*x = ReleaseNodeResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[27]
+	mi := &file_curator_v1_management_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1683,7 +1771,7 @@ func (x *ReleaseNodeResponse) String() string {
 func (*ReleaseNodeResponse) ProtoMessage() {}
 
 func (x *ReleaseNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[27]
+	mi := &file_curator_v1_management_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1696,7 +1784,7 @@ func (x *ReleaseNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseNodeResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseNodeResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{27}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ReleaseNodeResponse) GetNode() *Node {
@@ -1722,7 +1810,7 @@ type DecommissionNodeRequest struct {
 
 func (x *DecommissionNodeRequest) Reset() {
 	*x = DecommissionNodeRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[28]
+	mi := &file_curator_v1_management_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1734,7 +1822,7 @@ func (x *DecommissionNodeRequest) String() string {
 func (*DecommissionNodeRequest) ProtoMessage() {}
 
 func (x *DecommissionNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[28]
+	mi := &file_curator_v1_management_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1747,7 +1835,7 @@ func (x *DecommissionNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecommissionNodeRequest.ProtoReflect.Descriptor instead.
 func (*DecommissionNodeRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{28}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *DecommissionNodeRequest) GetId() string {
@@ -1787,7 +1875,7 @@ type DecommissionNodeResponse struct {
 
 func (x *DecommissionNodeResponse) Reset() {
 	*x = DecommissionNodeResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[29]
+	mi := &file_curator_v1_management_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1799,7 +1887,7 @@ func (x *DecommissionNodeResponse) String() string {
 func (*DecommissionNodeResponse) ProtoMessage() {}
 
 func (x *DecommissionNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[29]
+	mi := &file_curator_v1_management_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1812,7 +1900,7 @@ func (x *DecommissionNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecommissionNodeResponse.ProtoReflect.Descriptor instead.
 func (*DecommissionNodeResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{29}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *DecommissionNodeResponse) GetNode() *Node {
@@ -1834,7 +1922,7 @@ type CancelDecommissionRequest struct {
 
 func (x *CancelDecommissionRequest) Reset() {
 	*x = CancelDecommissionRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[30]
+	mi := &file_curator_v1_management_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1846,7 +1934,7 @@ func (x *CancelDecommissionRequest) String() string {
 func (*CancelDecommissionRequest) ProtoMessage() {}
 
 func (x *CancelDecommissionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[30]
+	mi := &file_curator_v1_management_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1859,7 +1947,7 @@ func (x *CancelDecommissionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelDecommissionRequest.ProtoReflect.Descriptor instead.
 func (*CancelDecommissionRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{30}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *CancelDecommissionRequest) GetId() string {
@@ -1892,7 +1980,7 @@ type CancelDecommissionResponse struct {
 
 func (x *CancelDecommissionResponse) Reset() {
 	*x = CancelDecommissionResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[31]
+	mi := &file_curator_v1_management_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1904,7 +1992,7 @@ func (x *CancelDecommissionResponse) String() string {
 func (*CancelDecommissionResponse) ProtoMessage() {}
 
 func (x *CancelDecommissionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[31]
+	mi := &file_curator_v1_management_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1917,7 +2005,7 @@ func (x *CancelDecommissionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelDecommissionResponse.ProtoReflect.Descriptor instead.
 func (*CancelDecommissionResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{31}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *CancelDecommissionResponse) GetNode() *Node {
@@ -1943,7 +2031,7 @@ type AttestNodeRequest struct {
 
 func (x *AttestNodeRequest) Reset() {
 	*x = AttestNodeRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[32]
+	mi := &file_curator_v1_management_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1955,7 +2043,7 @@ func (x *AttestNodeRequest) String() string {
 func (*AttestNodeRequest) ProtoMessage() {}
 
 func (x *AttestNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[32]
+	mi := &file_curator_v1_management_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1968,7 +2056,7 @@ func (x *AttestNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttestNodeRequest.ProtoReflect.Descriptor instead.
 func (*AttestNodeRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{32}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *AttestNodeRequest) GetId() string {
@@ -2015,7 +2103,7 @@ type AttestNodeResponse struct {
 
 func (x *AttestNodeResponse) Reset() {
 	*x = AttestNodeResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[33]
+	mi := &file_curator_v1_management_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2027,7 +2115,7 @@ func (x *AttestNodeResponse) String() string {
 func (*AttestNodeResponse) ProtoMessage() {}
 
 func (x *AttestNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[33]
+	mi := &file_curator_v1_management_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2040,7 +2128,7 @@ func (x *AttestNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttestNodeResponse.ProtoReflect.Descriptor instead.
 func (*AttestNodeResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{33}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *AttestNodeResponse) GetNode() *Node {
@@ -2068,7 +2156,7 @@ type ListReceiptsRequest struct {
 
 func (x *ListReceiptsRequest) Reset() {
 	*x = ListReceiptsRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[34]
+	mi := &file_curator_v1_management_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2080,7 +2168,7 @@ func (x *ListReceiptsRequest) String() string {
 func (*ListReceiptsRequest) ProtoMessage() {}
 
 func (x *ListReceiptsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[34]
+	mi := &file_curator_v1_management_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2093,7 +2181,7 @@ func (x *ListReceiptsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReceiptsRequest.ProtoReflect.Descriptor instead.
 func (*ListReceiptsRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{34}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListReceiptsRequest) GetId() string {
@@ -2140,7 +2228,7 @@ type ListReceiptsResponse struct {
 
 func (x *ListReceiptsResponse) Reset() {
 	*x = ListReceiptsResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[35]
+	mi := &file_curator_v1_management_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2152,7 +2240,7 @@ func (x *ListReceiptsResponse) String() string {
 func (*ListReceiptsResponse) ProtoMessage() {}
 
 func (x *ListReceiptsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[35]
+	mi := &file_curator_v1_management_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2165,7 +2253,7 @@ func (x *ListReceiptsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReceiptsResponse.ProtoReflect.Descriptor instead.
 func (*ListReceiptsResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{35}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ListReceiptsResponse) GetReceipts() []*Receipt {
@@ -2190,7 +2278,7 @@ type DeleteNodeRequest struct {
 
 func (x *DeleteNodeRequest) Reset() {
 	*x = DeleteNodeRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[36]
+	mi := &file_curator_v1_management_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2202,7 +2290,7 @@ func (x *DeleteNodeRequest) String() string {
 func (*DeleteNodeRequest) ProtoMessage() {}
 
 func (x *DeleteNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[36]
+	mi := &file_curator_v1_management_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2215,7 +2303,7 @@ func (x *DeleteNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteNodeRequest.ProtoReflect.Descriptor instead.
 func (*DeleteNodeRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{36}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *DeleteNodeRequest) GetId() string {
@@ -2254,7 +2342,7 @@ type DeleteNodeResponse struct {
 
 func (x *DeleteNodeResponse) Reset() {
 	*x = DeleteNodeResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[37]
+	mi := &file_curator_v1_management_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2266,7 +2354,7 @@ func (x *DeleteNodeResponse) String() string {
 func (*DeleteNodeResponse) ProtoMessage() {}
 
 func (x *DeleteNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[37]
+	mi := &file_curator_v1_management_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2279,7 +2367,7 @@ func (x *DeleteNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteNodeResponse.ProtoReflect.Descriptor instead.
 func (*DeleteNodeResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{37}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{39}
 }
 
 type ReplaceNodeRequest struct {
@@ -2294,7 +2382,7 @@ type ReplaceNodeRequest struct {
 
 func (x *ReplaceNodeRequest) Reset() {
 	*x = ReplaceNodeRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[38]
+	mi := &file_curator_v1_management_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2306,7 +2394,7 @@ func (x *ReplaceNodeRequest) String() string {
 func (*ReplaceNodeRequest) ProtoMessage() {}
 
 func (x *ReplaceNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[38]
+	mi := &file_curator_v1_management_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2319,7 +2407,7 @@ func (x *ReplaceNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplaceNodeRequest.ProtoReflect.Descriptor instead.
 func (*ReplaceNodeRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{38}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ReplaceNodeRequest) GetId() string {
@@ -2354,7 +2442,7 @@ type ReplaceNodeResponse struct {
 
 func (x *ReplaceNodeResponse) Reset() {
 	*x = ReplaceNodeResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[39]
+	mi := &file_curator_v1_management_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2366,7 +2454,7 @@ func (x *ReplaceNodeResponse) String() string {
 func (*ReplaceNodeResponse) ProtoMessage() {}
 
 func (x *ReplaceNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[39]
+	mi := &file_curator_v1_management_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2379,7 +2467,7 @@ func (x *ReplaceNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplaceNodeResponse.ProtoReflect.Descriptor instead.
 func (*ReplaceNodeResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{39}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ReplaceNodeResponse) GetNode() *Node {
@@ -2406,7 +2494,7 @@ type RequestKeyRotationRequest struct {
 
 func (x *RequestKeyRotationRequest) Reset() {
 	*x = RequestKeyRotationRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[40]
+	mi := &file_curator_v1_management_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2418,7 +2506,7 @@ func (x *RequestKeyRotationRequest) String() string {
 func (*RequestKeyRotationRequest) ProtoMessage() {}
 
 func (x *RequestKeyRotationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[40]
+	mi := &file_curator_v1_management_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2431,7 +2519,7 @@ func (x *RequestKeyRotationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RequestKeyRotationRequest.ProtoReflect.Descriptor instead.
 func (*RequestKeyRotationRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{40}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *RequestKeyRotationRequest) GetId() string {
@@ -2457,7 +2545,7 @@ type RequestKeyRotationResponse struct {
 
 func (x *RequestKeyRotationResponse) Reset() {
 	*x = RequestKeyRotationResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[41]
+	mi := &file_curator_v1_management_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2469,7 +2557,7 @@ func (x *RequestKeyRotationResponse) String() string {
 func (*RequestKeyRotationResponse) ProtoMessage() {}
 
 func (x *RequestKeyRotationResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[41]
+	mi := &file_curator_v1_management_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2482,7 +2570,7 @@ func (x *RequestKeyRotationResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RequestKeyRotationResponse.ProtoReflect.Descriptor instead.
 func (*RequestKeyRotationResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{41}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *RequestKeyRotationResponse) GetNode() *Node {
@@ -2503,7 +2591,7 @@ type AcceptHardwareRequest struct {
 
 func (x *AcceptHardwareRequest) Reset() {
 	*x = AcceptHardwareRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[42]
+	mi := &file_curator_v1_management_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2515,7 +2603,7 @@ func (x *AcceptHardwareRequest) String() string {
 func (*AcceptHardwareRequest) ProtoMessage() {}
 
 func (x *AcceptHardwareRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[42]
+	mi := &file_curator_v1_management_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2528,7 +2616,7 @@ func (x *AcceptHardwareRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptHardwareRequest.ProtoReflect.Descriptor instead.
 func (*AcceptHardwareRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{42}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *AcceptHardwareRequest) GetId() string {
@@ -2554,7 +2642,7 @@ type AcceptHardwareResponse struct {
 
 func (x *AcceptHardwareResponse) Reset() {
 	*x = AcceptHardwareResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[43]
+	mi := &file_curator_v1_management_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2566,7 +2654,7 @@ func (x *AcceptHardwareResponse) String() string {
 func (*AcceptHardwareResponse) ProtoMessage() {}
 
 func (x *AcceptHardwareResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[43]
+	mi := &file_curator_v1_management_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2579,7 +2667,7 @@ func (x *AcceptHardwareResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptHardwareResponse.ProtoReflect.Descriptor instead.
 func (*AcceptHardwareResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{43}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *AcceptHardwareResponse) GetNode() *Node {
@@ -2605,7 +2693,7 @@ type ImportMachinesRequest struct {
 
 func (x *ImportMachinesRequest) Reset() {
 	*x = ImportMachinesRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[44]
+	mi := &file_curator_v1_management_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2617,7 +2705,7 @@ func (x *ImportMachinesRequest) String() string {
 func (*ImportMachinesRequest) ProtoMessage() {}
 
 func (x *ImportMachinesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[44]
+	mi := &file_curator_v1_management_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2630,7 +2718,7 @@ func (x *ImportMachinesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportMachinesRequest.ProtoReflect.Descriptor instead.
 func (*ImportMachinesRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{44}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ImportMachinesRequest) GetSource() string {
@@ -2673,7 +2761,7 @@ type ImportMachinesResponse struct {
 
 func (x *ImportMachinesResponse) Reset() {
 	*x = ImportMachinesResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[45]
+	mi := &file_curator_v1_management_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2685,7 +2773,7 @@ func (x *ImportMachinesResponse) String() string {
 func (*ImportMachinesResponse) ProtoMessage() {}
 
 func (x *ImportMachinesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[45]
+	mi := &file_curator_v1_management_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2698,7 +2786,7 @@ func (x *ImportMachinesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportMachinesResponse.ProtoReflect.Descriptor instead.
 func (*ImportMachinesResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{45}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ImportMachinesResponse) GetResults() []*ImportMachinesResponse_Result {
@@ -2728,7 +2816,7 @@ type PruneMachinesRequest struct {
 
 func (x *PruneMachinesRequest) Reset() {
 	*x = PruneMachinesRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[46]
+	mi := &file_curator_v1_management_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2740,7 +2828,7 @@ func (x *PruneMachinesRequest) String() string {
 func (*PruneMachinesRequest) ProtoMessage() {}
 
 func (x *PruneMachinesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[46]
+	mi := &file_curator_v1_management_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2753,7 +2841,7 @@ func (x *PruneMachinesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneMachinesRequest.ProtoReflect.Descriptor instead.
 func (*PruneMachinesRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{46}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *PruneMachinesRequest) GetSource() string {
@@ -2788,7 +2876,7 @@ type PruneMachinesResponse struct {
 
 func (x *PruneMachinesResponse) Reset() {
 	*x = PruneMachinesResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[47]
+	mi := &file_curator_v1_management_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2800,7 +2888,7 @@ func (x *PruneMachinesResponse) String() string {
 func (*PruneMachinesResponse) ProtoMessage() {}
 
 func (x *PruneMachinesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[47]
+	mi := &file_curator_v1_management_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2813,7 +2901,7 @@ func (x *PruneMachinesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneMachinesResponse.ProtoReflect.Descriptor instead.
 func (*PruneMachinesResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{47}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *PruneMachinesResponse) GetDeleted() []string {
@@ -2846,7 +2934,7 @@ type CreateTicketRequest struct {
 
 func (x *CreateTicketRequest) Reset() {
 	*x = CreateTicketRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[48]
+	mi := &file_curator_v1_management_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2858,7 +2946,7 @@ func (x *CreateTicketRequest) String() string {
 func (*CreateTicketRequest) ProtoMessage() {}
 
 func (x *CreateTicketRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[48]
+	mi := &file_curator_v1_management_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2871,7 +2959,7 @@ func (x *CreateTicketRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTicketRequest.ProtoReflect.Descriptor instead.
 func (*CreateTicketRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{48}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *CreateTicketRequest) GetAutoApprove() bool {
@@ -2920,7 +3008,7 @@ type CreateTicketResponse struct {
 
 func (x *CreateTicketResponse) Reset() {
 	*x = CreateTicketResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[49]
+	mi := &file_curator_v1_management_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2932,7 +3020,7 @@ func (x *CreateTicketResponse) String() string {
 func (*CreateTicketResponse) ProtoMessage() {}
 
 func (x *CreateTicketResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[49]
+	mi := &file_curator_v1_management_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2945,7 +3033,7 @@ func (x *CreateTicketResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTicketResponse.ProtoReflect.Descriptor instead.
 func (*CreateTicketResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{49}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *CreateTicketResponse) GetInfo() *Ticket {
@@ -2970,7 +3058,7 @@ type ListTicketsRequest struct {
 
 func (x *ListTicketsRequest) Reset() {
 	*x = ListTicketsRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[50]
+	mi := &file_curator_v1_management_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2982,7 +3070,7 @@ func (x *ListTicketsRequest) String() string {
 func (*ListTicketsRequest) ProtoMessage() {}
 
 func (x *ListTicketsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[50]
+	mi := &file_curator_v1_management_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2995,7 +3083,7 @@ func (x *ListTicketsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTicketsRequest.ProtoReflect.Descriptor instead.
 func (*ListTicketsRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{50}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{52}
 }
 
 type ListTicketsResponse struct {
@@ -3007,7 +3095,7 @@ type ListTicketsResponse struct {
 
 func (x *ListTicketsResponse) Reset() {
 	*x = ListTicketsResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[51]
+	mi := &file_curator_v1_management_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3019,7 +3107,7 @@ func (x *ListTicketsResponse) String() string {
 func (*ListTicketsResponse) ProtoMessage() {}
 
 func (x *ListTicketsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[51]
+	mi := &file_curator_v1_management_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3032,7 +3120,7 @@ func (x *ListTicketsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTicketsResponse.ProtoReflect.Descriptor instead.
 func (*ListTicketsResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{51}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *ListTicketsResponse) GetTickets() []*Ticket {
@@ -3052,7 +3140,7 @@ type RevokeTicketRequest struct {
 
 func (x *RevokeTicketRequest) Reset() {
 	*x = RevokeTicketRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[52]
+	mi := &file_curator_v1_management_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3064,7 +3152,7 @@ func (x *RevokeTicketRequest) String() string {
 func (*RevokeTicketRequest) ProtoMessage() {}
 
 func (x *RevokeTicketRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[52]
+	mi := &file_curator_v1_management_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3077,7 +3165,7 @@ func (x *RevokeTicketRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTicketRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTicketRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{52}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *RevokeTicketRequest) GetId() string {
@@ -3096,7 +3184,7 @@ type RevokeTicketResponse struct {
 
 func (x *RevokeTicketResponse) Reset() {
 	*x = RevokeTicketResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[53]
+	mi := &file_curator_v1_management_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3108,7 +3196,7 @@ func (x *RevokeTicketResponse) String() string {
 func (*RevokeTicketResponse) ProtoMessage() {}
 
 func (x *RevokeTicketResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[53]
+	mi := &file_curator_v1_management_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3121,7 +3209,7 @@ func (x *RevokeTicketResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTicketResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTicketResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{53}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *RevokeTicketResponse) GetInfo() *Ticket {
@@ -3141,7 +3229,7 @@ type ResumeTicketRequest struct {
 
 func (x *ResumeTicketRequest) Reset() {
 	*x = ResumeTicketRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[54]
+	mi := &file_curator_v1_management_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3153,7 +3241,7 @@ func (x *ResumeTicketRequest) String() string {
 func (*ResumeTicketRequest) ProtoMessage() {}
 
 func (x *ResumeTicketRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[54]
+	mi := &file_curator_v1_management_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3166,7 +3254,7 @@ func (x *ResumeTicketRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeTicketRequest.ProtoReflect.Descriptor instead.
 func (*ResumeTicketRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{54}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *ResumeTicketRequest) GetId() string {
@@ -3185,7 +3273,7 @@ type ResumeTicketResponse struct {
 
 func (x *ResumeTicketResponse) Reset() {
 	*x = ResumeTicketResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[55]
+	mi := &file_curator_v1_management_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3197,7 +3285,7 @@ func (x *ResumeTicketResponse) String() string {
 func (*ResumeTicketResponse) ProtoMessage() {}
 
 func (x *ResumeTicketResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[55]
+	mi := &file_curator_v1_management_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3210,7 +3298,7 @@ func (x *ResumeTicketResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeTicketResponse.ProtoReflect.Descriptor instead.
 func (*ResumeTicketResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{55}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ResumeTicketResponse) GetInfo() *Ticket {
@@ -3237,7 +3325,7 @@ type AddUserRequest struct {
 
 func (x *AddUserRequest) Reset() {
 	*x = AddUserRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[56]
+	mi := &file_curator_v1_management_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3249,7 +3337,7 @@ func (x *AddUserRequest) String() string {
 func (*AddUserRequest) ProtoMessage() {}
 
 func (x *AddUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[56]
+	mi := &file_curator_v1_management_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3262,7 +3350,7 @@ func (x *AddUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddUserRequest.ProtoReflect.Descriptor instead.
 func (*AddUserRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{56}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *AddUserRequest) GetName() string {
@@ -3311,7 +3399,7 @@ type AddUserResponse struct {
 
 func (x *AddUserResponse) Reset() {
 	*x = AddUserResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[57]
+	mi := &file_curator_v1_management_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3323,7 +3411,7 @@ func (x *AddUserResponse) String() string {
 func (*AddUserResponse) ProtoMessage() {}
 
 func (x *AddUserResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[57]
+	mi := &file_curator_v1_management_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3336,7 +3424,7 @@ func (x *AddUserResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddUserResponse.ProtoReflect.Descriptor instead.
 func (*AddUserResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{57}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *AddUserResponse) GetUser() *User {
@@ -3368,7 +3456,7 @@ type UpdateUserRequest struct {
 
 func (x *UpdateUserRequest) Reset() {
 	*x = UpdateUserRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[58]
+	mi := &file_curator_v1_management_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3380,7 +3468,7 @@ func (x *UpdateUserRequest) String() string {
 func (*UpdateUserRequest) ProtoMessage() {}
 
 func (x *UpdateUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[58]
+	mi := &file_curator_v1_management_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3393,7 +3481,7 @@ func (x *UpdateUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateUserRequest.ProtoReflect.Descriptor instead.
 func (*UpdateUserRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{58}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *UpdateUserRequest) GetName() string {
@@ -3440,7 +3528,7 @@ type UpdateUserResponse struct {
 
 func (x *UpdateUserResponse) Reset() {
 	*x = UpdateUserResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[59]
+	mi := &file_curator_v1_management_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3452,7 +3540,7 @@ func (x *UpdateUserResponse) String() string {
 func (*UpdateUserResponse) ProtoMessage() {}
 
 func (x *UpdateUserResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[59]
+	mi := &file_curator_v1_management_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3465,7 +3553,7 @@ func (x *UpdateUserResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateUserResponse.ProtoReflect.Descriptor instead.
 func (*UpdateUserResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{59}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *UpdateUserResponse) GetUser() *User {
@@ -3486,7 +3574,7 @@ type CheckAccessRequest struct {
 
 func (x *CheckAccessRequest) Reset() {
 	*x = CheckAccessRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[60]
+	mi := &file_curator_v1_management_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3498,7 +3586,7 @@ func (x *CheckAccessRequest) String() string {
 func (*CheckAccessRequest) ProtoMessage() {}
 
 func (x *CheckAccessRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[60]
+	mi := &file_curator_v1_management_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3511,7 +3599,7 @@ func (x *CheckAccessRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckAccessRequest.ProtoReflect.Descriptor instead.
 func (*CheckAccessRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{60}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *CheckAccessRequest) GetAction() UserAction {
@@ -3539,7 +3627,7 @@ type CheckAccessResponse struct {
 
 func (x *CheckAccessResponse) Reset() {
 	*x = CheckAccessResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[61]
+	mi := &file_curator_v1_management_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3551,7 +3639,7 @@ func (x *CheckAccessResponse) String() string {
 func (*CheckAccessResponse) ProtoMessage() {}
 
 func (x *CheckAccessResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[61]
+	mi := &file_curator_v1_management_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3564,7 +3652,7 @@ func (x *CheckAccessResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckAccessResponse.ProtoReflect.Descriptor instead.
 func (*CheckAccessResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{61}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *CheckAccessResponse) GetAllowed() bool {
@@ -3589,7 +3677,7 @@ type ListUsersRequest struct {
 
 func (x *ListUsersRequest) Reset() {
 	*x = ListUsersRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[62]
+	mi := &file_curator_v1_management_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3601,7 +3689,7 @@ func (x *ListUsersRequest) String() string {
 func (*ListUsersRequest) ProtoMessage() {}
 
 func (x *ListUsersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[62]
+	mi := &file_curator_v1_management_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3614,7 +3702,7 @@ func (x *ListUsersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsersRequest.ProtoReflect.Descriptor instead.
 func (*ListUsersRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{62}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{64}
 }
 
 type ListUsersResponse struct {
@@ -3627,7 +3715,7 @@ type ListUsersResponse struct {
 
 func (x *ListUsersResponse) Reset() {
 	*x = ListUsersResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[63]
+	mi := &file_curator_v1_management_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3639,7 +3727,7 @@ func (x *ListUsersResponse) String() string {
 func (*ListUsersResponse) ProtoMessage() {}
 
 func (x *ListUsersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[63]
+	mi := &file_curator_v1_management_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3652,7 +3740,7 @@ func (x *ListUsersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsersResponse.ProtoReflect.Descriptor instead.
 func (*ListUsersResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{63}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *ListUsersResponse) GetUsers() []*User {
@@ -3677,7 +3765,7 @@ type RevokeUserRequest struct {
 
 func (x *RevokeUserRequest) Reset() {
 	*x = RevokeUserRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[64]
+	mi := &file_curator_v1_management_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3689,7 +3777,7 @@ func (x *RevokeUserRequest) String() string {
 func (*RevokeUserRequest) ProtoMessage() {}
 
 func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[64]
+	mi := &file_curator_v1_management_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3702,7 +3790,7 @@ func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeUserRequest.ProtoReflect.Descriptor instead.
 func (*RevokeUserRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{64}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *RevokeUserRequest) GetName() string {
@@ -3748,7 +3836,7 @@ type RevokeUserResponse struct {
 
 func (x *RevokeUserResponse) Reset() {
 	*x = RevokeUserResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[65]
+	mi := &file_curator_v1_management_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3760,7 +3848,7 @@ func (x *RevokeUserResponse) String() string {
 func (*RevokeUserResponse) ProtoMessage() {}
 
 func (x *RevokeUserResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[65]
+	mi := &file_curator_v1_management_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3773,7 +3861,7 @@ func (x *RevokeUserResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeUserResponse.ProtoReflect.Descriptor instead.
 func (*RevokeUserResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{65}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *RevokeUserResponse) GetUsers() []*User {
@@ -3839,7 +3927,7 @@ type ListHistoryRequest struct {
 
 func (x *ListHistoryRequest) Reset() {
 	*x = ListHistoryRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[66]
+	mi := &file_curator_v1_management_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3851,7 +3939,7 @@ func (x *ListHistoryRequest) String() string {
 func (*ListHistoryRequest) ProtoMessage() {}
 
 func (x *ListHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[66]
+	mi := &file_curator_v1_management_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3864,7 +3952,7 @@ func (x *ListHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHistoryRequest.ProtoReflect.Descriptor instead.
 func (*ListHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{66}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *ListHistoryRequest) GetId() string {
@@ -3920,7 +4008,7 @@ type ListHistoryResponse struct {
 
 func (x *ListHistoryResponse) Reset() {
 	*x = ListHistoryResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[67]
+	mi := &file_curator_v1_management_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3932,7 +4020,7 @@ func (x *ListHistoryResponse) String() string {
 func (*ListHistoryResponse) ProtoMessage() {}
 
 func (x *ListHistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[67]
+	mi := &file_curator_v1_management_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3945,7 +4033,7 @@ func (x *ListHistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHistoryResponse.ProtoReflect.Descriptor instead.
 func (*ListHistoryResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{67}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *ListHistoryResponse) GetEntries() []*HistoryEntry {
@@ -3970,7 +4058,7 @@ type GetClusterInfoRequest struct {
 
 func (x *GetClusterInfoRequest) Reset() {
 	*x = GetClusterInfoRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[68]
+	mi := &file_curator_v1_management_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3982,7 +4070,7 @@ func (x *GetClusterInfoRequest) String() string {
 func (*GetClusterInfoRequest) ProtoMessage() {}
 
 func (x *GetClusterInfoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[68]
+	mi := &file_curator_v1_management_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3995,7 +4083,7 @@ func (x *GetClusterInfoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterInfoRequest.ProtoReflect.Descriptor instead.
 func (*GetClusterInfoRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{68}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{70}
 }
 
 type GetClusterInfoResponse struct {
@@ -4030,7 +4118,7 @@ type GetClusterInfoResponse struct {
 
 func (x *GetClusterInfoResponse) Reset() {
 	*x = GetClusterInfoResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[69]
+	mi := &file_curator_v1_management_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4042,7 +4130,7 @@ func (x *GetClusterInfoResponse) String() string {
 func (*GetClusterInfoResponse) ProtoMessage() {}
 
 func (x *GetClusterInfoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[69]
+	mi := &file_curator_v1_management_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4055,7 +4143,7 @@ func (x *GetClusterInfoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterInfoResponse.ProtoReflect.Descriptor instead.
 func (*GetClusterInfoResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{69}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *GetClusterInfoResponse) GetName() string {
@@ -4167,7 +4255,7 @@ type UpdateClusterConfigRequest struct {
 
 func (x *UpdateClusterConfigRequest) Reset() {
 	*x = UpdateClusterConfigRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[70]
+	mi := &file_curator_v1_management_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4179,7 +4267,7 @@ func (x *UpdateClusterConfigRequest) String() string {
 func (*UpdateClusterConfigRequest) ProtoMessage() {}
 
 func (x *UpdateClusterConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[70]
+	mi := &file_curator_v1_management_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4192,7 +4280,7 @@ func (x *UpdateClusterConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateClusterConfigRequest.ProtoReflect.Descriptor instead.
 func (*UpdateClusterConfigRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{70}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *UpdateClusterConfigRequest) GetConfig() *ClusterConfig {
@@ -4218,7 +4306,7 @@ type UpdateClusterConfigResponse struct {
 
 func (x *UpdateClusterConfigResponse) Reset() {
 	*x = UpdateClusterConfigResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[71]
+	mi := &file_curator_v1_management_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4230,7 +4318,7 @@ func (x *UpdateClusterConfigResponse) String() string {
 func (*UpdateClusterConfigResponse) ProtoMessage() {}
 
 func (x *UpdateClusterConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[71]
+	mi := &file_curator_v1_management_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4243,7 +4331,7 @@ func (x *UpdateClusterConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateClusterConfigResponse.ProtoReflect.Descriptor instead.
 func (*UpdateClusterConfigResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{71}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *UpdateClusterConfigResponse) GetConfig() *ClusterConfig {
@@ -4263,7 +4351,7 @@ type FinalizeUpgradeRequest struct {
 
 func (x *FinalizeUpgradeRequest) Reset() {
 	*x = FinalizeUpgradeRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[72]
+	mi := &file_curator_v1_management_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4275,7 +4363,7 @@ func (x *FinalizeUpgradeRequest) String() string {
 func (*FinalizeUpgradeRequest) ProtoMessage() {}
 
 func (x *FinalizeUpgradeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[72]
+	mi := &file_curator_v1_management_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4288,7 +4376,7 @@ func (x *FinalizeUpgradeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinalizeUpgradeRequest.ProtoReflect.Descriptor instead.
 func (*FinalizeUpgradeRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{72}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *FinalizeUpgradeRequest) GetDryRun() bool {
@@ -4309,7 +4397,7 @@ type FinalizeUpgradeResponse struct {
 
 func (x *FinalizeUpgradeResponse) Reset() {
 	*x = FinalizeUpgradeResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[73]
+	mi := &file_curator_v1_management_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4321,7 +4409,7 @@ func (x *FinalizeUpgradeResponse) String() string {
 func (*FinalizeUpgradeResponse) ProtoMessage() {}
 
 func (x *FinalizeUpgradeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[73]
+	mi := &file_curator_v1_management_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4334,7 +4422,7 @@ func (x *FinalizeUpgradeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinalizeUpgradeResponse.ProtoReflect.Descriptor instead.
 func (*FinalizeUpgradeResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{73}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *FinalizeUpgradeResponse) GetPreviousFeatureLevel() uint32 {
@@ -4364,7 +4452,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[74]
+	mi := &file_curator_v1_management_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4376,7 +4464,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[74]
+	mi := &file_curator_v1_management_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4389,7 +4477,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{74}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *BackupRequest) GetRecipients() []string {
@@ -4418,7 +4506,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[75]
+	mi := &file_curator_v1_management_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4430,7 +4518,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[75]
+	mi := &file_curator_v1_management_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4443,7 +4531,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{75}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *BackupResponse) GetData() []byte {
@@ -4473,7 +4561,7 @@ type BackupSummary struct {
 
 func (x *BackupSummary) Reset() {
 	*x = BackupSummary{}
-	mi := &file_curator_v1_management_proto_msgTypes[76]
+	mi := &file_curator_v1_management_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4485,7 +4573,7 @@ func (x *BackupSummary) String() string {
 func (*BackupSummary) ProtoMessage() {}
 
 func (x *BackupSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[76]
+	mi := &file_curator_v1_management_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4498,7 +4586,7 @@ func (x *BackupSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupSummary.ProtoReflect.Descriptor instead.
 func (*BackupSummary) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{76}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *BackupSummary) GetTakeTime() *timestamppb.Timestamp {
@@ -4532,7 +4620,7 @@ type ConfirmBackupRequest struct {
 
 func (x *ConfirmBackupRequest) Reset() {
 	*x = ConfirmBackupRequest{}
-	mi := &file_curator_v1_management_proto_msgTypes[77]
+	mi := &file_curator_v1_management_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4544,7 +4632,7 @@ func (x *ConfirmBackupRequest) String() string {
 func (*ConfirmBackupRequest) ProtoMessage() {}
 
 func (x *ConfirmBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[77]
+	mi := &file_curator_v1_management_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4557,7 +4645,7 @@ func (x *ConfirmBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmBackupRequest.ProtoReflect.Descriptor instead.
 func (*ConfirmBackupRequest) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{77}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *ConfirmBackupRequest) GetTakeTime() *timestamppb.Timestamp {
@@ -4575,7 +4663,7 @@ type ConfirmBackupResponse struct {
 
 func (x *ConfirmBackupResponse) Reset() {
 	*x = ConfirmBackupResponse{}
-	mi := &file_curator_v1_management_proto_msgTypes[78]
+	mi := &file_curator_v1_management_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4587,7 +4675,7 @@ func (x *ConfirmBackupResponse) String() string {
 func (*ConfirmBackupResponse) ProtoMessage() {}
 
 func (x *ConfirmBackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[78]
+	mi := &file_curator_v1_management_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4600,7 +4688,7 @@ func (x *ConfirmBackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmBackupResponse.ProtoReflect.Descriptor instead.
 func (*ConfirmBackupResponse) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{78}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{80}
 }
 
 type WatchHealthResponse_NodeHealth struct {
@@ -4617,7 +4705,7 @@ type WatchHealthResponse_NodeHealth struct {
 
 func (x *WatchHealthResponse_NodeHealth) Reset() {
 	*x = WatchHealthResponse_NodeHealth{}
-	mi := &file_curator_v1_management_proto_msgTypes[79]
+	mi := &file_curator_v1_management_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4629,7 +4717,7 @@ func (x *WatchHealthResponse_NodeHealth) String() string {
 func (*WatchHealthResponse_NodeHealth) ProtoMessage() {}
 
 func (x *WatchHealthResponse_NodeHealth) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[79]
+	mi := &file_curator_v1_management_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4673,6 +4761,687 @@ func (x *WatchHealthResponse_NodeHealth) GetLastSeen() *timestamppb.Timestamp {
 	return nil
 }
 
+type ChangeNodesRequest_Change struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Any number. The outcome has the same.
+	Tag uint64 `protobuf:"varint,1,opt,name=tag,proto3" json:"tag,omitempty"`
+	// A call that the member does not know fails with UNIMPLEMENTED.
+	//
+	// Types that are valid to be assigned to Call:
+	//
+	//	*ChangeNodesRequest_Change_SetNodeLabels
+	//	*ChangeNodesRequest_Change_UpdateNode
+	//	*ChangeNodesRequest_Change_AnnotateNode
+	//	*ChangeNodesRequest_Change_ApproveNode
+	//	*ChangeNodesRequest_Change_RejectNode
+	//	*ChangeNodesRequest_Change_UpdateNodeRoles
+	//	*ChangeNodesRequest_Change_HoldNode
+	//	*ChangeNodesRequest_Change_ReleaseNode
+	//	*ChangeNodesRequest_Change_DecommissionNode
+	//	*ChangeNodesRequest_Change_CancelDecommission
+	//	*ChangeNodesRequest_Change_AttestNode
+	//	*ChangeNodesRequest_Change_DeleteNode
+	//	*ChangeNodesRequest_Change_RequestKeyRotation
+	//	*ChangeNodesRequest_Change_AcceptHardware
+	//	*ChangeNodesRequest_Change_StartMaintenance
+	//	*ChangeNodesRequest_Change_EndMaintenance
+	//	*ChangeNodesRequest_Change_ReportDrain
+	Call          isChangeNodesRequest_Change_Call `protobuf_oneof:"call"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChangeNodesRequest_Change) Reset() {
+	*x = ChangeNodesRequest_Change{}
+	mi := &file_curator_v1_management_proto_msgTypes[82]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChangeNodesRequest_Change) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChangeNodesRequest_Change) ProtoMessage() {}
+
+func (x *ChangeNodesRequest_Change) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_management_proto_msgTypes[82]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChangeNodesRequest_Change.ProtoReflect.Descriptor instead.
+func (*ChangeNodesRequest_Change) Descriptor() ([]byte, []int) {
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{8, 0}
+}
+
+func (x *ChangeNodesRequest_Change) GetTag() uint64 {
+	if x != nil {
+		return x.Tag
+	}
+	return 0
+}
+
+func (x *ChangeNodesRequest_Change) GetCall() isChangeNodesRequest_Change_Call {
+	if x != nil {
+		return x.Call
+	}
+	return nil
+}
+
+func (x *ChangeNodesRequest_Change) GetSetNodeLabels() *SetNodeLabelsRequest {
+	if x != nil {
+		if x, ok := x.Call.(*ChangeNodesRequest_Change_SetNodeLabels); ok {
+			return x.SetNodeLabels
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesRequest_Change) GetUpdateNode() *UpdateNodeRequest {
+	if x != nil {
+		if x, ok := x.Call.(*ChangeNodesRequest_Change_UpdateNode); ok {
+			return x.UpdateNode
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesRequest_Change) GetAnnotateNode() *AnnotateNodeRequest {
+	if x != nil {
+		if x, ok := x.Call.(*ChangeNodesRequest_Change_AnnotateNode); ok {
+			return x.AnnotateNode
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesRequest_Change) GetApproveNode() *ApproveNodeRequest {
+	if x != nil {
+		if x, ok := x.Call.(*ChangeNodesRequest_Change_ApproveNode); ok {
+			return x.ApproveNode
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesRequest_Change) GetRejectNode() *RejectNodeRequest {
+	if x != nil {
+		if x, ok := x.Call.(*ChangeNodesRequest_Change_RejectNode); ok {
+			return x.RejectNode
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesRequest_Change) GetUpdateNodeRoles() *UpdateNodeRolesRequest {
+	if x != nil {
+		if x, ok := x.Call.(*ChangeNodesRequest_Change_UpdateNodeRoles); ok {
+			return x.UpdateNodeRoles
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesRequest_Change) GetHoldNode() *HoldNodeRequest {
+	if x != nil {
+		if x, ok := x.Call.(*ChangeNodesRequest_Change_HoldNode); ok {
+			return x.HoldNode
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesRequest_Change) GetReleaseNode() *ReleaseNodeRequest {
+	if x != nil {
+		if x, ok := x.Call.(*ChangeNodesRequest_Change_ReleaseNode); ok {
+			return x.ReleaseNode
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesRequest_Change) GetDecommissionNode() *DecommissionNodeRequest {
+	if x != nil {
+		if x, ok := x.Call.(*ChangeNodesRequest_Change_DecommissionNode); ok {
+			return x.DecommissionNode
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesRequest_Change) GetCancelDecommission() *CancelDecommissionRequest {
+	if x != nil {
+		if x, ok := x.Call.(*ChangeNodesRequest_Change_CancelDecommission); ok {
+			return x.CancelDecommission
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesRequest_Change) GetAttestNode() *AttestNodeRequest {
+	if x != nil {
+		if x, ok := x.Call.(*ChangeNodesRequest_Change_AttestNode); ok {
+			return x.AttestNode
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesRequest_Change) GetDeleteNode() *DeleteNodeRequest {
+	if x != nil {
+		if x, ok := x.Call.(*ChangeNodesRequest_Change_DeleteNode); ok {
+			return x.DeleteNode
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesRequest_Change) GetRequestKeyRotation() *RequestKeyRotationRequest {
+	if x != nil {
+		if x, ok := x.Call.(*ChangeNodesRequest_Change_RequestKeyRotation); ok {
+			return x.RequestKeyRotation
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesRequest_Change) GetAcceptHardware() *AcceptHardwareRequest {
+	if x != nil {
+		if x, ok := x.Call.(*ChangeNodesRequest_Change_AcceptHardware); ok {
+			return x.AcceptHardware
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesRequest_Change) GetStartMaintenance() *StartMaintenanceRequest {
+	if x != nil {
+		if x, ok := x.Call.(*ChangeNodesRequest_Change_StartMaintenance); ok {
+			return x.StartMaintenance
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesRequest_Change) GetEndMaintenance() *EndMaintenanceRequest {
+	if x != nil {
+		if x, ok := x.Call.(*ChangeNodesRequest_Change_EndMaintenance); ok {
+			return x.EndMaintenance
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesRequest_Change) GetReportDrain() *ReportDrainRequest {
+	if x != nil {
+		if x, ok := x.Call.(*ChangeNodesRequest_Change_ReportDrain); ok {
+			return x.ReportDrain
+		}
+	}
+	return nil
+}
+
+type isChangeNodesRequest_Change_Call interface {
+	isChangeNodesRequest_Change_Call()
+}
+
+type ChangeNodesRequest_Change_SetNodeLabels struct {
+	SetNodeLabels *SetNodeLabelsRequest `protobuf:"bytes,3,opt,name=set_node_labels,json=setNodeLabels,proto3,oneof"`
+}
+
+type ChangeNodesRequest_Change_UpdateNode struct {
+	UpdateNode *UpdateNodeRequest `protobuf:"bytes,4,opt,name=update_node,json=updateNode,proto3,oneof"`
+}
+
+type ChangeNodesRequest_Change_AnnotateNode struct {
+	AnnotateNode *AnnotateNodeRequest `protobuf:"bytes,5,opt,name=annotate_node,json=annotateNode,proto3,oneof"`
+}
+
+type ChangeNodesRequest_Change_ApproveNode struct {
+	ApproveNode *ApproveNodeRequest `protobuf:"bytes,6,opt,name=approve_node,json=approveNode,proto3,oneof"`
+}
+
+type ChangeNodesRequest_Change_RejectNode struct {
+	RejectNode *RejectNodeRequest `protobuf:"bytes,7,opt,name=reject_node,json=rejectNode,proto3,oneof"`
+}
+
+type ChangeNodesRequest_Change_UpdateNodeRoles struct {
+	UpdateNodeRoles *UpdateNodeRolesRequest `protobuf:"bytes,8,opt,name=update_node_roles,json=updateNodeRoles,proto3,oneof"`
+}
+
+type ChangeNodesRequest_Change_HoldNode struct {
+	HoldNode *HoldNodeRequest `protobuf:"bytes,9,opt,name=hold_node,json=holdNode,proto3,oneof"`
+}
+
+type ChangeNodesRequest_Change_ReleaseNode struct {
+	ReleaseNode *ReleaseNodeRequest `protobuf:"bytes,10,opt,name=release_node,json=releaseNode,proto3,oneof"`
+}
+
+type ChangeNodesRequest_Change_DecommissionNode struct {
+	DecommissionNode *DecommissionNodeRequest `protobuf:"bytes,11,opt,name=decommission_node,json=decommissionNode,proto3,oneof"`
+}
+
+type ChangeNodesRequest_Change_CancelDecommission struct {
+	CancelDecommission *CancelDecommissionRequest `protobuf:"bytes,12,opt,name=cancel_decommission,json=cancelDecommission,proto3,oneof"`
+}
+
+type ChangeNodesRequest_Change_AttestNode struct {
+	AttestNode *AttestNodeRequest `protobuf:"bytes,13,opt,name=attest_node,json=attestNode,proto3,oneof"`
+}
+
+type ChangeNodesRequest_Change_DeleteNode struct {
+	DeleteNode *DeleteNodeRequest `protobuf:"bytes,14,opt,name=delete_node,json=deleteNode,proto3,oneof"`
+}
+
+type ChangeNodesRequest_Change_RequestKeyRotation struct {
+	RequestKeyRotation *RequestKeyRotationRequest `protobuf:"bytes,15,opt,name=request_key_rotation,json=requestKeyRotation,proto3,oneof"`
+}
+
+type ChangeNodesRequest_Change_AcceptHardware struct {
+	AcceptHardware *AcceptHardwareRequest `protobuf:"bytes,16,opt,name=accept_hardware,json=acceptHardware,proto3,oneof"`
+}
+
+type ChangeNodesRequest_Change_StartMaintenance struct {
+	StartMaintenance *StartMaintenanceRequest `protobuf:"bytes,17,opt,name=start_maintenance,json=startMaintenance,proto3,oneof"`
+}
+
+type ChangeNodesRequest_Change_EndMaintenance struct {
+	EndMaintenance *EndMaintenanceRequest `protobuf:"bytes,18,opt,name=end_maintenance,json=endMaintenance,proto3,oneof"`
+}
+
+type ChangeNodesRequest_Change_ReportDrain struct {
+	ReportDrain *ReportDrainRequest `protobuf:"bytes,19,opt,name=report_drain,json=reportDrain,proto3,oneof"`
+}
+
+func (*ChangeNodesRequest_Change_SetNodeLabels) isChangeNodesRequest_Change_Call() {}
+
+func (*ChangeNodesRequest_Change_UpdateNode) isChangeNodesRequest_Change_Call() {}
+
+func (*ChangeNodesRequest_Change_AnnotateNode) isChangeNodesRequest_Change_Call() {}
+
+func (*ChangeNodesRequest_Change_ApproveNode) isChangeNodesRequest_Change_Call() {}
+
+func (*ChangeNodesRequest_Change_RejectNode) isChangeNodesRequest_Change_Call() {}
+
+func (*ChangeNodesRequest_Change_UpdateNodeRoles) isChangeNodesRequest_Change_Call() {}
+
+func (*ChangeNodesRequest_Change_HoldNode) isChangeNodesRequest_Change_Call() {}
+
+func (*ChangeNodesRequest_Change_ReleaseNode) isChangeNodesRequest_Change_Call() {}
+
+func (*ChangeNodesRequest_Change_DecommissionNode) isChangeNodesRequest_Change_Call() {}
+
+func (*ChangeNodesRequest_Change_CancelDecommission) isChangeNodesRequest_Change_Call() {}
+
+func (*ChangeNodesRequest_Change_AttestNode) isChangeNodesRequest_Change_Call() {}
+
+func (*ChangeNodesRequest_Change_DeleteNode) isChangeNodesRequest_Change_Call() {}
+
+func (*ChangeNodesRequest_Change_RequestKeyRotation) isChangeNodesRequest_Change_Call() {}
+
+func (*ChangeNodesRequest_Change_AcceptHardware) isChangeNodesRequest_Change_Call() {}
+
+func (*ChangeNodesRequest_Change_StartMaintenance) isChangeNodesRequest_Change_Call() {}
+
+func (*ChangeNodesRequest_Change_EndMaintenance) isChangeNodesRequest_Change_Call() {}
+
+func (*ChangeNodesRequest_Change_ReportDrain) isChangeNodesRequest_Change_Call() {}
+
+type ChangeNodesResponse_Outcome struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Tag   uint64                 `protobuf:"varint,1,opt,name=tag,proto3" json:"tag,omitempty"`
+	// The call's error, or its reply under the number that its request had.
+	//
+	// Types that are valid to be assigned to Result:
+	//
+	//	*ChangeNodesResponse_Outcome_Failure
+	//	*ChangeNodesResponse_Outcome_SetNodeLabels
+	//	*ChangeNodesResponse_Outcome_UpdateNode
+	//	*ChangeNodesResponse_Outcome_AnnotateNode
+	//	*ChangeNodesResponse_Outcome_ApproveNode
+	//	*ChangeNodesResponse_Outcome_RejectNode
+	//	*ChangeNodesResponse_Outcome_UpdateNodeRoles
+	//	*ChangeNodesResponse_Outcome_HoldNode
+	//	*ChangeNodesResponse_Outcome_ReleaseNode
+	//	*ChangeNodesResponse_Outcome_DecommissionNode
+	//	*ChangeNodesResponse_Outcome_CancelDecommission
+	//	*ChangeNodesResponse_Outcome_AttestNode
+	//	*ChangeNodesResponse_Outcome_DeleteNode
+	//	*ChangeNodesResponse_Outcome_RequestKeyRotation
+	//	*ChangeNodesResponse_Outcome_AcceptHardware
+	//	*ChangeNodesResponse_Outcome_StartMaintenance
+	//	*ChangeNodesResponse_Outcome_EndMaintenance
+	//	*ChangeNodesResponse_Outcome_ReportDrain
+	Result        isChangeNodesResponse_Outcome_Result `protobuf_oneof:"result"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChangeNodesResponse_Outcome) Reset() {
+	*x = ChangeNodesResponse_Outcome{}
+	mi := &file_curator_v1_management_proto_msgTypes[83]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChangeNodesResponse_Outcome) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChangeNodesResponse_Outcome) ProtoMessage() {}
+
+func (x *ChangeNodesResponse_Outcome) ProtoReflect() protoreflect.Message {
+	mi := &file_curator_v1_management_proto_msgTypes[83]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChangeNodesResponse_Outcome.ProtoReflect.Descriptor instead.
+func (*ChangeNodesResponse_Outcome) Descriptor() ([]byte, []int) {
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{9, 0}
+}
+
+func (x *ChangeNodesResponse_Outcome) GetTag() uint64 {
+	if x != nil {
+		return x.Tag
+	}
+	return 0
+}
+
+func (x *ChangeNodesResponse_Outcome) GetResult() isChangeNodesResponse_Outcome_Result {
+	if x != nil {
+		return x.Result
+	}
+	return nil
+}
+
+func (x *ChangeNodesResponse_Outcome) GetFailure() *Failure {
+	if x != nil {
+		if x, ok := x.Result.(*ChangeNodesResponse_Outcome_Failure); ok {
+			return x.Failure
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesResponse_Outcome) GetSetNodeLabels() *SetNodeLabelsResponse {
+	if x != nil {
+		if x, ok := x.Result.(*ChangeNodesResponse_Outcome_SetNodeLabels); ok {
+			return x.SetNodeLabels
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesResponse_Outcome) GetUpdateNode() *UpdateNodeResponse {
+	if x != nil {
+		if x, ok := x.Result.(*ChangeNodesResponse_Outcome_UpdateNode); ok {
+			return x.UpdateNode
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesResponse_Outcome) GetAnnotateNode() *AnnotateNodeResponse {
+	if x != nil {
+		if x, ok := x.Result.(*ChangeNodesResponse_Outcome_AnnotateNode); ok {
+			return x.AnnotateNode
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesResponse_Outcome) GetApproveNode() *ApproveNodeResponse {
+	if x != nil {
+		if x, ok := x.Result.(*ChangeNodesResponse_Outcome_ApproveNode); ok {
+			return x.ApproveNode
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesResponse_Outcome) GetRejectNode() *RejectNodeResponse {
+	if x != nil {
+		if x, ok := x.Result.(*ChangeNodesResponse_Outcome_RejectNode); ok {
+			return x.RejectNode
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesResponse_Outcome) GetUpdateNodeRoles() *UpdateNodeRolesResponse {
+	if x != nil {
+		if x, ok := x.Result.(*ChangeNodesResponse_Outcome_UpdateNodeRoles); ok {
+			return x.UpdateNodeRoles
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesResponse_Outcome) GetHoldNode() *HoldNodeResponse {
+	if x != nil {
+		if x, ok := x.Result.(*ChangeNodesResponse_Outcome_HoldNode); ok {
+			return x.HoldNode
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesResponse_Outcome) GetReleaseNode() *ReleaseNodeResponse {
+	if x != nil {
+		if x, ok := x.Result.(*ChangeNodesResponse_Outcome_ReleaseNode); ok {
+			return x.ReleaseNode
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesResponse_Outcome) GetDecommissionNode() *DecommissionNodeResponse {
+	if x != nil {
+		if x, ok := x.Result.(*ChangeNodesResponse_Outcome_DecommissionNode); ok {
+			return x.DecommissionNode
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesResponse_Outcome) GetCancelDecommission() *CancelDecommissionResponse {
+	if x != nil {
+		if x, ok := x.Result.(*ChangeNodesResponse_Outcome_CancelDecommission); ok {
+			return x.CancelDecommission
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesResponse_Outcome) GetAttestNode() *AttestNodeResponse {
+	if x != nil {
+		if x, ok := x.Result.(*ChangeNodesResponse_Outcome_AttestNode); ok {
+			return x.AttestNode
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesResponse_Outcome) GetDeleteNode() *DeleteNodeResponse {
+	if x != nil {
+		if x, ok := x.Result.(*ChangeNodesResponse_Outcome_DeleteNode); ok {
+			return x.DeleteNode
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesResponse_Outcome) GetRequestKeyRotation() *RequestKeyRotationResponse {
+	if x != nil {
+		if x, ok := x.Result.(*ChangeNodesResponse_Outcome_RequestKeyRotation); ok {
+			return x.RequestKeyRotation
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesResponse_Outcome) GetAcceptHardware() *AcceptHardwareResponse {
+	if x != nil {
+		if x, ok := x.Result.(*ChangeNodesResponse_Outcome_AcceptHardware); ok {
+			return x.AcceptHardware
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesResponse_Outcome) GetStartMaintenance() *StartMaintenanceResponse {
+	if x != nil {
+		if x, ok := x.Result.(*ChangeNodesResponse_Outcome_StartMaintenance); ok {
+			return x.StartMaintenance
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesResponse_Outcome) GetEndMaintenance() *EndMaintenanceResponse {
+	if x != nil {
+		if x, ok := x.Result.(*ChangeNodesResponse_Outcome_EndMaintenance); ok {
+			return x.EndMaintenance
+		}
+	}
+	return nil
+}
+
+func (x *ChangeNodesResponse_Outcome) GetReportDrain() *ReportDrainResponse {
+	if x != nil {
+		if x, ok := x.Result.(*ChangeNodesResponse_Outcome_ReportDrain); ok {
+			return x.ReportDrain
+		}
+	}
+	return nil
+}
+
+type isChangeNodesResponse_Outcome_Result interface {
+	isChangeNodesResponse_Outcome_Result()
+}
+
+type ChangeNodesResponse_Outcome_Failure struct {
+	Failure *Failure `protobuf:"bytes,2,opt,name=failure,proto3,oneof"`
+}
+
+type ChangeNodesResponse_Outcome_SetNodeLabels struct {
+	SetNodeLabels *SetNodeLabelsResponse `protobuf:"bytes,3,opt,name=set_node_labels,json=setNodeLabels,proto3,oneof"`
+}
+
+type ChangeNodesResponse_Outcome_UpdateNode struct {
+	UpdateNode *UpdateNodeResponse `protobuf:"bytes,4,opt,name=update_node,json=updateNode,proto3,oneof"`
+}
+
+type ChangeNodesResponse_Outcome_AnnotateNode struct {
+	AnnotateNode *AnnotateNodeResponse `protobuf:"bytes,5,opt,name=annotate_node,json=annotateNode,proto3,oneof"`
+}
+
+type ChangeNodesResponse_Outcome_ApproveNode struct {
+	ApproveNode *ApproveNodeResponse `protobuf:"bytes,6,opt,name=approve_node,json=approveNode,proto3,oneof"`
+}
+
+type ChangeNodesResponse_Outcome_RejectNode struct {
+	RejectNode *RejectNodeResponse `protobuf:"bytes,7,opt,name=reject_node,json=rejectNode,proto3,oneof"`
+}
+
+type ChangeNodesResponse_Outcome_UpdateNodeRoles struct {
+	UpdateNodeRoles *UpdateNodeRolesResponse `protobuf:"bytes,8,opt,name=update_node_roles,json=updateNodeRoles,proto3,oneof"`
+}
+
+type ChangeNodesResponse_Outcome_HoldNode struct {
+	HoldNode *HoldNodeResponse `protobuf:"bytes,9,opt,name=hold_node,json=holdNode,proto3,oneof"`
+}
+
+type ChangeNodesResponse_Outcome_ReleaseNode struct {
+	ReleaseNode *ReleaseNodeResponse `protobuf:"bytes,10,opt,name=release_node,json=releaseNode,proto3,oneof"`
+}
+
+type ChangeNodesResponse_Outcome_DecommissionNode struct {
+	DecommissionNode *DecommissionNodeResponse `protobuf:"bytes,11,opt,name=decommission_node,json=decommissionNode,proto3,oneof"`
+}
+
+type ChangeNodesResponse_Outcome_CancelDecommission struct {
+	CancelDecommission *CancelDecommissionResponse `protobuf:"bytes,12,opt,name=cancel_decommission,json=cancelDecommission,proto3,oneof"`
+}
+
+type ChangeNodesResponse_Outcome_AttestNode struct {
+	AttestNode *AttestNodeResponse `protobuf:"bytes,13,opt,name=attest_node,json=attestNode,proto3,oneof"`
+}
+
+type ChangeNodesResponse_Outcome_DeleteNode struct {
+	DeleteNode *DeleteNodeResponse `protobuf:"bytes,14,opt,name=delete_node,json=deleteNode,proto3,oneof"`
+}
+
+type ChangeNodesResponse_Outcome_RequestKeyRotation struct {
+	RequestKeyRotation *RequestKeyRotationResponse `protobuf:"bytes,15,opt,name=request_key_rotation,json=requestKeyRotation,proto3,oneof"`
+}
+
+type ChangeNodesResponse_Outcome_AcceptHardware struct {
+	AcceptHardware *AcceptHardwareResponse `protobuf:"bytes,16,opt,name=accept_hardware,json=acceptHardware,proto3,oneof"`
+}
+
+type ChangeNodesResponse_Outcome_StartMaintenance struct {
+	StartMaintenance *StartMaintenanceResponse `protobuf:"bytes,17,opt,name=start_maintenance,json=startMaintenance,proto3,oneof"`
+}
+
+type ChangeNodesResponse_Outcome_EndMaintenance struct {
+	EndMaintenance *EndMaintenanceResponse `protobuf:"bytes,18,opt,name=end_maintenance,json=endMaintenance,proto3,oneof"`
+}
+
+type ChangeNodesResponse_Outcome_ReportDrain struct {
+	ReportDrain *ReportDrainResponse `protobuf:"bytes,19,opt,name=report_drain,json=reportDrain,proto3,oneof"`
+}
+
+func (*ChangeNodesResponse_Outcome_Failure) isChangeNodesResponse_Outcome_Result() {}
+
+func (*ChangeNodesResponse_Outcome_SetNodeLabels) isChangeNodesResponse_Outcome_Result() {}
+
+func (*ChangeNodesResponse_Outcome_UpdateNode) isChangeNodesResponse_Outcome_Result() {}
+
+func (*ChangeNodesResponse_Outcome_AnnotateNode) isChangeNodesResponse_Outcome_Result() {}
+
+func (*ChangeNodesResponse_Outcome_ApproveNode) isChangeNodesResponse_Outcome_Result() {}
+
+func (*ChangeNodesResponse_Outcome_RejectNode) isChangeNodesResponse_Outcome_Result() {}
+
+func (*ChangeNodesResponse_Outcome_UpdateNodeRoles) isChangeNodesResponse_Outcome_Result() {}
+
+func (*ChangeNodesResponse_Outcome_HoldNode) isChangeNodesResponse_Outcome_Result() {}
+
+func (*ChangeNodesResponse_Outcome_ReleaseNode) isChangeNodesResponse_Outcome_Result() {}
+
+func (*ChangeNodesResponse_Outcome_DecommissionNode) isChangeNodesResponse_Outcome_Result() {}
+
+func (*ChangeNodesResponse_Outcome_CancelDecommission) isChangeNodesResponse_Outcome_Result() {}
+
+func (*ChangeNodesResponse_Outcome_AttestNode) isChangeNodesResponse_Outcome_Result() {}
+
+func (*ChangeNodesResponse_Outcome_DeleteNode) isChangeNodesResponse_Outcome_Result() {}
+
+func (*ChangeNodesResponse_Outcome_RequestKeyRotation) isChangeNodesResponse_Outcome_Result() {}
+
+func (*ChangeNodesResponse_Outcome_AcceptHardware) isChangeNodesResponse_Outcome_Result() {}
+
+func (*ChangeNodesResponse_Outcome_StartMaintenance) isChangeNodesResponse_Outcome_Result() {}
+
+func (*ChangeNodesResponse_Outcome_EndMaintenance) isChangeNodesResponse_Outcome_Result() {}
+
+func (*ChangeNodesResponse_Outcome_ReportDrain) isChangeNodesResponse_Outcome_Result() {}
+
 // The texts follow the rules of Node and Instance: convert them first.
 type ImportMachinesRequest_Machine struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
@@ -4693,7 +5462,7 @@ type ImportMachinesRequest_Machine struct {
 
 func (x *ImportMachinesRequest_Machine) Reset() {
 	*x = ImportMachinesRequest_Machine{}
-	mi := &file_curator_v1_management_proto_msgTypes[80]
+	mi := &file_curator_v1_management_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4705,7 +5474,7 @@ func (x *ImportMachinesRequest_Machine) String() string {
 func (*ImportMachinesRequest_Machine) ProtoMessage() {}
 
 func (x *ImportMachinesRequest_Machine) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[80]
+	mi := &file_curator_v1_management_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4718,7 +5487,7 @@ func (x *ImportMachinesRequest_Machine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportMachinesRequest_Machine.ProtoReflect.Descriptor instead.
 func (*ImportMachinesRequest_Machine) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{44, 0}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{46, 0}
 }
 
 func (x *ImportMachinesRequest_Machine) GetName() string {
@@ -4793,7 +5562,7 @@ type ImportMachinesResponse_Kept struct {
 
 func (x *ImportMachinesResponse_Kept) Reset() {
 	*x = ImportMachinesResponse_Kept{}
-	mi := &file_curator_v1_management_proto_msgTypes[81]
+	mi := &file_curator_v1_management_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4805,7 +5574,7 @@ func (x *ImportMachinesResponse_Kept) String() string {
 func (*ImportMachinesResponse_Kept) ProtoMessage() {}
 
 func (x *ImportMachinesResponse_Kept) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[81]
+	mi := &file_curator_v1_management_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4818,7 +5587,7 @@ func (x *ImportMachinesResponse_Kept) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportMachinesResponse_Kept.ProtoReflect.Descriptor instead.
 func (*ImportMachinesResponse_Kept) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{45, 0}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{47, 0}
 }
 
 func (x *ImportMachinesResponse_Kept) GetKind() string {
@@ -4870,7 +5639,7 @@ type ImportMachinesResponse_Result struct {
 
 func (x *ImportMachinesResponse_Result) Reset() {
 	*x = ImportMachinesResponse_Result{}
-	mi := &file_curator_v1_management_proto_msgTypes[82]
+	mi := &file_curator_v1_management_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4882,7 +5651,7 @@ func (x *ImportMachinesResponse_Result) String() string {
 func (*ImportMachinesResponse_Result) ProtoMessage() {}
 
 func (x *ImportMachinesResponse_Result) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[82]
+	mi := &file_curator_v1_management_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4895,7 +5664,7 @@ func (x *ImportMachinesResponse_Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportMachinesResponse_Result.ProtoReflect.Descriptor instead.
 func (*ImportMachinesResponse_Result) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{45, 1}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{47, 1}
 }
 
 func (x *ImportMachinesResponse_Result) GetName() string {
@@ -4944,7 +5713,7 @@ type RevokeUserResponse_PendingDecommission struct {
 
 func (x *RevokeUserResponse_PendingDecommission) Reset() {
 	*x = RevokeUserResponse_PendingDecommission{}
-	mi := &file_curator_v1_management_proto_msgTypes[83]
+	mi := &file_curator_v1_management_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4956,7 +5725,7 @@ func (x *RevokeUserResponse_PendingDecommission) String() string {
 func (*RevokeUserResponse_PendingDecommission) ProtoMessage() {}
 
 func (x *RevokeUserResponse_PendingDecommission) ProtoReflect() protoreflect.Message {
-	mi := &file_curator_v1_management_proto_msgTypes[83]
+	mi := &file_curator_v1_management_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4969,7 +5738,7 @@ func (x *RevokeUserResponse_PendingDecommission) ProtoReflect() protoreflect.Mes
 
 // Deprecated: Use RevokeUserResponse_PendingDecommission.ProtoReflect.Descriptor instead.
 func (*RevokeUserResponse_PendingDecommission) Descriptor() ([]byte, []int) {
-	return file_curator_v1_management_proto_rawDescGZIP(), []int{65, 0}
+	return file_curator_v1_management_proto_rawDescGZIP(), []int{67, 0}
 }
 
 func (x *RevokeUserResponse_PendingDecommission) GetNodeId() string {
@@ -4998,7 +5767,7 @@ var File_curator_v1_management_proto protoreflect.FileDescriptor
 const file_curator_v1_management_proto_rawDesc = "" +
 	"\n" +
 	"\x1bcurator/v1/management.proto\x12\n" +
-	"curator.v1\x1a\x17curator/v1/access.proto\x1a\x17curator/v1/budget.proto\x1a\x18curator/v1/cluster.proto\x1a\x17curator/v1/events.proto\x1a\x1ccurator/v1/maintenance.proto\x1a\x15curator/v1/node.proto\x1a\x18curator/v1/receipt.proto\x1a\x1egoogle/protobuf/duration.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"P\n" +
+	"curator.v1\x1a\x17curator/v1/access.proto\x1a\x17curator/v1/budget.proto\x1a\x18curator/v1/cluster.proto\x1a\x17curator/v1/errors.proto\x1a\x17curator/v1/events.proto\x1a\x1ccurator/v1/maintenance.proto\x1a\x15curator/v1/node.proto\x1a\x18curator/v1/receipt.proto\x1a\x1egoogle/protobuf/duration.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"P\n" +
 	"\x0eGetNodeRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12.\n" +
 	"\x13with_hosted_members\x18\x02 \x01(\bR\x11withHostedMembers\"7\n" +
@@ -5034,7 +5803,65 @@ const file_curator_v1_management_proto_rawDesc = "" +
 	"\x15SetNodeLabelsResponse\x12$\n" +
 	"\x04node\x18\n" +
 	" \x01(\v2\x10.curator.v1.NodeR\x04node\x12\x18\n" +
-	"\achanged\x18\v \x01(\bR\achanged\"\xcd\x01\n" +
+	"\achanged\x18\v \x01(\bR\achanged\"\xec\n" +
+	"\n" +
+	"\x12ChangeNodesRequest\x12?\n" +
+	"\achanges\x18\x01 \x03(\v2%.curator.v1.ChangeNodesRequest.ChangeR\achanges\x1a\x94\n" +
+	"\n" +
+	"\x06Change\x12\x10\n" +
+	"\x03tag\x18\x01 \x01(\x04R\x03tag\x12J\n" +
+	"\x0fset_node_labels\x18\x03 \x01(\v2 .curator.v1.SetNodeLabelsRequestH\x00R\rsetNodeLabels\x12@\n" +
+	"\vupdate_node\x18\x04 \x01(\v2\x1d.curator.v1.UpdateNodeRequestH\x00R\n" +
+	"updateNode\x12F\n" +
+	"\rannotate_node\x18\x05 \x01(\v2\x1f.curator.v1.AnnotateNodeRequestH\x00R\fannotateNode\x12C\n" +
+	"\fapprove_node\x18\x06 \x01(\v2\x1e.curator.v1.ApproveNodeRequestH\x00R\vapproveNode\x12@\n" +
+	"\vreject_node\x18\a \x01(\v2\x1d.curator.v1.RejectNodeRequestH\x00R\n" +
+	"rejectNode\x12P\n" +
+	"\x11update_node_roles\x18\b \x01(\v2\".curator.v1.UpdateNodeRolesRequestH\x00R\x0fupdateNodeRoles\x12:\n" +
+	"\thold_node\x18\t \x01(\v2\x1b.curator.v1.HoldNodeRequestH\x00R\bholdNode\x12C\n" +
+	"\frelease_node\x18\n" +
+	" \x01(\v2\x1e.curator.v1.ReleaseNodeRequestH\x00R\vreleaseNode\x12R\n" +
+	"\x11decommission_node\x18\v \x01(\v2#.curator.v1.DecommissionNodeRequestH\x00R\x10decommissionNode\x12X\n" +
+	"\x13cancel_decommission\x18\f \x01(\v2%.curator.v1.CancelDecommissionRequestH\x00R\x12cancelDecommission\x12@\n" +
+	"\vattest_node\x18\r \x01(\v2\x1d.curator.v1.AttestNodeRequestH\x00R\n" +
+	"attestNode\x12@\n" +
+	"\vdelete_node\x18\x0e \x01(\v2\x1d.curator.v1.DeleteNodeRequestH\x00R\n" +
+	"deleteNode\x12Y\n" +
+	"\x14request_key_rotation\x18\x0f \x01(\v2%.curator.v1.RequestKeyRotationRequestH\x00R\x12requestKeyRotation\x12L\n" +
+	"\x0faccept_hardware\x18\x10 \x01(\v2!.curator.v1.AcceptHardwareRequestH\x00R\x0eacceptHardware\x12R\n" +
+	"\x11start_maintenance\x18\x11 \x01(\v2#.curator.v1.StartMaintenanceRequestH\x00R\x10startMaintenance\x12L\n" +
+	"\x0fend_maintenance\x18\x12 \x01(\v2!.curator.v1.EndMaintenanceRequestH\x00R\x0eendMaintenance\x12C\n" +
+	"\freport_drain\x18\x13 \x01(\v2\x1e.curator.v1.ReportDrainRequestH\x00R\vreportDrainB\x06\n" +
+	"\x04call\"\xb6\v\n" +
+	"\x13ChangeNodesResponse\x12C\n" +
+	"\boutcomes\x18\x01 \x03(\v2'.curator.v1.ChangeNodesResponse.OutcomeR\boutcomes\x1a\xd9\n" +
+	"\n" +
+	"\aOutcome\x12\x10\n" +
+	"\x03tag\x18\x01 \x01(\x04R\x03tag\x12/\n" +
+	"\afailure\x18\x02 \x01(\v2\x13.curator.v1.FailureH\x00R\afailure\x12K\n" +
+	"\x0fset_node_labels\x18\x03 \x01(\v2!.curator.v1.SetNodeLabelsResponseH\x00R\rsetNodeLabels\x12A\n" +
+	"\vupdate_node\x18\x04 \x01(\v2\x1e.curator.v1.UpdateNodeResponseH\x00R\n" +
+	"updateNode\x12G\n" +
+	"\rannotate_node\x18\x05 \x01(\v2 .curator.v1.AnnotateNodeResponseH\x00R\fannotateNode\x12D\n" +
+	"\fapprove_node\x18\x06 \x01(\v2\x1f.curator.v1.ApproveNodeResponseH\x00R\vapproveNode\x12A\n" +
+	"\vreject_node\x18\a \x01(\v2\x1e.curator.v1.RejectNodeResponseH\x00R\n" +
+	"rejectNode\x12Q\n" +
+	"\x11update_node_roles\x18\b \x01(\v2#.curator.v1.UpdateNodeRolesResponseH\x00R\x0fupdateNodeRoles\x12;\n" +
+	"\thold_node\x18\t \x01(\v2\x1c.curator.v1.HoldNodeResponseH\x00R\bholdNode\x12D\n" +
+	"\frelease_node\x18\n" +
+	" \x01(\v2\x1f.curator.v1.ReleaseNodeResponseH\x00R\vreleaseNode\x12S\n" +
+	"\x11decommission_node\x18\v \x01(\v2$.curator.v1.DecommissionNodeResponseH\x00R\x10decommissionNode\x12Y\n" +
+	"\x13cancel_decommission\x18\f \x01(\v2&.curator.v1.CancelDecommissionResponseH\x00R\x12cancelDecommission\x12A\n" +
+	"\vattest_node\x18\r \x01(\v2\x1e.curator.v1.AttestNodeResponseH\x00R\n" +
+	"attestNode\x12A\n" +
+	"\vdelete_node\x18\x0e \x01(\v2\x1e.curator.v1.DeleteNodeResponseH\x00R\n" +
+	"deleteNode\x12Z\n" +
+	"\x14request_key_rotation\x18\x0f \x01(\v2&.curator.v1.RequestKeyRotationResponseH\x00R\x12requestKeyRotation\x12M\n" +
+	"\x0faccept_hardware\x18\x10 \x01(\v2\".curator.v1.AcceptHardwareResponseH\x00R\x0eacceptHardware\x12S\n" +
+	"\x11start_maintenance\x18\x11 \x01(\v2$.curator.v1.StartMaintenanceResponseH\x00R\x10startMaintenance\x12M\n" +
+	"\x0fend_maintenance\x18\x12 \x01(\v2\".curator.v1.EndMaintenanceResponseH\x00R\x0eendMaintenance\x12D\n" +
+	"\freport_drain\x18\x13 \x01(\v2\x1f.curator.v1.ReportDrainResponseH\x00R\vreportDrainB\b\n" +
+	"\x06result\"\xcd\x01\n" +
 	"\x1aSetLabelsBySelectorRequest\x12\x1c\n" +
 	"\bselector\x18\x01 \x01(\tH\x00R\bselector\x12\x12\n" +
 	"\x03all\x18\x02 \x01(\bH\x00R\x03all\x12)\n" +
@@ -5322,13 +6149,14 @@ const file_curator_v1_management_proto_rawDesc = "" +
 	"recipients\"O\n" +
 	"\x14ConfirmBackupRequest\x127\n" +
 	"\ttake_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\btakeTime\"\x17\n" +
-	"\x15ConfirmBackupResponse2\xd5#\n" +
+	"\x15ConfirmBackupResponse2\xb7$\n" +
 	"\x11ManagementService\x12K\n" +
 	"\aGetNode\x12\x1a.curator.v1.GetNodeRequest\x1a\x1b.curator.v1.GetNodeResponse\"\a\xf0\xa0&\a\x90\x02\x01\x12W\n" +
 	"\tListNodes\x12\x1c.curator.v1.ListNodesRequest\x1a\x1d.curator.v1.ListNodesResponse\"\v\xf0\xa0&\a\x80\xa1&\x02\x90\x02\x010\x01\x12]\n" +
 	"\vWatchHealth\x12\x1e.curator.v1.WatchHealthRequest\x1a\x1f.curator.v1.WatchHealthResponse\"\v\xf0\xa0&\a\x80\xa1&\x01\x90\x02\x010\x01\x12Z\n" +
 	"\rSetNodeLabels\x12 .curator.v1.SetNodeLabelsRequest\x1a!.curator.v1.SetNodeLabelsResponse\"\x04\xf0\xa0&\b\x12r\n" +
-	"\x13SetLabelsBySelector\x12&.curator.v1.SetLabelsBySelectorRequest\x1a'.curator.v1.SetLabelsBySelectorResponse\"\b\xf0\xa0&\b\x80\xa1&\x020\x01\x12Q\n" +
+	"\x13SetLabelsBySelector\x12&.curator.v1.SetLabelsBySelectorRequest\x1a'.curator.v1.SetLabelsBySelectorResponse\"\b\xf0\xa0&\b\x80\xa1&\x020\x01\x12`\n" +
+	"\vChangeNodes\x12\x1e.curator.v1.ChangeNodesRequest\x1a\x1f.curator.v1.ChangeNodesResponse\"\f\xf0\xa0&\b\xf8\xa0&\x01\x80\xa1&\x01(\x010\x01\x12Q\n" +
 	"\n" +
 	"UpdateNode\x12\x1d.curator.v1.UpdateNodeRequest\x1a\x1e.curator.v1.UpdateNodeResponse\"\x04\xf0\xa0&\b\x12W\n" +
 	"\fAnnotateNode\x12\x1f.curator.v1.AnnotateNodeRequest\x1a .curator.v1.AnnotateNodeResponse\"\x04\xf0\xa0&\b\x12Q\n" +
@@ -5396,7 +6224,7 @@ func file_curator_v1_management_proto_rawDescGZIP() []byte {
 }
 
 var file_curator_v1_management_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_curator_v1_management_proto_msgTypes = make([]protoimpl.MessageInfo, 84)
+var file_curator_v1_management_proto_msgTypes = make([]protoimpl.MessageInfo, 88)
 var file_curator_v1_management_proto_goTypes = []any{
 	(ImportMachinesResponse_Outcome)(0),            // 0: curator.v1.ImportMachinesResponse.Outcome
 	(*GetNodeRequest)(nil),                         // 1: curator.v1.GetNodeRequest
@@ -5407,309 +6235,353 @@ var file_curator_v1_management_proto_goTypes = []any{
 	(*WatchHealthResponse)(nil),                    // 6: curator.v1.WatchHealthResponse
 	(*SetNodeLabelsRequest)(nil),                   // 7: curator.v1.SetNodeLabelsRequest
 	(*SetNodeLabelsResponse)(nil),                  // 8: curator.v1.SetNodeLabelsResponse
-	(*SetLabelsBySelectorRequest)(nil),             // 9: curator.v1.SetLabelsBySelectorRequest
-	(*SetLabelsBySelectorResponse)(nil),            // 10: curator.v1.SetLabelsBySelectorResponse
-	(*UpdateNodeRequest)(nil),                      // 11: curator.v1.UpdateNodeRequest
-	(*UpdateNodeResponse)(nil),                     // 12: curator.v1.UpdateNodeResponse
-	(*AnnotateNodeRequest)(nil),                    // 13: curator.v1.AnnotateNodeRequest
-	(*AnnotateNodeResponse)(nil),                   // 14: curator.v1.AnnotateNodeResponse
-	(*RenameNodeRequest)(nil),                      // 15: curator.v1.RenameNodeRequest
-	(*RenameNodeResponse)(nil),                     // 16: curator.v1.RenameNodeResponse
-	(*JoinNodesRequest)(nil),                       // 17: curator.v1.JoinNodesRequest
-	(*JoinNodesResponse)(nil),                      // 18: curator.v1.JoinNodesResponse
-	(*ApproveNodeRequest)(nil),                     // 19: curator.v1.ApproveNodeRequest
-	(*ApproveNodeResponse)(nil),                    // 20: curator.v1.ApproveNodeResponse
-	(*RejectNodeRequest)(nil),                      // 21: curator.v1.RejectNodeRequest
-	(*RejectNodeResponse)(nil),                     // 22: curator.v1.RejectNodeResponse
-	(*UpdateNodeRolesRequest)(nil),                 // 23: curator.v1.UpdateNodeRolesRequest
-	(*UpdateNodeRolesResponse)(nil),                // 24: curator.v1.UpdateNodeRolesResponse
-	(*HoldNodeRequest)(nil),                        // 25: curator.v1.HoldNodeRequest
-	(*HoldNodeResponse)(nil),                       // 26: curator.v1.HoldNodeResponse
-	(*ReleaseNodeRequest)(nil),                     // 27: curator.v1.ReleaseNodeRequest
-	(*ReleaseNodeResponse)(nil),                    // 28: curator.v1.ReleaseNodeResponse
-	(*DecommissionNodeRequest)(nil),                // 29: curator.v1.DecommissionNodeRequest
-	(*DecommissionNodeResponse)(nil),               // 30: curator.v1.DecommissionNodeResponse
-	(*CancelDecommissionRequest)(nil),              // 31: curator.v1.CancelDecommissionRequest
-	(*CancelDecommissionResponse)(nil),             // 32: curator.v1.CancelDecommissionResponse
-	(*AttestNodeRequest)(nil),                      // 33: curator.v1.AttestNodeRequest
-	(*AttestNodeResponse)(nil),                     // 34: curator.v1.AttestNodeResponse
-	(*ListReceiptsRequest)(nil),                    // 35: curator.v1.ListReceiptsRequest
-	(*ListReceiptsResponse)(nil),                   // 36: curator.v1.ListReceiptsResponse
-	(*DeleteNodeRequest)(nil),                      // 37: curator.v1.DeleteNodeRequest
-	(*DeleteNodeResponse)(nil),                     // 38: curator.v1.DeleteNodeResponse
-	(*ReplaceNodeRequest)(nil),                     // 39: curator.v1.ReplaceNodeRequest
-	(*ReplaceNodeResponse)(nil),                    // 40: curator.v1.ReplaceNodeResponse
-	(*RequestKeyRotationRequest)(nil),              // 41: curator.v1.RequestKeyRotationRequest
-	(*RequestKeyRotationResponse)(nil),             // 42: curator.v1.RequestKeyRotationResponse
-	(*AcceptHardwareRequest)(nil),                  // 43: curator.v1.AcceptHardwareRequest
-	(*AcceptHardwareResponse)(nil),                 // 44: curator.v1.AcceptHardwareResponse
-	(*ImportMachinesRequest)(nil),                  // 45: curator.v1.ImportMachinesRequest
-	(*ImportMachinesResponse)(nil),                 // 46: curator.v1.ImportMachinesResponse
-	(*PruneMachinesRequest)(nil),                   // 47: curator.v1.PruneMachinesRequest
-	(*PruneMachinesResponse)(nil),                  // 48: curator.v1.PruneMachinesResponse
-	(*CreateTicketRequest)(nil),                    // 49: curator.v1.CreateTicketRequest
-	(*CreateTicketResponse)(nil),                   // 50: curator.v1.CreateTicketResponse
-	(*ListTicketsRequest)(nil),                     // 51: curator.v1.ListTicketsRequest
-	(*ListTicketsResponse)(nil),                    // 52: curator.v1.ListTicketsResponse
-	(*RevokeTicketRequest)(nil),                    // 53: curator.v1.RevokeTicketRequest
-	(*RevokeTicketResponse)(nil),                   // 54: curator.v1.RevokeTicketResponse
-	(*ResumeTicketRequest)(nil),                    // 55: curator.v1.ResumeTicketRequest
-	(*ResumeTicketResponse)(nil),                   // 56: curator.v1.ResumeTicketResponse
-	(*AddUserRequest)(nil),                         // 57: curator.v1.AddUserRequest
-	(*AddUserResponse)(nil),                        // 58: curator.v1.AddUserResponse
-	(*UpdateUserRequest)(nil),                      // 59: curator.v1.UpdateUserRequest
-	(*UpdateUserResponse)(nil),                     // 60: curator.v1.UpdateUserResponse
-	(*CheckAccessRequest)(nil),                     // 61: curator.v1.CheckAccessRequest
-	(*CheckAccessResponse)(nil),                    // 62: curator.v1.CheckAccessResponse
-	(*ListUsersRequest)(nil),                       // 63: curator.v1.ListUsersRequest
-	(*ListUsersResponse)(nil),                      // 64: curator.v1.ListUsersResponse
-	(*RevokeUserRequest)(nil),                      // 65: curator.v1.RevokeUserRequest
-	(*RevokeUserResponse)(nil),                     // 66: curator.v1.RevokeUserResponse
-	(*ListHistoryRequest)(nil),                     // 67: curator.v1.ListHistoryRequest
-	(*ListHistoryResponse)(nil),                    // 68: curator.v1.ListHistoryResponse
-	(*GetClusterInfoRequest)(nil),                  // 69: curator.v1.GetClusterInfoRequest
-	(*GetClusterInfoResponse)(nil),                 // 70: curator.v1.GetClusterInfoResponse
-	(*UpdateClusterConfigRequest)(nil),             // 71: curator.v1.UpdateClusterConfigRequest
-	(*UpdateClusterConfigResponse)(nil),            // 72: curator.v1.UpdateClusterConfigResponse
-	(*FinalizeUpgradeRequest)(nil),                 // 73: curator.v1.FinalizeUpgradeRequest
-	(*FinalizeUpgradeResponse)(nil),                // 74: curator.v1.FinalizeUpgradeResponse
-	(*BackupRequest)(nil),                          // 75: curator.v1.BackupRequest
-	(*BackupResponse)(nil),                         // 76: curator.v1.BackupResponse
-	(*BackupSummary)(nil),                          // 77: curator.v1.BackupSummary
-	(*ConfirmBackupRequest)(nil),                   // 78: curator.v1.ConfirmBackupRequest
-	(*ConfirmBackupResponse)(nil),                  // 79: curator.v1.ConfirmBackupResponse
-	(*WatchHealthResponse_NodeHealth)(nil),         // 80: curator.v1.WatchHealthResponse.NodeHealth
-	(*ImportMachinesRequest_Machine)(nil),          // 81: curator.v1.ImportMachinesRequest.Machine
-	(*ImportMachinesResponse_Kept)(nil),            // 82: curator.v1.ImportMachinesResponse.Kept
-	(*ImportMachinesResponse_Result)(nil),          // 83: curator.v1.ImportMachinesResponse.Result
-	(*RevokeUserResponse_PendingDecommission)(nil), // 84: curator.v1.RevokeUserResponse.PendingDecommission
-	(*Node)(nil),                                   // 85: curator.v1.Node
-	(*Label)(nil),                                  // 86: curator.v1.Label
-	(*fieldmaskpb.FieldMask)(nil),                  // 87: google.protobuf.FieldMask
-	(*Annotation)(nil),                             // 88: curator.v1.Annotation
-	(*Change)(nil),                                 // 89: curator.v1.Change
-	(Role)(0),                                      // 90: curator.v1.Role
-	(*Hold)(nil),                                   // 91: curator.v1.Hold
-	(*timestamppb.Timestamp)(nil),                  // 92: google.protobuf.Timestamp
-	(*Receipt)(nil),                                // 93: curator.v1.Receipt
-	(*durationpb.Duration)(nil),                    // 94: google.protobuf.Duration
-	(*Ticket)(nil),                                 // 95: curator.v1.Ticket
-	(UserRole)(0),                                  // 96: curator.v1.UserRole
-	(*Scope)(nil),                                  // 97: curator.v1.Scope
-	(*User)(nil),                                   // 98: curator.v1.User
-	(UserAction)(0),                                // 99: curator.v1.UserAction
-	(*HistoryEntry)(nil),                           // 100: curator.v1.HistoryEntry
-	(*ClusterConfig)(nil),                          // 101: curator.v1.ClusterConfig
-	(*Member)(nil),                                 // 102: curator.v1.Member
-	(*Freeze)(nil),                                 // 103: curator.v1.Freeze
-	(Health)(0),                                    // 104: curator.v1.Health
-	(*Capacity)(nil),                               // 105: curator.v1.Capacity
-	(Source)(0),                                    // 106: curator.v1.Source
-	(*StartMaintenanceRequest)(nil),                // 107: curator.v1.StartMaintenanceRequest
-	(*EndMaintenanceRequest)(nil),                  // 108: curator.v1.EndMaintenanceRequest
-	(*ReportDrainRequest)(nil),                     // 109: curator.v1.ReportDrainRequest
-	(*ForecastRequest)(nil),                        // 110: curator.v1.ForecastRequest
-	(*SetBudgetRequest)(nil),                       // 111: curator.v1.SetBudgetRequest
-	(*DeleteBudgetRequest)(nil),                    // 112: curator.v1.DeleteBudgetRequest
-	(*ListBudgetsRequest)(nil),                     // 113: curator.v1.ListBudgetsRequest
-	(*FreezeClusterRequest)(nil),                   // 114: curator.v1.FreezeClusterRequest
-	(*UnfreezeClusterRequest)(nil),                 // 115: curator.v1.UnfreezeClusterRequest
-	(*ProtectClusterRequest)(nil),                  // 116: curator.v1.ProtectClusterRequest
-	(*ListEventsRequest)(nil),                      // 117: curator.v1.ListEventsRequest
-	(*StartMaintenanceResponse)(nil),               // 118: curator.v1.StartMaintenanceResponse
-	(*EndMaintenanceResponse)(nil),                 // 119: curator.v1.EndMaintenanceResponse
-	(*ReportDrainResponse)(nil),                    // 120: curator.v1.ReportDrainResponse
-	(*ForecastResponse)(nil),                       // 121: curator.v1.ForecastResponse
-	(*SetBudgetResponse)(nil),                      // 122: curator.v1.SetBudgetResponse
-	(*DeleteBudgetResponse)(nil),                   // 123: curator.v1.DeleteBudgetResponse
-	(*ListBudgetsResponse)(nil),                    // 124: curator.v1.ListBudgetsResponse
-	(*FreezeClusterResponse)(nil),                  // 125: curator.v1.FreezeClusterResponse
-	(*UnfreezeClusterResponse)(nil),                // 126: curator.v1.UnfreezeClusterResponse
-	(*ProtectClusterResponse)(nil),                 // 127: curator.v1.ProtectClusterResponse
-	(*ListEventsResponse)(nil),                     // 128: curator.v1.ListEventsResponse
+	(*ChangeNodesRequest)(nil),                     // 9: curator.v1.ChangeNodesRequest
+	(*ChangeNodesResponse)(nil),                    // 10: curator.v1.ChangeNodesResponse
+	(*SetLabelsBySelectorRequest)(nil),             // 11: curator.v1.SetLabelsBySelectorRequest
+	(*SetLabelsBySelectorResponse)(nil),            // 12: curator.v1.SetLabelsBySelectorResponse
+	(*UpdateNodeRequest)(nil),                      // 13: curator.v1.UpdateNodeRequest
+	(*UpdateNodeResponse)(nil),                     // 14: curator.v1.UpdateNodeResponse
+	(*AnnotateNodeRequest)(nil),                    // 15: curator.v1.AnnotateNodeRequest
+	(*AnnotateNodeResponse)(nil),                   // 16: curator.v1.AnnotateNodeResponse
+	(*RenameNodeRequest)(nil),                      // 17: curator.v1.RenameNodeRequest
+	(*RenameNodeResponse)(nil),                     // 18: curator.v1.RenameNodeResponse
+	(*JoinNodesRequest)(nil),                       // 19: curator.v1.JoinNodesRequest
+	(*JoinNodesResponse)(nil),                      // 20: curator.v1.JoinNodesResponse
+	(*ApproveNodeRequest)(nil),                     // 21: curator.v1.ApproveNodeRequest
+	(*ApproveNodeResponse)(nil),                    // 22: curator.v1.ApproveNodeResponse
+	(*RejectNodeRequest)(nil),                      // 23: curator.v1.RejectNodeRequest
+	(*RejectNodeResponse)(nil),                     // 24: curator.v1.RejectNodeResponse
+	(*UpdateNodeRolesRequest)(nil),                 // 25: curator.v1.UpdateNodeRolesRequest
+	(*UpdateNodeRolesResponse)(nil),                // 26: curator.v1.UpdateNodeRolesResponse
+	(*HoldNodeRequest)(nil),                        // 27: curator.v1.HoldNodeRequest
+	(*HoldNodeResponse)(nil),                       // 28: curator.v1.HoldNodeResponse
+	(*ReleaseNodeRequest)(nil),                     // 29: curator.v1.ReleaseNodeRequest
+	(*ReleaseNodeResponse)(nil),                    // 30: curator.v1.ReleaseNodeResponse
+	(*DecommissionNodeRequest)(nil),                // 31: curator.v1.DecommissionNodeRequest
+	(*DecommissionNodeResponse)(nil),               // 32: curator.v1.DecommissionNodeResponse
+	(*CancelDecommissionRequest)(nil),              // 33: curator.v1.CancelDecommissionRequest
+	(*CancelDecommissionResponse)(nil),             // 34: curator.v1.CancelDecommissionResponse
+	(*AttestNodeRequest)(nil),                      // 35: curator.v1.AttestNodeRequest
+	(*AttestNodeResponse)(nil),                     // 36: curator.v1.AttestNodeResponse
+	(*ListReceiptsRequest)(nil),                    // 37: curator.v1.ListReceiptsRequest
+	(*ListReceiptsResponse)(nil),                   // 38: curator.v1.ListReceiptsResponse
+	(*DeleteNodeRequest)(nil),                      // 39: curator.v1.DeleteNodeRequest
+	(*DeleteNodeResponse)(nil),                     // 40: curator.v1.DeleteNodeResponse
+	(*ReplaceNodeRequest)(nil),                     // 41: curator.v1.ReplaceNodeRequest
+	(*ReplaceNodeResponse)(nil),                    // 42: curator.v1.ReplaceNodeResponse
+	(*RequestKeyRotationRequest)(nil),              // 43: curator.v1.RequestKeyRotationRequest
+	(*RequestKeyRotationResponse)(nil),             // 44: curator.v1.RequestKeyRotationResponse
+	(*AcceptHardwareRequest)(nil),                  // 45: curator.v1.AcceptHardwareRequest
+	(*AcceptHardwareResponse)(nil),                 // 46: curator.v1.AcceptHardwareResponse
+	(*ImportMachinesRequest)(nil),                  // 47: curator.v1.ImportMachinesRequest
+	(*ImportMachinesResponse)(nil),                 // 48: curator.v1.ImportMachinesResponse
+	(*PruneMachinesRequest)(nil),                   // 49: curator.v1.PruneMachinesRequest
+	(*PruneMachinesResponse)(nil),                  // 50: curator.v1.PruneMachinesResponse
+	(*CreateTicketRequest)(nil),                    // 51: curator.v1.CreateTicketRequest
+	(*CreateTicketResponse)(nil),                   // 52: curator.v1.CreateTicketResponse
+	(*ListTicketsRequest)(nil),                     // 53: curator.v1.ListTicketsRequest
+	(*ListTicketsResponse)(nil),                    // 54: curator.v1.ListTicketsResponse
+	(*RevokeTicketRequest)(nil),                    // 55: curator.v1.RevokeTicketRequest
+	(*RevokeTicketResponse)(nil),                   // 56: curator.v1.RevokeTicketResponse
+	(*ResumeTicketRequest)(nil),                    // 57: curator.v1.ResumeTicketRequest
+	(*ResumeTicketResponse)(nil),                   // 58: curator.v1.ResumeTicketResponse
+	(*AddUserRequest)(nil),                         // 59: curator.v1.AddUserRequest
+	(*AddUserResponse)(nil),                        // 60: curator.v1.AddUserResponse
+	(*UpdateUserRequest)(nil),                      // 61: curator.v1.UpdateUserRequest
+	(*UpdateUserResponse)(nil),                     // 62: curator.v1.UpdateUserResponse
+	(*CheckAccessRequest)(nil),                     // 63: curator.v1.CheckAccessRequest
+	(*CheckAccessResponse)(nil),                    // 64: curator.v1.CheckAccessResponse
+	(*ListUsersRequest)(nil),                       // 65: curator.v1.ListUsersRequest
+	(*ListUsersResponse)(nil),                      // 66: curator.v1.ListUsersResponse
+	(*RevokeUserRequest)(nil),                      // 67: curator.v1.RevokeUserRequest
+	(*RevokeUserResponse)(nil),                     // 68: curator.v1.RevokeUserResponse
+	(*ListHistoryRequest)(nil),                     // 69: curator.v1.ListHistoryRequest
+	(*ListHistoryResponse)(nil),                    // 70: curator.v1.ListHistoryResponse
+	(*GetClusterInfoRequest)(nil),                  // 71: curator.v1.GetClusterInfoRequest
+	(*GetClusterInfoResponse)(nil),                 // 72: curator.v1.GetClusterInfoResponse
+	(*UpdateClusterConfigRequest)(nil),             // 73: curator.v1.UpdateClusterConfigRequest
+	(*UpdateClusterConfigResponse)(nil),            // 74: curator.v1.UpdateClusterConfigResponse
+	(*FinalizeUpgradeRequest)(nil),                 // 75: curator.v1.FinalizeUpgradeRequest
+	(*FinalizeUpgradeResponse)(nil),                // 76: curator.v1.FinalizeUpgradeResponse
+	(*BackupRequest)(nil),                          // 77: curator.v1.BackupRequest
+	(*BackupResponse)(nil),                         // 78: curator.v1.BackupResponse
+	(*BackupSummary)(nil),                          // 79: curator.v1.BackupSummary
+	(*ConfirmBackupRequest)(nil),                   // 80: curator.v1.ConfirmBackupRequest
+	(*ConfirmBackupResponse)(nil),                  // 81: curator.v1.ConfirmBackupResponse
+	(*WatchHealthResponse_NodeHealth)(nil),         // 82: curator.v1.WatchHealthResponse.NodeHealth
+	(*ChangeNodesRequest_Change)(nil),              // 83: curator.v1.ChangeNodesRequest.Change
+	(*ChangeNodesResponse_Outcome)(nil),            // 84: curator.v1.ChangeNodesResponse.Outcome
+	(*ImportMachinesRequest_Machine)(nil),          // 85: curator.v1.ImportMachinesRequest.Machine
+	(*ImportMachinesResponse_Kept)(nil),            // 86: curator.v1.ImportMachinesResponse.Kept
+	(*ImportMachinesResponse_Result)(nil),          // 87: curator.v1.ImportMachinesResponse.Result
+	(*RevokeUserResponse_PendingDecommission)(nil), // 88: curator.v1.RevokeUserResponse.PendingDecommission
+	(*Node)(nil),                                   // 89: curator.v1.Node
+	(*Label)(nil),                                  // 90: curator.v1.Label
+	(*fieldmaskpb.FieldMask)(nil),                  // 91: google.protobuf.FieldMask
+	(*Annotation)(nil),                             // 92: curator.v1.Annotation
+	(*Change)(nil),                                 // 93: curator.v1.Change
+	(Role)(0),                                      // 94: curator.v1.Role
+	(*Hold)(nil),                                   // 95: curator.v1.Hold
+	(*timestamppb.Timestamp)(nil),                  // 96: google.protobuf.Timestamp
+	(*Receipt)(nil),                                // 97: curator.v1.Receipt
+	(*durationpb.Duration)(nil),                    // 98: google.protobuf.Duration
+	(*Ticket)(nil),                                 // 99: curator.v1.Ticket
+	(UserRole)(0),                                  // 100: curator.v1.UserRole
+	(*Scope)(nil),                                  // 101: curator.v1.Scope
+	(*User)(nil),                                   // 102: curator.v1.User
+	(UserAction)(0),                                // 103: curator.v1.UserAction
+	(*HistoryEntry)(nil),                           // 104: curator.v1.HistoryEntry
+	(*ClusterConfig)(nil),                          // 105: curator.v1.ClusterConfig
+	(*Member)(nil),                                 // 106: curator.v1.Member
+	(*Freeze)(nil),                                 // 107: curator.v1.Freeze
+	(Health)(0),                                    // 108: curator.v1.Health
+	(*StartMaintenanceRequest)(nil),                // 109: curator.v1.StartMaintenanceRequest
+	(*EndMaintenanceRequest)(nil),                  // 110: curator.v1.EndMaintenanceRequest
+	(*ReportDrainRequest)(nil),                     // 111: curator.v1.ReportDrainRequest
+	(*Failure)(nil),                                // 112: curator.v1.Failure
+	(*StartMaintenanceResponse)(nil),               // 113: curator.v1.StartMaintenanceResponse
+	(*EndMaintenanceResponse)(nil),                 // 114: curator.v1.EndMaintenanceResponse
+	(*ReportDrainResponse)(nil),                    // 115: curator.v1.ReportDrainResponse
+	(*Capacity)(nil),                               // 116: curator.v1.Capacity
+	(Source)(0),                                    // 117: curator.v1.Source
+	(*ForecastRequest)(nil),                        // 118: curator.v1.ForecastRequest
+	(*SetBudgetRequest)(nil),                       // 119: curator.v1.SetBudgetRequest
+	(*DeleteBudgetRequest)(nil),                    // 120: curator.v1.DeleteBudgetRequest
+	(*ListBudgetsRequest)(nil),                     // 121: curator.v1.ListBudgetsRequest
+	(*FreezeClusterRequest)(nil),                   // 122: curator.v1.FreezeClusterRequest
+	(*UnfreezeClusterRequest)(nil),                 // 123: curator.v1.UnfreezeClusterRequest
+	(*ProtectClusterRequest)(nil),                  // 124: curator.v1.ProtectClusterRequest
+	(*ListEventsRequest)(nil),                      // 125: curator.v1.ListEventsRequest
+	(*ForecastResponse)(nil),                       // 126: curator.v1.ForecastResponse
+	(*SetBudgetResponse)(nil),                      // 127: curator.v1.SetBudgetResponse
+	(*DeleteBudgetResponse)(nil),                   // 128: curator.v1.DeleteBudgetResponse
+	(*ListBudgetsResponse)(nil),                    // 129: curator.v1.ListBudgetsResponse
+	(*FreezeClusterResponse)(nil),                  // 130: curator.v1.FreezeClusterResponse
+	(*UnfreezeClusterResponse)(nil),                // 131: curator.v1.UnfreezeClusterResponse
+	(*ProtectClusterResponse)(nil),                 // 132: curator.v1.ProtectClusterResponse
+	(*ListEventsResponse)(nil),                     // 133: curator.v1.ListEventsResponse
 }
 var file_curator_v1_management_proto_depIdxs = []int32{
-	85,  // 0: curator.v1.GetNodeResponse.node:type_name -> curator.v1.Node
-	85,  // 1: curator.v1.ListNodesResponse.nodes:type_name -> curator.v1.Node
-	80,  // 2: curator.v1.WatchHealthResponse.nodes:type_name -> curator.v1.WatchHealthResponse.NodeHealth
-	86,  // 3: curator.v1.SetNodeLabelsRequest.upsert:type_name -> curator.v1.Label
-	85,  // 4: curator.v1.SetNodeLabelsResponse.node:type_name -> curator.v1.Node
-	86,  // 5: curator.v1.SetLabelsBySelectorRequest.upsert:type_name -> curator.v1.Label
-	85,  // 6: curator.v1.UpdateNodeRequest.node:type_name -> curator.v1.Node
-	87,  // 7: curator.v1.UpdateNodeRequest.update_mask:type_name -> google.protobuf.FieldMask
-	85,  // 8: curator.v1.UpdateNodeResponse.node:type_name -> curator.v1.Node
-	88,  // 9: curator.v1.AnnotateNodeRequest.upsert:type_name -> curator.v1.Annotation
-	85,  // 10: curator.v1.AnnotateNodeResponse.node:type_name -> curator.v1.Node
-	85,  // 11: curator.v1.RenameNodeResponse.node:type_name -> curator.v1.Node
-	85,  // 12: curator.v1.JoinNodesResponse.node:type_name -> curator.v1.Node
-	89,  // 13: curator.v1.JoinNodesResponse.changes:type_name -> curator.v1.Change
-	85,  // 14: curator.v1.ApproveNodeResponse.node:type_name -> curator.v1.Node
-	85,  // 15: curator.v1.RejectNodeResponse.node:type_name -> curator.v1.Node
-	90,  // 16: curator.v1.UpdateNodeRolesRequest.add:type_name -> curator.v1.Role
-	90,  // 17: curator.v1.UpdateNodeRolesRequest.remove:type_name -> curator.v1.Role
-	85,  // 18: curator.v1.UpdateNodeRolesResponse.node:type_name -> curator.v1.Node
-	91,  // 19: curator.v1.HoldNodeRequest.hold:type_name -> curator.v1.Hold
-	85,  // 20: curator.v1.HoldNodeResponse.node:type_name -> curator.v1.Node
-	85,  // 21: curator.v1.ReleaseNodeResponse.node:type_name -> curator.v1.Node
-	85,  // 22: curator.v1.DecommissionNodeResponse.node:type_name -> curator.v1.Node
-	85,  // 23: curator.v1.CancelDecommissionResponse.node:type_name -> curator.v1.Node
-	85,  // 24: curator.v1.AttestNodeResponse.node:type_name -> curator.v1.Node
-	92,  // 25: curator.v1.ListReceiptsRequest.since:type_name -> google.protobuf.Timestamp
-	93,  // 26: curator.v1.ListReceiptsResponse.receipts:type_name -> curator.v1.Receipt
-	94,  // 27: curator.v1.ReplaceNodeRequest.ttl:type_name -> google.protobuf.Duration
-	85,  // 28: curator.v1.ReplaceNodeResponse.node:type_name -> curator.v1.Node
-	85,  // 29: curator.v1.RequestKeyRotationResponse.node:type_name -> curator.v1.Node
-	85,  // 30: curator.v1.AcceptHardwareResponse.node:type_name -> curator.v1.Node
-	81,  // 31: curator.v1.ImportMachinesRequest.machines:type_name -> curator.v1.ImportMachinesRequest.Machine
-	83,  // 32: curator.v1.ImportMachinesResponse.results:type_name -> curator.v1.ImportMachinesResponse.Result
-	94,  // 33: curator.v1.CreateTicketRequest.ttl:type_name -> google.protobuf.Duration
-	86,  // 34: curator.v1.CreateTicketRequest.labels:type_name -> curator.v1.Label
-	90,  // 35: curator.v1.CreateTicketRequest.roles:type_name -> curator.v1.Role
-	95,  // 36: curator.v1.CreateTicketResponse.info:type_name -> curator.v1.Ticket
-	95,  // 37: curator.v1.ListTicketsResponse.tickets:type_name -> curator.v1.Ticket
-	95,  // 38: curator.v1.RevokeTicketResponse.info:type_name -> curator.v1.Ticket
-	95,  // 39: curator.v1.ResumeTicketResponse.info:type_name -> curator.v1.Ticket
-	96,  // 40: curator.v1.AddUserRequest.role:type_name -> curator.v1.UserRole
-	94,  // 41: curator.v1.AddUserRequest.ttl:type_name -> google.protobuf.Duration
-	97,  // 42: curator.v1.AddUserRequest.scope:type_name -> curator.v1.Scope
-	98,  // 43: curator.v1.AddUserResponse.user:type_name -> curator.v1.User
-	96,  // 44: curator.v1.UpdateUserRequest.role:type_name -> curator.v1.UserRole
-	94,  // 45: curator.v1.UpdateUserRequest.ttl:type_name -> google.protobuf.Duration
-	97,  // 46: curator.v1.UpdateUserRequest.scope:type_name -> curator.v1.Scope
-	87,  // 47: curator.v1.UpdateUserRequest.update_mask:type_name -> google.protobuf.FieldMask
-	98,  // 48: curator.v1.UpdateUserResponse.user:type_name -> curator.v1.User
-	99,  // 49: curator.v1.CheckAccessRequest.action:type_name -> curator.v1.UserAction
-	98,  // 50: curator.v1.ListUsersResponse.users:type_name -> curator.v1.User
-	98,  // 51: curator.v1.RevokeUserResponse.users:type_name -> curator.v1.User
-	95,  // 52: curator.v1.RevokeUserResponse.tickets:type_name -> curator.v1.Ticket
-	84,  // 53: curator.v1.RevokeUserResponse.decommissions:type_name -> curator.v1.RevokeUserResponse.PendingDecommission
-	92,  // 54: curator.v1.ListHistoryRequest.since:type_name -> google.protobuf.Timestamp
-	100, // 55: curator.v1.ListHistoryResponse.entries:type_name -> curator.v1.HistoryEntry
-	101, // 56: curator.v1.GetClusterInfoResponse.config:type_name -> curator.v1.ClusterConfig
-	102, // 57: curator.v1.GetClusterInfoResponse.members:type_name -> curator.v1.Member
-	92,  // 58: curator.v1.GetClusterInfoResponse.ca_expire_time:type_name -> google.protobuf.Timestamp
-	103, // 59: curator.v1.GetClusterInfoResponse.freeze:type_name -> curator.v1.Freeze
-	101, // 60: curator.v1.UpdateClusterConfigRequest.config:type_name -> curator.v1.ClusterConfig
-	87,  // 61: curator.v1.UpdateClusterConfigRequest.update_mask:type_name -> google.protobuf.FieldMask
-	101, // 62: curator.v1.UpdateClusterConfigResponse.config:type_name -> curator.v1.ClusterConfig
-	77,  // 63: curator.v1.BackupResponse.summary:type_name -> curator.v1.BackupSummary
-	92,  // 64: curator.v1.BackupSummary.take_time:type_name -> google.protobuf.Timestamp
-	92,  // 65: curator.v1.ConfirmBackupRequest.take_time:type_name -> google.protobuf.Timestamp
-	104, // 66: curator.v1.WatchHealthResponse.NodeHealth.health:type_name -> curator.v1.Health
-	92,  // 67: curator.v1.WatchHealthResponse.NodeHealth.down_since:type_name -> google.protobuf.Timestamp
-	92,  // 68: curator.v1.WatchHealthResponse.NodeHealth.last_seen:type_name -> google.protobuf.Timestamp
-	86,  // 69: curator.v1.ImportMachinesRequest.Machine.labels:type_name -> curator.v1.Label
-	105, // 70: curator.v1.ImportMachinesRequest.Machine.capacity:type_name -> curator.v1.Capacity
-	88,  // 71: curator.v1.ImportMachinesRequest.Machine.annotations:type_name -> curator.v1.Annotation
-	106, // 72: curator.v1.ImportMachinesResponse.Kept.source:type_name -> curator.v1.Source
-	0,   // 73: curator.v1.ImportMachinesResponse.Result.outcome:type_name -> curator.v1.ImportMachinesResponse.Outcome
-	89,  // 74: curator.v1.ImportMachinesResponse.Result.changes:type_name -> curator.v1.Change
-	82,  // 75: curator.v1.ImportMachinesResponse.Result.kept:type_name -> curator.v1.ImportMachinesResponse.Kept
-	1,   // 76: curator.v1.ManagementService.GetNode:input_type -> curator.v1.GetNodeRequest
-	3,   // 77: curator.v1.ManagementService.ListNodes:input_type -> curator.v1.ListNodesRequest
-	5,   // 78: curator.v1.ManagementService.WatchHealth:input_type -> curator.v1.WatchHealthRequest
-	7,   // 79: curator.v1.ManagementService.SetNodeLabels:input_type -> curator.v1.SetNodeLabelsRequest
-	9,   // 80: curator.v1.ManagementService.SetLabelsBySelector:input_type -> curator.v1.SetLabelsBySelectorRequest
-	11,  // 81: curator.v1.ManagementService.UpdateNode:input_type -> curator.v1.UpdateNodeRequest
-	13,  // 82: curator.v1.ManagementService.AnnotateNode:input_type -> curator.v1.AnnotateNodeRequest
-	15,  // 83: curator.v1.ManagementService.RenameNode:input_type -> curator.v1.RenameNodeRequest
-	17,  // 84: curator.v1.ManagementService.JoinNodes:input_type -> curator.v1.JoinNodesRequest
-	19,  // 85: curator.v1.ManagementService.ApproveNode:input_type -> curator.v1.ApproveNodeRequest
-	21,  // 86: curator.v1.ManagementService.RejectNode:input_type -> curator.v1.RejectNodeRequest
-	23,  // 87: curator.v1.ManagementService.UpdateNodeRoles:input_type -> curator.v1.UpdateNodeRolesRequest
-	25,  // 88: curator.v1.ManagementService.HoldNode:input_type -> curator.v1.HoldNodeRequest
-	27,  // 89: curator.v1.ManagementService.ReleaseNode:input_type -> curator.v1.ReleaseNodeRequest
-	29,  // 90: curator.v1.ManagementService.DecommissionNode:input_type -> curator.v1.DecommissionNodeRequest
-	31,  // 91: curator.v1.ManagementService.CancelDecommission:input_type -> curator.v1.CancelDecommissionRequest
-	33,  // 92: curator.v1.ManagementService.AttestNode:input_type -> curator.v1.AttestNodeRequest
-	35,  // 93: curator.v1.ManagementService.ListReceipts:input_type -> curator.v1.ListReceiptsRequest
-	37,  // 94: curator.v1.ManagementService.DeleteNode:input_type -> curator.v1.DeleteNodeRequest
-	39,  // 95: curator.v1.ManagementService.ReplaceNode:input_type -> curator.v1.ReplaceNodeRequest
-	41,  // 96: curator.v1.ManagementService.RequestKeyRotation:input_type -> curator.v1.RequestKeyRotationRequest
-	43,  // 97: curator.v1.ManagementService.AcceptHardware:input_type -> curator.v1.AcceptHardwareRequest
-	107, // 98: curator.v1.ManagementService.StartMaintenance:input_type -> curator.v1.StartMaintenanceRequest
-	108, // 99: curator.v1.ManagementService.EndMaintenance:input_type -> curator.v1.EndMaintenanceRequest
-	109, // 100: curator.v1.ManagementService.ReportDrain:input_type -> curator.v1.ReportDrainRequest
-	110, // 101: curator.v1.ManagementService.Forecast:input_type -> curator.v1.ForecastRequest
-	111, // 102: curator.v1.ManagementService.SetBudget:input_type -> curator.v1.SetBudgetRequest
-	112, // 103: curator.v1.ManagementService.DeleteBudget:input_type -> curator.v1.DeleteBudgetRequest
-	113, // 104: curator.v1.ManagementService.ListBudgets:input_type -> curator.v1.ListBudgetsRequest
-	114, // 105: curator.v1.ManagementService.FreezeCluster:input_type -> curator.v1.FreezeClusterRequest
-	115, // 106: curator.v1.ManagementService.UnfreezeCluster:input_type -> curator.v1.UnfreezeClusterRequest
-	116, // 107: curator.v1.ManagementService.ProtectCluster:input_type -> curator.v1.ProtectClusterRequest
-	45,  // 108: curator.v1.ManagementService.ImportMachines:input_type -> curator.v1.ImportMachinesRequest
-	47,  // 109: curator.v1.ManagementService.PruneMachines:input_type -> curator.v1.PruneMachinesRequest
-	49,  // 110: curator.v1.ManagementService.CreateTicket:input_type -> curator.v1.CreateTicketRequest
-	51,  // 111: curator.v1.ManagementService.ListTickets:input_type -> curator.v1.ListTicketsRequest
-	53,  // 112: curator.v1.ManagementService.RevokeTicket:input_type -> curator.v1.RevokeTicketRequest
-	55,  // 113: curator.v1.ManagementService.ResumeTicket:input_type -> curator.v1.ResumeTicketRequest
-	57,  // 114: curator.v1.ManagementService.AddUser:input_type -> curator.v1.AddUserRequest
-	59,  // 115: curator.v1.ManagementService.UpdateUser:input_type -> curator.v1.UpdateUserRequest
-	61,  // 116: curator.v1.ManagementService.CheckAccess:input_type -> curator.v1.CheckAccessRequest
-	63,  // 117: curator.v1.ManagementService.ListUsers:input_type -> curator.v1.ListUsersRequest
-	65,  // 118: curator.v1.ManagementService.RevokeUser:input_type -> curator.v1.RevokeUserRequest
-	67,  // 119: curator.v1.ManagementService.ListHistory:input_type -> curator.v1.ListHistoryRequest
-	117, // 120: curator.v1.ManagementService.ListEvents:input_type -> curator.v1.ListEventsRequest
-	69,  // 121: curator.v1.ManagementService.GetClusterInfo:input_type -> curator.v1.GetClusterInfoRequest
-	71,  // 122: curator.v1.ManagementService.UpdateClusterConfig:input_type -> curator.v1.UpdateClusterConfigRequest
-	73,  // 123: curator.v1.ManagementService.FinalizeUpgrade:input_type -> curator.v1.FinalizeUpgradeRequest
-	75,  // 124: curator.v1.ManagementService.Backup:input_type -> curator.v1.BackupRequest
-	78,  // 125: curator.v1.ManagementService.ConfirmBackup:input_type -> curator.v1.ConfirmBackupRequest
-	2,   // 126: curator.v1.ManagementService.GetNode:output_type -> curator.v1.GetNodeResponse
-	4,   // 127: curator.v1.ManagementService.ListNodes:output_type -> curator.v1.ListNodesResponse
-	6,   // 128: curator.v1.ManagementService.WatchHealth:output_type -> curator.v1.WatchHealthResponse
-	8,   // 129: curator.v1.ManagementService.SetNodeLabels:output_type -> curator.v1.SetNodeLabelsResponse
-	10,  // 130: curator.v1.ManagementService.SetLabelsBySelector:output_type -> curator.v1.SetLabelsBySelectorResponse
-	12,  // 131: curator.v1.ManagementService.UpdateNode:output_type -> curator.v1.UpdateNodeResponse
-	14,  // 132: curator.v1.ManagementService.AnnotateNode:output_type -> curator.v1.AnnotateNodeResponse
-	16,  // 133: curator.v1.ManagementService.RenameNode:output_type -> curator.v1.RenameNodeResponse
-	18,  // 134: curator.v1.ManagementService.JoinNodes:output_type -> curator.v1.JoinNodesResponse
-	20,  // 135: curator.v1.ManagementService.ApproveNode:output_type -> curator.v1.ApproveNodeResponse
-	22,  // 136: curator.v1.ManagementService.RejectNode:output_type -> curator.v1.RejectNodeResponse
-	24,  // 137: curator.v1.ManagementService.UpdateNodeRoles:output_type -> curator.v1.UpdateNodeRolesResponse
-	26,  // 138: curator.v1.ManagementService.HoldNode:output_type -> curator.v1.HoldNodeResponse
-	28,  // 139: curator.v1.ManagementService.ReleaseNode:output_type -> curator.v1.ReleaseNodeResponse
-	30,  // 140: curator.v1.ManagementService.DecommissionNode:output_type -> curator.v1.DecommissionNodeResponse
-	32,  // 141: curator.v1.ManagementService.CancelDecommission:output_type -> curator.v1.CancelDecommissionResponse
-	34,  // 142: curator.v1.ManagementService.AttestNode:output_type -> curator.v1.AttestNodeResponse
-	36,  // 143: curator.v1.ManagementService.ListReceipts:output_type -> curator.v1.ListReceiptsResponse
-	38,  // 144: curator.v1.ManagementService.DeleteNode:output_type -> curator.v1.DeleteNodeResponse
-	40,  // 145: curator.v1.ManagementService.ReplaceNode:output_type -> curator.v1.ReplaceNodeResponse
-	42,  // 146: curator.v1.ManagementService.RequestKeyRotation:output_type -> curator.v1.RequestKeyRotationResponse
-	44,  // 147: curator.v1.ManagementService.AcceptHardware:output_type -> curator.v1.AcceptHardwareResponse
-	118, // 148: curator.v1.ManagementService.StartMaintenance:output_type -> curator.v1.StartMaintenanceResponse
-	119, // 149: curator.v1.ManagementService.EndMaintenance:output_type -> curator.v1.EndMaintenanceResponse
-	120, // 150: curator.v1.ManagementService.ReportDrain:output_type -> curator.v1.ReportDrainResponse
-	121, // 151: curator.v1.ManagementService.Forecast:output_type -> curator.v1.ForecastResponse
-	122, // 152: curator.v1.ManagementService.SetBudget:output_type -> curator.v1.SetBudgetResponse
-	123, // 153: curator.v1.ManagementService.DeleteBudget:output_type -> curator.v1.DeleteBudgetResponse
-	124, // 154: curator.v1.ManagementService.ListBudgets:output_type -> curator.v1.ListBudgetsResponse
-	125, // 155: curator.v1.ManagementService.FreezeCluster:output_type -> curator.v1.FreezeClusterResponse
-	126, // 156: curator.v1.ManagementService.UnfreezeCluster:output_type -> curator.v1.UnfreezeClusterResponse
-	127, // 157: curator.v1.ManagementService.ProtectCluster:output_type -> curator.v1.ProtectClusterResponse
-	46,  // 158: curator.v1.ManagementService.ImportMachines:output_type -> curator.v1.ImportMachinesResponse
-	48,  // 159: curator.v1.ManagementService.PruneMachines:output_type -> curator.v1.PruneMachinesResponse
-	50,  // 160: curator.v1.ManagementService.CreateTicket:output_type -> curator.v1.CreateTicketResponse
-	52,  // 161: curator.v1.ManagementService.ListTickets:output_type -> curator.v1.ListTicketsResponse
-	54,  // 162: curator.v1.ManagementService.RevokeTicket:output_type -> curator.v1.RevokeTicketResponse
-	56,  // 163: curator.v1.ManagementService.ResumeTicket:output_type -> curator.v1.ResumeTicketResponse
-	58,  // 164: curator.v1.ManagementService.AddUser:output_type -> curator.v1.AddUserResponse
-	60,  // 165: curator.v1.ManagementService.UpdateUser:output_type -> curator.v1.UpdateUserResponse
-	62,  // 166: curator.v1.ManagementService.CheckAccess:output_type -> curator.v1.CheckAccessResponse
-	64,  // 167: curator.v1.ManagementService.ListUsers:output_type -> curator.v1.ListUsersResponse
-	66,  // 168: curator.v1.ManagementService.RevokeUser:output_type -> curator.v1.RevokeUserResponse
-	68,  // 169: curator.v1.ManagementService.ListHistory:output_type -> curator.v1.ListHistoryResponse
-	128, // 170: curator.v1.ManagementService.ListEvents:output_type -> curator.v1.ListEventsResponse
-	70,  // 171: curator.v1.ManagementService.GetClusterInfo:output_type -> curator.v1.GetClusterInfoResponse
-	72,  // 172: curator.v1.ManagementService.UpdateClusterConfig:output_type -> curator.v1.UpdateClusterConfigResponse
-	74,  // 173: curator.v1.ManagementService.FinalizeUpgrade:output_type -> curator.v1.FinalizeUpgradeResponse
-	76,  // 174: curator.v1.ManagementService.Backup:output_type -> curator.v1.BackupResponse
-	79,  // 175: curator.v1.ManagementService.ConfirmBackup:output_type -> curator.v1.ConfirmBackupResponse
-	126, // [126:176] is the sub-list for method output_type
-	76,  // [76:126] is the sub-list for method input_type
-	76,  // [76:76] is the sub-list for extension type_name
-	76,  // [76:76] is the sub-list for extension extendee
-	0,   // [0:76] is the sub-list for field type_name
+	89,  // 0: curator.v1.GetNodeResponse.node:type_name -> curator.v1.Node
+	89,  // 1: curator.v1.ListNodesResponse.nodes:type_name -> curator.v1.Node
+	82,  // 2: curator.v1.WatchHealthResponse.nodes:type_name -> curator.v1.WatchHealthResponse.NodeHealth
+	90,  // 3: curator.v1.SetNodeLabelsRequest.upsert:type_name -> curator.v1.Label
+	89,  // 4: curator.v1.SetNodeLabelsResponse.node:type_name -> curator.v1.Node
+	83,  // 5: curator.v1.ChangeNodesRequest.changes:type_name -> curator.v1.ChangeNodesRequest.Change
+	84,  // 6: curator.v1.ChangeNodesResponse.outcomes:type_name -> curator.v1.ChangeNodesResponse.Outcome
+	90,  // 7: curator.v1.SetLabelsBySelectorRequest.upsert:type_name -> curator.v1.Label
+	89,  // 8: curator.v1.UpdateNodeRequest.node:type_name -> curator.v1.Node
+	91,  // 9: curator.v1.UpdateNodeRequest.update_mask:type_name -> google.protobuf.FieldMask
+	89,  // 10: curator.v1.UpdateNodeResponse.node:type_name -> curator.v1.Node
+	92,  // 11: curator.v1.AnnotateNodeRequest.upsert:type_name -> curator.v1.Annotation
+	89,  // 12: curator.v1.AnnotateNodeResponse.node:type_name -> curator.v1.Node
+	89,  // 13: curator.v1.RenameNodeResponse.node:type_name -> curator.v1.Node
+	89,  // 14: curator.v1.JoinNodesResponse.node:type_name -> curator.v1.Node
+	93,  // 15: curator.v1.JoinNodesResponse.changes:type_name -> curator.v1.Change
+	89,  // 16: curator.v1.ApproveNodeResponse.node:type_name -> curator.v1.Node
+	89,  // 17: curator.v1.RejectNodeResponse.node:type_name -> curator.v1.Node
+	94,  // 18: curator.v1.UpdateNodeRolesRequest.add:type_name -> curator.v1.Role
+	94,  // 19: curator.v1.UpdateNodeRolesRequest.remove:type_name -> curator.v1.Role
+	89,  // 20: curator.v1.UpdateNodeRolesResponse.node:type_name -> curator.v1.Node
+	95,  // 21: curator.v1.HoldNodeRequest.hold:type_name -> curator.v1.Hold
+	89,  // 22: curator.v1.HoldNodeResponse.node:type_name -> curator.v1.Node
+	89,  // 23: curator.v1.ReleaseNodeResponse.node:type_name -> curator.v1.Node
+	89,  // 24: curator.v1.DecommissionNodeResponse.node:type_name -> curator.v1.Node
+	89,  // 25: curator.v1.CancelDecommissionResponse.node:type_name -> curator.v1.Node
+	89,  // 26: curator.v1.AttestNodeResponse.node:type_name -> curator.v1.Node
+	96,  // 27: curator.v1.ListReceiptsRequest.since:type_name -> google.protobuf.Timestamp
+	97,  // 28: curator.v1.ListReceiptsResponse.receipts:type_name -> curator.v1.Receipt
+	98,  // 29: curator.v1.ReplaceNodeRequest.ttl:type_name -> google.protobuf.Duration
+	89,  // 30: curator.v1.ReplaceNodeResponse.node:type_name -> curator.v1.Node
+	89,  // 31: curator.v1.RequestKeyRotationResponse.node:type_name -> curator.v1.Node
+	89,  // 32: curator.v1.AcceptHardwareResponse.node:type_name -> curator.v1.Node
+	85,  // 33: curator.v1.ImportMachinesRequest.machines:type_name -> curator.v1.ImportMachinesRequest.Machine
+	87,  // 34: curator.v1.ImportMachinesResponse.results:type_name -> curator.v1.ImportMachinesResponse.Result
+	98,  // 35: curator.v1.CreateTicketRequest.ttl:type_name -> google.protobuf.Duration
+	90,  // 36: curator.v1.CreateTicketRequest.labels:type_name -> curator.v1.Label
+	94,  // 37: curator.v1.CreateTicketRequest.roles:type_name -> curator.v1.Role
+	99,  // 38: curator.v1.CreateTicketResponse.info:type_name -> curator.v1.Ticket
+	99,  // 39: curator.v1.ListTicketsResponse.tickets:type_name -> curator.v1.Ticket
+	99,  // 40: curator.v1.RevokeTicketResponse.info:type_name -> curator.v1.Ticket
+	99,  // 41: curator.v1.ResumeTicketResponse.info:type_name -> curator.v1.Ticket
+	100, // 42: curator.v1.AddUserRequest.role:type_name -> curator.v1.UserRole
+	98,  // 43: curator.v1.AddUserRequest.ttl:type_name -> google.protobuf.Duration
+	101, // 44: curator.v1.AddUserRequest.scope:type_name -> curator.v1.Scope
+	102, // 45: curator.v1.AddUserResponse.user:type_name -> curator.v1.User
+	100, // 46: curator.v1.UpdateUserRequest.role:type_name -> curator.v1.UserRole
+	98,  // 47: curator.v1.UpdateUserRequest.ttl:type_name -> google.protobuf.Duration
+	101, // 48: curator.v1.UpdateUserRequest.scope:type_name -> curator.v1.Scope
+	91,  // 49: curator.v1.UpdateUserRequest.update_mask:type_name -> google.protobuf.FieldMask
+	102, // 50: curator.v1.UpdateUserResponse.user:type_name -> curator.v1.User
+	103, // 51: curator.v1.CheckAccessRequest.action:type_name -> curator.v1.UserAction
+	102, // 52: curator.v1.ListUsersResponse.users:type_name -> curator.v1.User
+	102, // 53: curator.v1.RevokeUserResponse.users:type_name -> curator.v1.User
+	99,  // 54: curator.v1.RevokeUserResponse.tickets:type_name -> curator.v1.Ticket
+	88,  // 55: curator.v1.RevokeUserResponse.decommissions:type_name -> curator.v1.RevokeUserResponse.PendingDecommission
+	96,  // 56: curator.v1.ListHistoryRequest.since:type_name -> google.protobuf.Timestamp
+	104, // 57: curator.v1.ListHistoryResponse.entries:type_name -> curator.v1.HistoryEntry
+	105, // 58: curator.v1.GetClusterInfoResponse.config:type_name -> curator.v1.ClusterConfig
+	106, // 59: curator.v1.GetClusterInfoResponse.members:type_name -> curator.v1.Member
+	96,  // 60: curator.v1.GetClusterInfoResponse.ca_expire_time:type_name -> google.protobuf.Timestamp
+	107, // 61: curator.v1.GetClusterInfoResponse.freeze:type_name -> curator.v1.Freeze
+	105, // 62: curator.v1.UpdateClusterConfigRequest.config:type_name -> curator.v1.ClusterConfig
+	91,  // 63: curator.v1.UpdateClusterConfigRequest.update_mask:type_name -> google.protobuf.FieldMask
+	105, // 64: curator.v1.UpdateClusterConfigResponse.config:type_name -> curator.v1.ClusterConfig
+	79,  // 65: curator.v1.BackupResponse.summary:type_name -> curator.v1.BackupSummary
+	96,  // 66: curator.v1.BackupSummary.take_time:type_name -> google.protobuf.Timestamp
+	96,  // 67: curator.v1.ConfirmBackupRequest.take_time:type_name -> google.protobuf.Timestamp
+	108, // 68: curator.v1.WatchHealthResponse.NodeHealth.health:type_name -> curator.v1.Health
+	96,  // 69: curator.v1.WatchHealthResponse.NodeHealth.down_since:type_name -> google.protobuf.Timestamp
+	96,  // 70: curator.v1.WatchHealthResponse.NodeHealth.last_seen:type_name -> google.protobuf.Timestamp
+	7,   // 71: curator.v1.ChangeNodesRequest.Change.set_node_labels:type_name -> curator.v1.SetNodeLabelsRequest
+	13,  // 72: curator.v1.ChangeNodesRequest.Change.update_node:type_name -> curator.v1.UpdateNodeRequest
+	15,  // 73: curator.v1.ChangeNodesRequest.Change.annotate_node:type_name -> curator.v1.AnnotateNodeRequest
+	21,  // 74: curator.v1.ChangeNodesRequest.Change.approve_node:type_name -> curator.v1.ApproveNodeRequest
+	23,  // 75: curator.v1.ChangeNodesRequest.Change.reject_node:type_name -> curator.v1.RejectNodeRequest
+	25,  // 76: curator.v1.ChangeNodesRequest.Change.update_node_roles:type_name -> curator.v1.UpdateNodeRolesRequest
+	27,  // 77: curator.v1.ChangeNodesRequest.Change.hold_node:type_name -> curator.v1.HoldNodeRequest
+	29,  // 78: curator.v1.ChangeNodesRequest.Change.release_node:type_name -> curator.v1.ReleaseNodeRequest
+	31,  // 79: curator.v1.ChangeNodesRequest.Change.decommission_node:type_name -> curator.v1.DecommissionNodeRequest
+	33,  // 80: curator.v1.ChangeNodesRequest.Change.cancel_decommission:type_name -> curator.v1.CancelDecommissionRequest
+	35,  // 81: curator.v1.ChangeNodesRequest.Change.attest_node:type_name -> curator.v1.AttestNodeRequest
+	39,  // 82: curator.v1.ChangeNodesRequest.Change.delete_node:type_name -> curator.v1.DeleteNodeRequest
+	43,  // 83: curator.v1.ChangeNodesRequest.Change.request_key_rotation:type_name -> curator.v1.RequestKeyRotationRequest
+	45,  // 84: curator.v1.ChangeNodesRequest.Change.accept_hardware:type_name -> curator.v1.AcceptHardwareRequest
+	109, // 85: curator.v1.ChangeNodesRequest.Change.start_maintenance:type_name -> curator.v1.StartMaintenanceRequest
+	110, // 86: curator.v1.ChangeNodesRequest.Change.end_maintenance:type_name -> curator.v1.EndMaintenanceRequest
+	111, // 87: curator.v1.ChangeNodesRequest.Change.report_drain:type_name -> curator.v1.ReportDrainRequest
+	112, // 88: curator.v1.ChangeNodesResponse.Outcome.failure:type_name -> curator.v1.Failure
+	8,   // 89: curator.v1.ChangeNodesResponse.Outcome.set_node_labels:type_name -> curator.v1.SetNodeLabelsResponse
+	14,  // 90: curator.v1.ChangeNodesResponse.Outcome.update_node:type_name -> curator.v1.UpdateNodeResponse
+	16,  // 91: curator.v1.ChangeNodesResponse.Outcome.annotate_node:type_name -> curator.v1.AnnotateNodeResponse
+	22,  // 92: curator.v1.ChangeNodesResponse.Outcome.approve_node:type_name -> curator.v1.ApproveNodeResponse
+	24,  // 93: curator.v1.ChangeNodesResponse.Outcome.reject_node:type_name -> curator.v1.RejectNodeResponse
+	26,  // 94: curator.v1.ChangeNodesResponse.Outcome.update_node_roles:type_name -> curator.v1.UpdateNodeRolesResponse
+	28,  // 95: curator.v1.ChangeNodesResponse.Outcome.hold_node:type_name -> curator.v1.HoldNodeResponse
+	30,  // 96: curator.v1.ChangeNodesResponse.Outcome.release_node:type_name -> curator.v1.ReleaseNodeResponse
+	32,  // 97: curator.v1.ChangeNodesResponse.Outcome.decommission_node:type_name -> curator.v1.DecommissionNodeResponse
+	34,  // 98: curator.v1.ChangeNodesResponse.Outcome.cancel_decommission:type_name -> curator.v1.CancelDecommissionResponse
+	36,  // 99: curator.v1.ChangeNodesResponse.Outcome.attest_node:type_name -> curator.v1.AttestNodeResponse
+	40,  // 100: curator.v1.ChangeNodesResponse.Outcome.delete_node:type_name -> curator.v1.DeleteNodeResponse
+	44,  // 101: curator.v1.ChangeNodesResponse.Outcome.request_key_rotation:type_name -> curator.v1.RequestKeyRotationResponse
+	46,  // 102: curator.v1.ChangeNodesResponse.Outcome.accept_hardware:type_name -> curator.v1.AcceptHardwareResponse
+	113, // 103: curator.v1.ChangeNodesResponse.Outcome.start_maintenance:type_name -> curator.v1.StartMaintenanceResponse
+	114, // 104: curator.v1.ChangeNodesResponse.Outcome.end_maintenance:type_name -> curator.v1.EndMaintenanceResponse
+	115, // 105: curator.v1.ChangeNodesResponse.Outcome.report_drain:type_name -> curator.v1.ReportDrainResponse
+	90,  // 106: curator.v1.ImportMachinesRequest.Machine.labels:type_name -> curator.v1.Label
+	116, // 107: curator.v1.ImportMachinesRequest.Machine.capacity:type_name -> curator.v1.Capacity
+	92,  // 108: curator.v1.ImportMachinesRequest.Machine.annotations:type_name -> curator.v1.Annotation
+	117, // 109: curator.v1.ImportMachinesResponse.Kept.source:type_name -> curator.v1.Source
+	0,   // 110: curator.v1.ImportMachinesResponse.Result.outcome:type_name -> curator.v1.ImportMachinesResponse.Outcome
+	93,  // 111: curator.v1.ImportMachinesResponse.Result.changes:type_name -> curator.v1.Change
+	86,  // 112: curator.v1.ImportMachinesResponse.Result.kept:type_name -> curator.v1.ImportMachinesResponse.Kept
+	1,   // 113: curator.v1.ManagementService.GetNode:input_type -> curator.v1.GetNodeRequest
+	3,   // 114: curator.v1.ManagementService.ListNodes:input_type -> curator.v1.ListNodesRequest
+	5,   // 115: curator.v1.ManagementService.WatchHealth:input_type -> curator.v1.WatchHealthRequest
+	7,   // 116: curator.v1.ManagementService.SetNodeLabels:input_type -> curator.v1.SetNodeLabelsRequest
+	11,  // 117: curator.v1.ManagementService.SetLabelsBySelector:input_type -> curator.v1.SetLabelsBySelectorRequest
+	9,   // 118: curator.v1.ManagementService.ChangeNodes:input_type -> curator.v1.ChangeNodesRequest
+	13,  // 119: curator.v1.ManagementService.UpdateNode:input_type -> curator.v1.UpdateNodeRequest
+	15,  // 120: curator.v1.ManagementService.AnnotateNode:input_type -> curator.v1.AnnotateNodeRequest
+	17,  // 121: curator.v1.ManagementService.RenameNode:input_type -> curator.v1.RenameNodeRequest
+	19,  // 122: curator.v1.ManagementService.JoinNodes:input_type -> curator.v1.JoinNodesRequest
+	21,  // 123: curator.v1.ManagementService.ApproveNode:input_type -> curator.v1.ApproveNodeRequest
+	23,  // 124: curator.v1.ManagementService.RejectNode:input_type -> curator.v1.RejectNodeRequest
+	25,  // 125: curator.v1.ManagementService.UpdateNodeRoles:input_type -> curator.v1.UpdateNodeRolesRequest
+	27,  // 126: curator.v1.ManagementService.HoldNode:input_type -> curator.v1.HoldNodeRequest
+	29,  // 127: curator.v1.ManagementService.ReleaseNode:input_type -> curator.v1.ReleaseNodeRequest
+	31,  // 128: curator.v1.ManagementService.DecommissionNode:input_type -> curator.v1.DecommissionNodeRequest
+	33,  // 129: curator.v1.ManagementService.CancelDecommission:input_type -> curator.v1.CancelDecommissionRequest
+	35,  // 130: curator.v1.ManagementService.AttestNode:input_type -> curator.v1.AttestNodeRequest
+	37,  // 131: curator.v1.ManagementService.ListReceipts:input_type -> curator.v1.ListReceiptsRequest
+	39,  // 132: curator.v1.ManagementService.DeleteNode:input_type -> curator.v1.DeleteNodeRequest
+	41,  // 133: curator.v1.ManagementService.ReplaceNode:input_type -> curator.v1.ReplaceNodeRequest
+	43,  // 134: curator.v1.ManagementService.RequestKeyRotation:input_type -> curator.v1.RequestKeyRotationRequest
+	45,  // 135: curator.v1.ManagementService.AcceptHardware:input_type -> curator.v1.AcceptHardwareRequest
+	109, // 136: curator.v1.ManagementService.StartMaintenance:input_type -> curator.v1.StartMaintenanceRequest
+	110, // 137: curator.v1.ManagementService.EndMaintenance:input_type -> curator.v1.EndMaintenanceRequest
+	111, // 138: curator.v1.ManagementService.ReportDrain:input_type -> curator.v1.ReportDrainRequest
+	118, // 139: curator.v1.ManagementService.Forecast:input_type -> curator.v1.ForecastRequest
+	119, // 140: curator.v1.ManagementService.SetBudget:input_type -> curator.v1.SetBudgetRequest
+	120, // 141: curator.v1.ManagementService.DeleteBudget:input_type -> curator.v1.DeleteBudgetRequest
+	121, // 142: curator.v1.ManagementService.ListBudgets:input_type -> curator.v1.ListBudgetsRequest
+	122, // 143: curator.v1.ManagementService.FreezeCluster:input_type -> curator.v1.FreezeClusterRequest
+	123, // 144: curator.v1.ManagementService.UnfreezeCluster:input_type -> curator.v1.UnfreezeClusterRequest
+	124, // 145: curator.v1.ManagementService.ProtectCluster:input_type -> curator.v1.ProtectClusterRequest
+	47,  // 146: curator.v1.ManagementService.ImportMachines:input_type -> curator.v1.ImportMachinesRequest
+	49,  // 147: curator.v1.ManagementService.PruneMachines:input_type -> curator.v1.PruneMachinesRequest
+	51,  // 148: curator.v1.ManagementService.CreateTicket:input_type -> curator.v1.CreateTicketRequest
+	53,  // 149: curator.v1.ManagementService.ListTickets:input_type -> curator.v1.ListTicketsRequest
+	55,  // 150: curator.v1.ManagementService.RevokeTicket:input_type -> curator.v1.RevokeTicketRequest
+	57,  // 151: curator.v1.ManagementService.ResumeTicket:input_type -> curator.v1.ResumeTicketRequest
+	59,  // 152: curator.v1.ManagementService.AddUser:input_type -> curator.v1.AddUserRequest
+	61,  // 153: curator.v1.ManagementService.UpdateUser:input_type -> curator.v1.UpdateUserRequest
+	63,  // 154: curator.v1.ManagementService.CheckAccess:input_type -> curator.v1.CheckAccessRequest
+	65,  // 155: curator.v1.ManagementService.ListUsers:input_type -> curator.v1.ListUsersRequest
+	67,  // 156: curator.v1.ManagementService.RevokeUser:input_type -> curator.v1.RevokeUserRequest
+	69,  // 157: curator.v1.ManagementService.ListHistory:input_type -> curator.v1.ListHistoryRequest
+	125, // 158: curator.v1.ManagementService.ListEvents:input_type -> curator.v1.ListEventsRequest
+	71,  // 159: curator.v1.ManagementService.GetClusterInfo:input_type -> curator.v1.GetClusterInfoRequest
+	73,  // 160: curator.v1.ManagementService.UpdateClusterConfig:input_type -> curator.v1.UpdateClusterConfigRequest
+	75,  // 161: curator.v1.ManagementService.FinalizeUpgrade:input_type -> curator.v1.FinalizeUpgradeRequest
+	77,  // 162: curator.v1.ManagementService.Backup:input_type -> curator.v1.BackupRequest
+	80,  // 163: curator.v1.ManagementService.ConfirmBackup:input_type -> curator.v1.ConfirmBackupRequest
+	2,   // 164: curator.v1.ManagementService.GetNode:output_type -> curator.v1.GetNodeResponse
+	4,   // 165: curator.v1.ManagementService.ListNodes:output_type -> curator.v1.ListNodesResponse
+	6,   // 166: curator.v1.ManagementService.WatchHealth:output_type -> curator.v1.WatchHealthResponse
+	8,   // 167: curator.v1.ManagementService.SetNodeLabels:output_type -> curator.v1.SetNodeLabelsResponse
+	12,  // 168: curator.v1.ManagementService.SetLabelsBySelector:output_type -> curator.v1.SetLabelsBySelectorResponse
+	10,  // 169: curator.v1.ManagementService.ChangeNodes:output_type -> curator.v1.ChangeNodesResponse
+	14,  // 170: curator.v1.ManagementService.UpdateNode:output_type -> curator.v1.UpdateNodeResponse
+	16,  // 171: curator.v1.ManagementService.AnnotateNode:output_type -> curator.v1.AnnotateNodeResponse
+	18,  // 172: curator.v1.ManagementService.RenameNode:output_type -> curator.v1.RenameNodeResponse
+	20,  // 173: curator.v1.ManagementService.JoinNodes:output_type -> curator.v1.JoinNodesResponse
+	22,  // 174: curator.v1.ManagementService.ApproveNode:output_type -> curator.v1.ApproveNodeResponse
+	24,  // 175: curator.v1.ManagementService.RejectNode:output_type -> curator.v1.RejectNodeResponse
+	26,  // 176: curator.v1.ManagementService.UpdateNodeRoles:output_type -> curator.v1.UpdateNodeRolesResponse
+	28,  // 177: curator.v1.ManagementService.HoldNode:output_type -> curator.v1.HoldNodeResponse
+	30,  // 178: curator.v1.ManagementService.ReleaseNode:output_type -> curator.v1.ReleaseNodeResponse
+	32,  // 179: curator.v1.ManagementService.DecommissionNode:output_type -> curator.v1.DecommissionNodeResponse
+	34,  // 180: curator.v1.ManagementService.CancelDecommission:output_type -> curator.v1.CancelDecommissionResponse
+	36,  // 181: curator.v1.ManagementService.AttestNode:output_type -> curator.v1.AttestNodeResponse
+	38,  // 182: curator.v1.ManagementService.ListReceipts:output_type -> curator.v1.ListReceiptsResponse
+	40,  // 183: curator.v1.ManagementService.DeleteNode:output_type -> curator.v1.DeleteNodeResponse
+	42,  // 184: curator.v1.ManagementService.ReplaceNode:output_type -> curator.v1.ReplaceNodeResponse
+	44,  // 185: curator.v1.ManagementService.RequestKeyRotation:output_type -> curator.v1.RequestKeyRotationResponse
+	46,  // 186: curator.v1.ManagementService.AcceptHardware:output_type -> curator.v1.AcceptHardwareResponse
+	113, // 187: curator.v1.ManagementService.StartMaintenance:output_type -> curator.v1.StartMaintenanceResponse
+	114, // 188: curator.v1.ManagementService.EndMaintenance:output_type -> curator.v1.EndMaintenanceResponse
+	115, // 189: curator.v1.ManagementService.ReportDrain:output_type -> curator.v1.ReportDrainResponse
+	126, // 190: curator.v1.ManagementService.Forecast:output_type -> curator.v1.ForecastResponse
+	127, // 191: curator.v1.ManagementService.SetBudget:output_type -> curator.v1.SetBudgetResponse
+	128, // 192: curator.v1.ManagementService.DeleteBudget:output_type -> curator.v1.DeleteBudgetResponse
+	129, // 193: curator.v1.ManagementService.ListBudgets:output_type -> curator.v1.ListBudgetsResponse
+	130, // 194: curator.v1.ManagementService.FreezeCluster:output_type -> curator.v1.FreezeClusterResponse
+	131, // 195: curator.v1.ManagementService.UnfreezeCluster:output_type -> curator.v1.UnfreezeClusterResponse
+	132, // 196: curator.v1.ManagementService.ProtectCluster:output_type -> curator.v1.ProtectClusterResponse
+	48,  // 197: curator.v1.ManagementService.ImportMachines:output_type -> curator.v1.ImportMachinesResponse
+	50,  // 198: curator.v1.ManagementService.PruneMachines:output_type -> curator.v1.PruneMachinesResponse
+	52,  // 199: curator.v1.ManagementService.CreateTicket:output_type -> curator.v1.CreateTicketResponse
+	54,  // 200: curator.v1.ManagementService.ListTickets:output_type -> curator.v1.ListTicketsResponse
+	56,  // 201: curator.v1.ManagementService.RevokeTicket:output_type -> curator.v1.RevokeTicketResponse
+	58,  // 202: curator.v1.ManagementService.ResumeTicket:output_type -> curator.v1.ResumeTicketResponse
+	60,  // 203: curator.v1.ManagementService.AddUser:output_type -> curator.v1.AddUserResponse
+	62,  // 204: curator.v1.ManagementService.UpdateUser:output_type -> curator.v1.UpdateUserResponse
+	64,  // 205: curator.v1.ManagementService.CheckAccess:output_type -> curator.v1.CheckAccessResponse
+	66,  // 206: curator.v1.ManagementService.ListUsers:output_type -> curator.v1.ListUsersResponse
+	68,  // 207: curator.v1.ManagementService.RevokeUser:output_type -> curator.v1.RevokeUserResponse
+	70,  // 208: curator.v1.ManagementService.ListHistory:output_type -> curator.v1.ListHistoryResponse
+	133, // 209: curator.v1.ManagementService.ListEvents:output_type -> curator.v1.ListEventsResponse
+	72,  // 210: curator.v1.ManagementService.GetClusterInfo:output_type -> curator.v1.GetClusterInfoResponse
+	74,  // 211: curator.v1.ManagementService.UpdateClusterConfig:output_type -> curator.v1.UpdateClusterConfigResponse
+	76,  // 212: curator.v1.ManagementService.FinalizeUpgrade:output_type -> curator.v1.FinalizeUpgradeResponse
+	78,  // 213: curator.v1.ManagementService.Backup:output_type -> curator.v1.BackupResponse
+	81,  // 214: curator.v1.ManagementService.ConfirmBackup:output_type -> curator.v1.ConfirmBackupResponse
+	164, // [164:215] is the sub-list for method output_type
+	113, // [113:164] is the sub-list for method input_type
+	113, // [113:113] is the sub-list for extension type_name
+	113, // [113:113] is the sub-list for extension extendee
+	0,   // [0:113] is the sub-list for field type_name
 }
 
 func init() { file_curator_v1_management_proto_init() }
@@ -5720,13 +6592,53 @@ func file_curator_v1_management_proto_init() {
 	file_curator_v1_access_proto_init()
 	file_curator_v1_budget_proto_init()
 	file_curator_v1_cluster_proto_init()
+	file_curator_v1_errors_proto_init()
 	file_curator_v1_events_proto_init()
 	file_curator_v1_maintenance_proto_init()
 	file_curator_v1_node_proto_init()
 	file_curator_v1_receipt_proto_init()
-	file_curator_v1_management_proto_msgTypes[8].OneofWrappers = []any{
+	file_curator_v1_management_proto_msgTypes[10].OneofWrappers = []any{
 		(*SetLabelsBySelectorRequest_Selector)(nil),
 		(*SetLabelsBySelectorRequest_All)(nil),
+	}
+	file_curator_v1_management_proto_msgTypes[82].OneofWrappers = []any{
+		(*ChangeNodesRequest_Change_SetNodeLabels)(nil),
+		(*ChangeNodesRequest_Change_UpdateNode)(nil),
+		(*ChangeNodesRequest_Change_AnnotateNode)(nil),
+		(*ChangeNodesRequest_Change_ApproveNode)(nil),
+		(*ChangeNodesRequest_Change_RejectNode)(nil),
+		(*ChangeNodesRequest_Change_UpdateNodeRoles)(nil),
+		(*ChangeNodesRequest_Change_HoldNode)(nil),
+		(*ChangeNodesRequest_Change_ReleaseNode)(nil),
+		(*ChangeNodesRequest_Change_DecommissionNode)(nil),
+		(*ChangeNodesRequest_Change_CancelDecommission)(nil),
+		(*ChangeNodesRequest_Change_AttestNode)(nil),
+		(*ChangeNodesRequest_Change_DeleteNode)(nil),
+		(*ChangeNodesRequest_Change_RequestKeyRotation)(nil),
+		(*ChangeNodesRequest_Change_AcceptHardware)(nil),
+		(*ChangeNodesRequest_Change_StartMaintenance)(nil),
+		(*ChangeNodesRequest_Change_EndMaintenance)(nil),
+		(*ChangeNodesRequest_Change_ReportDrain)(nil),
+	}
+	file_curator_v1_management_proto_msgTypes[83].OneofWrappers = []any{
+		(*ChangeNodesResponse_Outcome_Failure)(nil),
+		(*ChangeNodesResponse_Outcome_SetNodeLabels)(nil),
+		(*ChangeNodesResponse_Outcome_UpdateNode)(nil),
+		(*ChangeNodesResponse_Outcome_AnnotateNode)(nil),
+		(*ChangeNodesResponse_Outcome_ApproveNode)(nil),
+		(*ChangeNodesResponse_Outcome_RejectNode)(nil),
+		(*ChangeNodesResponse_Outcome_UpdateNodeRoles)(nil),
+		(*ChangeNodesResponse_Outcome_HoldNode)(nil),
+		(*ChangeNodesResponse_Outcome_ReleaseNode)(nil),
+		(*ChangeNodesResponse_Outcome_DecommissionNode)(nil),
+		(*ChangeNodesResponse_Outcome_CancelDecommission)(nil),
+		(*ChangeNodesResponse_Outcome_AttestNode)(nil),
+		(*ChangeNodesResponse_Outcome_DeleteNode)(nil),
+		(*ChangeNodesResponse_Outcome_RequestKeyRotation)(nil),
+		(*ChangeNodesResponse_Outcome_AcceptHardware)(nil),
+		(*ChangeNodesResponse_Outcome_StartMaintenance)(nil),
+		(*ChangeNodesResponse_Outcome_EndMaintenance)(nil),
+		(*ChangeNodesResponse_Outcome_ReportDrain)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -5734,7 +6646,7 @@ func file_curator_v1_management_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_curator_v1_management_proto_rawDesc), len(file_curator_v1_management_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   84,
+			NumMessages:   88,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -24,6 +24,7 @@ const (
 	ManagementService_WatchHealth_FullMethodName         = "/curator.v1.ManagementService/WatchHealth"
 	ManagementService_SetNodeLabels_FullMethodName       = "/curator.v1.ManagementService/SetNodeLabels"
 	ManagementService_SetLabelsBySelector_FullMethodName = "/curator.v1.ManagementService/SetLabelsBySelector"
+	ManagementService_ChangeNodes_FullMethodName         = "/curator.v1.ManagementService/ChangeNodes"
 	ManagementService_UpdateNode_FullMethodName          = "/curator.v1.ManagementService/UpdateNode"
 	ManagementService_AnnotateNode_FullMethodName        = "/curator.v1.ManagementService/AnnotateNode"
 	ManagementService_RenameNode_FullMethodName          = "/curator.v1.ManagementService/RenameNode"
@@ -94,6 +95,16 @@ type ManagementServiceClient interface {
 	// before it writes any, then writes them in batches and reports after each. After an interruption, the same
 	// call finishes the job.
 	SetLabelsBySelector(ctx context.Context, in *SetLabelsBySelectorRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[SetLabelsBySelectorResponse], error)
+	// Carries many changes to single nodes. Each is authorized, admitted and entered in history as its unary call would
+	// be, and gets an outcome of its own. Changes to one node are made in the order in which they were sent, each once the
+	// one before has its outcome. Changes to different nodes are made together, and answered in any order. A name that has
+	// only just passed from one node to another may be ordered with the old one, so prefer ids.
+	//
+	// The member works on 512 changes of a stream at a time, and reads on as it sends their outcomes. The stream ends once
+	// the caller has closed its side and all are answered. It also ends after an OUTCOME_UNKNOWN, so that no later change
+	// overtakes that one. If it ends with an ErrorReason, the changes without an outcome were not made. If it ends with
+	// any other error, their outcomes are unknown.
+	ChangeNodes(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ChangeNodesRequest, ChangeNodesResponse], error)
 	// Changes the labels and the capacity of a node. A mask that names any other field is refused whole.
 	UpdateNode(ctx context.Context, in *UpdateNodeRequest, opts ...grpc.CallOption) (*UpdateNodeResponse, error)
 	// Changes the annotations of a node in any state, atomically. The operator takes over each one that it sets.
@@ -298,6 +309,19 @@ func (c *managementServiceClient) SetLabelsBySelector(ctx context.Context, in *S
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type ManagementService_SetLabelsBySelectorClient = grpc.ServerStreamingClient[SetLabelsBySelectorResponse]
 
+func (c *managementServiceClient) ChangeNodes(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ChangeNodesRequest, ChangeNodesResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &ManagementService_ServiceDesc.Streams[3], ManagementService_ChangeNodes_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ChangeNodesRequest, ChangeNodesResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type ManagementService_ChangeNodesClient = grpc.BidiStreamingClient[ChangeNodesRequest, ChangeNodesResponse]
+
 func (c *managementServiceClient) UpdateNode(ctx context.Context, in *UpdateNodeRequest, opts ...grpc.CallOption) (*UpdateNodeResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(UpdateNodeResponse)
@@ -420,7 +444,7 @@ func (c *managementServiceClient) AttestNode(ctx context.Context, in *AttestNode
 
 func (c *managementServiceClient) ListReceipts(ctx context.Context, in *ListReceiptsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListReceiptsResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &ManagementService_ServiceDesc.Streams[3], ManagementService_ListReceipts_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &ManagementService_ServiceDesc.Streams[4], ManagementService_ListReceipts_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -609,7 +633,7 @@ func (c *managementServiceClient) CreateTicket(ctx context.Context, in *CreateTi
 
 func (c *managementServiceClient) ListTickets(ctx context.Context, in *ListTicketsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListTicketsResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &ManagementService_ServiceDesc.Streams[4], ManagementService_ListTickets_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &ManagementService_ServiceDesc.Streams[5], ManagementService_ListTickets_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -698,7 +722,7 @@ func (c *managementServiceClient) RevokeUser(ctx context.Context, in *RevokeUser
 
 func (c *managementServiceClient) ListHistory(ctx context.Context, in *ListHistoryRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListHistoryResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &ManagementService_ServiceDesc.Streams[5], ManagementService_ListHistory_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &ManagementService_ServiceDesc.Streams[6], ManagementService_ListHistory_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -717,7 +741,7 @@ type ManagementService_ListHistoryClient = grpc.ServerStreamingClient[ListHistor
 
 func (c *managementServiceClient) ListEvents(ctx context.Context, in *ListEventsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListEventsResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &ManagementService_ServiceDesc.Streams[6], ManagementService_ListEvents_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &ManagementService_ServiceDesc.Streams[7], ManagementService_ListEvents_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -766,7 +790,7 @@ func (c *managementServiceClient) FinalizeUpgrade(ctx context.Context, in *Final
 
 func (c *managementServiceClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &ManagementService_ServiceDesc.Streams[7], ManagementService_Backup_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &ManagementService_ServiceDesc.Streams[8], ManagementService_Backup_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -816,6 +840,16 @@ type ManagementServiceServer interface {
 	// before it writes any, then writes them in batches and reports after each. After an interruption, the same
 	// call finishes the job.
 	SetLabelsBySelector(*SetLabelsBySelectorRequest, grpc.ServerStreamingServer[SetLabelsBySelectorResponse]) error
+	// Carries many changes to single nodes. Each is authorized, admitted and entered in history as its unary call would
+	// be, and gets an outcome of its own. Changes to one node are made in the order in which they were sent, each once the
+	// one before has its outcome. Changes to different nodes are made together, and answered in any order. A name that has
+	// only just passed from one node to another may be ordered with the old one, so prefer ids.
+	//
+	// The member works on 512 changes of a stream at a time, and reads on as it sends their outcomes. The stream ends once
+	// the caller has closed its side and all are answered. It also ends after an OUTCOME_UNKNOWN, so that no later change
+	// overtakes that one. If it ends with an ErrorReason, the changes without an outcome were not made. If it ends with
+	// any other error, their outcomes are unknown.
+	ChangeNodes(grpc.BidiStreamingServer[ChangeNodesRequest, ChangeNodesResponse]) error
 	// Changes the labels and the capacity of a node. A mask that names any other field is refused whole.
 	UpdateNode(context.Context, *UpdateNodeRequest) (*UpdateNodeResponse, error)
 	// Changes the annotations of a node in any state, atomically. The operator takes over each one that it sets.
@@ -957,6 +991,9 @@ func (UnimplementedManagementServiceServer) SetNodeLabels(context.Context, *SetN
 }
 func (UnimplementedManagementServiceServer) SetLabelsBySelector(*SetLabelsBySelectorRequest, grpc.ServerStreamingServer[SetLabelsBySelectorResponse]) error {
 	return status.Error(codes.Unimplemented, "method SetLabelsBySelector not implemented")
+}
+func (UnimplementedManagementServiceServer) ChangeNodes(grpc.BidiStreamingServer[ChangeNodesRequest, ChangeNodesResponse]) error {
+	return status.Error(codes.Unimplemented, "method ChangeNodes not implemented")
 }
 func (UnimplementedManagementServiceServer) UpdateNode(context.Context, *UpdateNodeRequest) (*UpdateNodeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method UpdateNode not implemented")
@@ -1182,6 +1219,13 @@ func _ManagementService_SetLabelsBySelector_Handler(srv interface{}, stream grpc
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type ManagementService_SetLabelsBySelectorServer = grpc.ServerStreamingServer[SetLabelsBySelectorResponse]
+
+func _ManagementService_ChangeNodes_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(ManagementServiceServer).ChangeNodes(&grpc.GenericServerStream[ChangeNodesRequest, ChangeNodesResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type ManagementService_ChangeNodesServer = grpc.BidiStreamingServer[ChangeNodesRequest, ChangeNodesResponse]
 
 func _ManagementService_UpdateNode_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(UpdateNodeRequest)
@@ -2149,6 +2193,12 @@ var ManagementService_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "SetLabelsBySelector",
 			Handler:       _ManagementService_SetLabelsBySelector_Handler,
 			ServerStreams: true,
+		},
+		{
+			StreamName:    "ChangeNodes",
+			Handler:       _ManagementService_ChangeNodes_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
 		},
 		{
 			StreamName:    "ListReceipts",
