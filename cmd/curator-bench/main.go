@@ -40,6 +40,19 @@ A wrong result is an error; a missed target is not.`,
 			if o.Burst > o.Nodes && slices.Contains(o.Only, "burst") {
 				return daemon.Usagef("--burst %d is more than --nodes %d; each change needs a node of its own", o.Burst, o.Nodes)
 			}
+			if !cmd.Flags().Changed("in-flight") {
+				o.InFlight = min(o.InFlight, o.Nodes)
+			} else if o.InFlight > o.Nodes {
+				return daemon.Usagef("--in-flight %d is more than --nodes %d; each write needs a node of its own", o.InFlight, o.Nodes)
+			}
+			if o.Baseline == "" && !cmd.Flags().Changed("systems") {
+				o.Systems = slices.DeleteFunc(o.Systems, func(name string) bool { return name == bench.SystemBaseline })
+			}
+			if slices.Contains(o.Systems, bench.SystemBaseline) {
+				if o.Baseline, err = exec.LookPath(o.Baseline); err != nil {
+					return daemon.Usagef("%v; give an earlier curatord with --baseline, or leave baseline out of --systems", err)
+				}
+			}
 			if slices.Contains(o.Systems, bench.SystemKube) {
 				if o.KubeAPIServer, err = exec.LookPath(o.KubeAPIServer); err != nil {
 					return daemon.Usagef("%v; give its path with --kube-apiserver, or leave kube out of --systems", err)
@@ -53,6 +66,8 @@ A wrong result is an error; a missed target is not.`,
 	set.StringSliceVar(&o.Only, "only", bench.Rows(), "the `rows` to measure")
 	set.StringSliceVar(&o.Systems, "systems", bench.Systems(), "the `systems` to measure; external is Curator on an external etcd, and three on three members")
 	set.StringVar(&o.KubeAPIServer, "kube-apiserver", "kube-apiserver", "the `program` to compare with")
+	set.StringVar(&o.Baseline, "baseline", "", "an earlier curatord `program` to compare with; without it, the system baseline is left out")
+	set.IntVar(&o.InFlight, "in-flight", 512, "writes that one client has in flight on its stream")
 	set.IntVar(&o.HotWriters, "hot-writers", 16, "writers on one node")
 	set.IntVar(&o.Watchers, "watchers", 1000, "whole-fleet watchers")
 	set.IntVar(&o.Syncers, "syncers", 100, "watchers that sync at once")
@@ -71,9 +86,9 @@ func scaleCommand() *cobra.Command {
 	var o bench.ScaleOptions
 	cmd := &cobra.Command{
 		Use:   "scale",
-		Short: "Measure one curatord with large fleets, live agents, stalled watchers, overload and steady writes",
+		Short: "Measure Curator with large fleets, live agents, a failover, stalled watchers, overload and steady writes",
 		Example: `  curator-bench scale --only fleets,agents,stalled,overload
-  curator-bench scale --only soak`,
+  curator-bench scale --only failover,soak`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := cmp.Or(oneOf("--only", o.Only, bench.Scenarios()), complete(cmd, &o.Options)); err != nil {
 				return err
@@ -95,6 +110,8 @@ func scaleCommand() *cobra.Command {
 	set.IntVar(&o.Agents, "agents", 10_000, "live agents")
 	set.StringVar(&o.AgentDir, "agent-dir", "", "a `folder` for their state, such as one in memory, since real agents do not share a disk (default: under --dir)")
 	set.DurationVar(&o.Heartbeat, "heartbeat", 5*time.Second, "their heartbeat interval; the time-out is three times that")
+	set.IntVar(&o.FailoverAgents, "failover-agents", 30_000, "live agents on the three members whose leader is killed")
+	set.DurationVar(&o.FailoverHeartbeat, "failover-heartbeat", 15*time.Second, "their heartbeat interval")
 	set.IntVar(&o.Stalled, "stalled", 100, "watchers that never read")
 	set.IntVar(&o.StalledWrites, "stalled-writes", 100_000, "writes to make meanwhile")
 	set.DurationVar(&o.Soak, "soak", 10*time.Minute, "the length of the soak")

@@ -73,12 +73,15 @@ const smallComparison = " --hot-writers 3 --watchers 5 --syncers 3 --burst 20 --
 
 func TestCompareWithKubernetes(t *testing.T) {
 	t.Parallel()
-	out := run(t, "--systems curator,kube,floor --kube-apiserver "+testenv.Require(t, "kube-apiserver")+smallComparison)
+	out := run(t, "--systems curator,kube,floor,baseline --baseline "+testenv.Binary(t, "curatord")+" --kube-apiserver "+testenv.Require(t, "kube-apiserver")+smallComparison)
 	for _, row := range bench.Rows() {
-		expect(t, out, "| "+row+" | kube |", "| "+row+" | curator |")
+		expect(t, out, "| "+row+" | curator |")
+		if row != "streams" && row != "pipeline" {
+			expect(t, out, "| "+row+" | kube |", "| "+row+" | baseline |")
+		}
 	}
-	expect(t, out, "| writes | floor |", "| single | floor |", "| latency | floor |", "| burst | floor |", "| sync | floor |")
-	expectVerdicts(t, out, len(bench.Rows())+1)
+	expect(t, out, "| writes | floor |", "| streams | floor |", "| pipeline | floor |", "| single | floor |", "| latency | floor |", "| burst | floor |", "| sync | floor |")
+	expectVerdicts(t, out, len(bench.Rows()))
 }
 
 func TestOtherClusters(t *testing.T) {
@@ -92,9 +95,9 @@ func TestOtherClusters(t *testing.T) {
 
 func TestScale(t *testing.T) {
 	t.Parallel()
-	out := run(t, "scale --fleets 20,10 --wide-fleets 60 --agents 5 --heartbeat 200ms --stalled 2 --stalled-writes 200 --soak 200ms")
-	expect(t, out, "| 10 | 10 |", "| 20 | 10 |", "| 60 | 128 of full length |", "5 agents", "200 writes to 120 nodes", "### Overload", "| 200ms |")
-	expectVerdicts(t, out, 19)
+	out := run(t, "scale --fleets 20,10 --wide-fleets 60 --agents 5 --heartbeat 200ms --failover-agents 6 --failover-heartbeat 200ms --stalled 2 --stalled-writes 200 --soak 200ms")
+	expect(t, out, "| 10 | 10 |", "| 20 | 10 |", "| 60 | 128 of full length |", "5 agents", "6 agents on three members", "200 writes to 120 nodes", "### Overload", "| 200ms |")
+	expectVerdicts(t, out, 22)
 }
 
 func TestProfiles(t *testing.T) {
@@ -133,12 +136,14 @@ func TestChildrenDieWithIt(t *testing.T) {
 func TestMistakes(t *testing.T) {
 	t.Parallel()
 	for args, want := range map[string]string{
-		"--only write":                   `--only has no "write"; choose from writes, hot`,
+		"--only write":                   `--only has no "write"; choose from writes, streams`,
 		"--systems etcd":                 `--systems has no "etcd"`,
 		"--runs 0":                       "--runs must be more than 0",
 		"--duration -1s":                 "--duration must be more than 0",
 		"--nodes 10":                     "--writers 64 is more than --nodes 10",
 		"--nodes 100":                    "--burst 400 is more than --nodes 100",
+		"--in-flight 10001":              "--in-flight 10001 is more than --nodes 10000",
+		"--systems baseline":             "give an earlier curatord with --baseline",
 		"--kube-apiserver ./nonexistent": "leave kube out of --systems",
 		"scale --fleets 1000,5":          "a fleet of 5 is smaller than --writers 64",
 	} {

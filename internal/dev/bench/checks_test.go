@@ -126,7 +126,7 @@ func TestLaggard(t *testing.T) {
 
 func TestHealthLog(t *testing.T) {
 	const healthy, timedOut = curatorv1.Health_HEALTH_HEALTHY, curatorv1.Health_HEALTH_HEARTBEAT_TIMEOUT
-	h := newHealthLog("member")
+	h := newHealthLog([]*curatorv1.Member{{NodeId: "member"}})
 	step := func(changes map[string]curatorv1.Health, whole, want bool) {
 		t.Helper()
 		h.update(changes, whole)

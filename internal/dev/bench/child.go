@@ -33,7 +33,7 @@ func Child(ctx context.Context, kind, dir, argument string) error {
 		}
 		return floor.ServeGRPC(ctx, argument, &tls.Config{
 			MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{cert}, ClientAuth: tls.RequireAnyClientCert, SessionTicketsDisabled: true,
-		})
+		}, answerWrites())
 	}
 	return fmt.Errorf("there is no child of the kind %q", kind)
 }

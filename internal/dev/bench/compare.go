@@ -12,6 +12,7 @@ import (
 const (
 	SystemKube     = "kube"
 	SystemFloor    = "floor"
+	SystemBaseline = "baseline"
 	SystemCurator  = "curator"
 	SystemExternal = "external"
 	SystemThree    = "three"
@@ -19,11 +20,11 @@ const (
 
 // Systems returns the names that [Options.Systems] takes, in the order of the table.
 func Systems() []string {
-	return []string{SystemKube, SystemFloor, SystemCurator, SystemExternal, SystemThree}
+	return []string{SystemKube, SystemFloor, SystemBaseline, SystemCurator, SystemExternal, SystemThree}
 }
 
 var systemTitles = map[string]string{
-	SystemKube: "kube-apiserver", SystemFloor: "Floor", SystemCurator: "Curator",
+	SystemKube: "kube-apiserver", SystemFloor: "Floor", SystemBaseline: "Baseline", SystemCurator: "Curator",
 	SystemExternal: "Curator, external etcd", SystemThree: "Curator, three members",
 }
 
@@ -53,7 +54,7 @@ func (c *comparison) runSystem(ctx context.Context, system string) error {
 	if system == SystemFloor {
 		return errors.Join(
 			c.runRows(ctx, system, func(r row) bool { return r.keysPerTxn > 0 }, c.etcdFloor),
-			c.runRows(ctx, system, func(r row) bool { return r.sends }, usualRows(startGRPCFloor)))
+			c.runRows(ctx, system, func(r row) bool { return r.grpcFloor }, usualRows(startGRPCFloor)))
 	}
 	start := startKube
 	if system != SystemKube {
@@ -62,6 +63,9 @@ func (c *comparison) runSystem(ctx context.Context, system string) error {
 			if system == SystemThree {
 				members = 3
 			}
+			if system == SystemBaseline {
+				s.program = c.Baseline
+			}
 			started, err := startLoaded(ctx, s, members, system == SystemExternal)
 			if err != nil {
 				return nil, err
@@ -69,7 +73,7 @@ func (c *comparison) runSystem(ctx context.Context, system string) error {
 			return started.target, nil
 		}
 	}
-	return c.runRows(ctx, system, func(row) bool { return true }, usualRows(start))
+	return c.runRows(ctx, system, func(r row) bool { return !r.onStream || system != SystemKube && system != SystemBaseline }, usualRows(start))
 }
 
 // A starter starts a system, and returns how to measure a row on it.

@@ -104,7 +104,7 @@ func (c *cluster) addMember(ctx context.Context, externalEtcd bool, args []strin
 }
 
 func (c *cluster) start(m *member) (err error) {
-	m.process, err = c.spawn(m.name, c.Curatord, m.args...)
+	m.process, err = c.spawn(m.name, c.program, m.args...)
 	return err
 }
 

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 
+	"github.com/nodecurator/nodecurator/curator/client"
 	"github.com/nodecurator/nodecurator/internal/wire"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -63,8 +64,16 @@ func (c *curatorConn) each(nodes []*curatorv1.Node, see func(record) error) erro
 	return nil
 }
 
+func (c *curatorConn) onStream(context.Context) (conn, error) {
+	return &curatorConn{link: c.link, fleet: c.fleet, management: curatorv1.NewManagementServiceClient(c.link.(*client.Client).Streamed())}, nil
+}
+
+func (c *curatorConn) request(name, value string) *curatorv1.SetNodeLabelsRequest {
+	return &curatorv1.SetNodeLabelsRequest{Id: name, Upsert: []*curatorv1.Label{{Key: c.fleet.key, Value: value}}}
+}
+
 func (c *curatorConn) set(ctx context.Context, name, value string) (record, error) {
-	reply, err := c.management.SetNodeLabels(ctx, &curatorv1.SetNodeLabelsRequest{Id: name, Upsert: []*curatorv1.Label{{Key: c.fleet.key, Value: value}}})
+	reply, err := c.management.SetNodeLabels(ctx, c.request(name, value))
 	if err == nil && !reply.GetChanged() {
 		err = wrongf("a write of %s to %s changed nothing", value, name)
 	}

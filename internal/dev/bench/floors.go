@@ -85,7 +85,7 @@ func startGRPCFloor(ctx context.Context, s *site) (*target, error) {
 	s.pids = func() []int { return []int{pid} }
 
 	f := newFleet(s.Nodes, false)
-	t := &target{site: s, fleet: f, dial: func(ctx context.Context, _ int) (conn, error) {
+	t := &target{site: s, fleet: f, forgets: true, dial: func(ctx context.Context, _ int) (conn, error) {
 		bare, err := dialBare(address, settings)
 		if err != nil {
 			return nil, err
@@ -115,7 +115,7 @@ func encodeEvents(n int, node func(int) *curatorv1.Node) [][]byte {
 	return events
 }
 
-// floorConn watches and decodes as a client of Curator does. Its server can neither set nor list.
+// floorConn watches and decodes as a client of Curator does. Its server cannot list.
 type floorConn struct{ *curatorConn }
 
 func (c *floorConn) call(ctx context.Context, method string, events [][]byte) error {

@@ -7,9 +7,9 @@ import (
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
-// healthLog follows what WatchHealth says of every node but the member.
+// healthLog follows what WatchHealth says of every node but the members.
 type healthLog struct {
-	member string
+	members []*curatorv1.Member
 
 	mu                sync.Mutex
 	healthy, timedOut map[string]bool
@@ -19,8 +19,8 @@ type healthLog struct {
 	grew time.Time
 }
 
-func newHealthLog(member string) *healthLog {
-	return &healthLog{member: member, healthy: map[string]bool{}, timedOut: map[string]bool{}}
+func newHealthLog(members []*curatorv1.Member) *healthLog {
+	return &healthLog{members: members, healthy: map[string]bool{}, timedOut: map[string]bool{}}
 }
 
 func (h *healthLog) update(changes map[string]curatorv1.Health, whole bool) {
@@ -30,7 +30,9 @@ func (h *healthLog) update(changes map[string]curatorv1.Health, whole bool) {
 		clear(h.healthy)
 		h.stale = false
 	}
-	delete(changes, h.member)
+	for _, m := range h.members {
+		delete(changes, m.GetNodeId())
+	}
 	for id, health := range changes {
 		delete(h.healthy, id)
 		switch health {

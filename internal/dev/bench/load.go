@@ -22,10 +22,18 @@ type conn interface {
 	close()
 }
 
+// streamer is a conn that can write on a stream.
+type streamer interface {
+	// onStream returns the same connection in that form.
+	onStream(ctx context.Context) (conn, error)
+}
+
 // target is a running system that holds a fleet.
 type target struct {
 	*site
 	fleet *fleet
+	// forgets says that the system is a floor, which stores no write.
+	forgets bool
 	// dial returns the i-th client of a group, connected.
 	dial func(ctx context.Context, i int) (conn, error)
 }
@@ -132,6 +140,9 @@ func (t *target) list(ctx context.Context, c conn, selector string, step int) er
 
 // verify checks that every node is as it was last written.
 func (t *target) verify(ctx context.Context) error {
+	if t.forgets {
+		return nil
+	}
 	return t.withClients(ctx, 1, func(clients []conn) error { return t.list(ctx, clients[0], "", 1) })
 }
 

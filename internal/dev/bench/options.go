@@ -14,6 +14,8 @@ import (
 type Options struct {
 	// Curatord and KubeAPIServer are paths. Self is a program that passes its arguments to [Child].
 	Curatord, KubeAPIServer, Self string
+	// Baseline is the path of an earlier curatord, which [SystemBaseline] needs.
+	Baseline string
 	// Dir receives the servers' data for as long as they run.
 	Dir string
 	// Profile is a folder for profiles, or empty.
@@ -30,8 +32,9 @@ type Options struct {
 	// Writers and Burst are at most Nodes.
 	Nodes, Writers int
 
-	Systems                                       []string
-	HotWriters, Watchers, Syncers, Burst, Samples int
+	Systems []string
+	// InFlight is at most Nodes.
+	InFlight, HotWriters, Watchers, Syncers, Burst, Samples int
 }
 
 func (o *Options) wants(name string) bool { return slices.Contains(o.Only, name) }

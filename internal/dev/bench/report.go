@@ -33,6 +33,10 @@ func perSecond(v float64) string { return figure(v) + "/s" }
 
 func mebibytes(v float64) string { return figure(v/(1<<20)) + " MiB" }
 
+func kibibytes(v float64) string { return figure(v/(1<<10)) + " KiB" }
+
+func cores(v float64) string { return figure(v) + " cores" }
+
 func times(v float64) string { return figure(v) + "×" }
 
 func seconds(v float64) string {

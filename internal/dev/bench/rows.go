@@ -3,6 +3,7 @@ package bench
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -14,41 +15,55 @@ type row struct {
 	op string
 	// A rate is better when it is higher, and all else when it is lower.
 	isRate bool
-	// times is how many times better than kube-apiserver Curator should be.
-	times float64
-	// ofFloor, unless 0, is the largest multiple of the floor that Curator should take.
-	ofFloor float64
-	run     func(ctx context.Context, t *target, r row) (*result, error)
-	// keysPerTxn, unless 0, gives the row etcd as its floor, and sends gives it gRPC.
+	// onStream rows write on a stream, which kube-apiserver lacks. They are compared with its unary writes.
+	onStream bool
+	// goals are the row's targets. One without any must keep up with the baseline.
+	goals []goal
+	run   func(ctx context.Context, t *target, r row) (*result, error)
+	// keysPerTxn, unless 0, gives the row etcd as its floor, and grpcFloor gives it gRPC.
 	keysPerTxn int
-	sends      bool
+	grpcFloor  bool
 }
+
+// goal says that a system should be at least so many times as good as another.
+type goal struct {
+	system  string
+	times   float64
+	against string
+}
+
+var keepsUp = goal{SystemCurator, 0.9, SystemBaseline}
 
 // rows returns the rows in the order of the table.
 func (o *Options) rows() []row {
 	return []row{
-		{name: "writes", title: fmt.Sprintf("Label writes, %s writers on different nodes", count(o.Writers)),
-			unit: perSecond, op: "write", isRate: true, times: 15, keysPerTxn: 100, run: runWrites},
-		{name: "hot", title: fmt.Sprintf("%s writers on one node", count(o.HotWriters)),
-			unit: perSecond, op: "write", isRate: true, times: 50, run: runHot},
-		{name: "single", title: "One writer",
-			unit: perSecond, op: "write", isRate: true, times: 4, keysPerTxn: 1, run: runSingle},
+		{name: "writes", title: fmt.Sprintf("Unary label writes, %s writers on different nodes", count(o.Writers)),
+			unit: perSecond, op: "write", isRate: true, grpcFloor: true, run: runWrites,
+			goals: []goal{{SystemCurator, 0.6, SystemFloor}, {SystemThree, 0.6, SystemCurator}}},
+		{name: "streams", title: "The same writers, each on a stream with one write in flight",
+			unit: perSecond, op: "write", isRate: true, onStream: true, grpcFloor: true, run: runStreams, goals: []goal{{SystemCurator, 13, SystemKube}}},
+		{name: "pipeline", title: fmt.Sprintf("One client with %s writes in flight on a stream", count(o.InFlight)),
+			unit: perSecond, op: "write", isRate: true, onStream: true, keysPerTxn: 100, run: runPipeline, goals: []goal{{SystemCurator, 30, SystemKube}}},
+		{name: "hot", title: fmt.Sprintf("%s unary writers on one node", count(o.HotWriters)),
+			unit: perSecond, op: "write", isRate: true, run: runHot},
+		{name: "single", title: "One unary writer",
+			unit: perSecond, op: "write", isRate: true, keysPerTxn: 1, run: runSingle},
 		{name: "latency", title: fmt.Sprintf("From a write to the last of %s whole-fleet watchers", count(o.Watchers)),
-			unit: seconds, op: "write", times: 1 / 0.7, ofFloor: 1.3, sends: true, run: runLatency},
+			unit: seconds, op: "write", grpcFloor: true, run: runLatency},
 		{name: "burst", title: fmt.Sprintf("A burst of %s changes to %s watchers, in versions delivered", count(o.Burst), count(o.Watchers)),
-			unit: perSecond, op: "version", isRate: true, times: 15, sends: true, run: runBurst},
+			unit: perSecond, op: "version", isRate: true, grpcFloor: true, run: runBurst, goals: []goal{{SystemCurator, 0.8, SystemFloor}}},
 		{name: "sync", title: fmt.Sprintf("%s watchers syncing at once", count(o.Syncers)),
-			unit: seconds, op: "node", times: 5, sends: true, run: runSync},
+			unit: seconds, op: "node", grpcFloor: true, run: runSync},
 		{name: "list", title: "List by a selector that matches 1%",
-			unit: seconds, op: "list", times: 10, run: runList},
+			unit: seconds, op: "list", run: runList},
 		{name: "memory", title: fmt.Sprintf("Server memory (RSS), etcd included, with %s watchers", count(o.Watchers)),
-			unit: mebibytes, times: 3, run: runMemory},
+			unit: mebibytes, run: runMemory},
 	}
 }
 
 // runOrder measures memory before the heavy rows, so that it does not depend on which of them are chosen. Writes
 // come last, since each system does a different number of them. The gRPC floor can sync only before any change.
-var runOrder = []string{"memory", "list", "sync", "latency", "burst", "single", "hot", "writes"}
+var runOrder = []string{"memory", "list", "sync", "latency", "burst", "single", "hot", "writes", "streams", "pipeline"}
 
 // Rows returns the names that [Options.Only] takes for [Compare].
 func Rows() (names []string) {
@@ -60,6 +75,33 @@ func Rows() (names []string) {
 
 func runWrites(ctx context.Context, t *target, r row) (*result, error) {
 	return t.measureRate(ctx, r.name, t.Writers, t.writeApart)
+}
+
+func runStreams(ctx context.Context, t *target, r row) (*result, error) {
+	return t.onStreams().measureRate(ctx, r.name, t.Writers, t.writeApart)
+}
+
+func runPipeline(ctx context.Context, t *target, r row) (got *result, err error) {
+	got, err = t.onStreams().measureWith(ctx, r, 1, func(clients []conn, s size) (sample, error) {
+		return repeatFor(ctx, t.InFlight, s.time(t.Duration), t.writeApart(slices.Repeat(clients, t.InFlight)))
+	})
+	if err != nil {
+		return nil, err
+	}
+	return got, t.verify(ctx)
+}
+
+// onStreams returns the target with clients that write on streams.
+func (t *target) onStreams() *target {
+	streaming := *t
+	streaming.dial = func(ctx context.Context, i int) (conn, error) {
+		c, err := t.dial(ctx, i)
+		if err != nil {
+			return nil, err
+		}
+		return c.(streamer).onStream(context.WithoutCancel(ctx)) // closing the connection ends it
+	}
+	return &streaming
 }
 
 func runSingle(ctx context.Context, t *target, r row) (*result, error) {

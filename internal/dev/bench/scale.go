@@ -17,6 +17,9 @@ type ScaleOptions struct {
 	AgentDir string
 	// Heartbeat is the agents' interval. Their time-out is three times that.
 	Heartbeat time.Duration
+	// The failover has agents of its own.
+	FailoverAgents    int
+	FailoverHeartbeat time.Duration
 	// Stalled watchers never read while StalledWrites are made.
 	Stalled, StalledWrites int
 	Soak                   time.Duration
@@ -28,6 +31,7 @@ var scenarios = []struct {
 }{
 	{"fleets", (*ScaleOptions).runFleets},
 	{"agents", (*ScaleOptions).runAgents},
+	{"failover", (*ScaleOptions).runFailover},
 	{"stalled", (*ScaleOptions).runStalled},
 	{"overload", (*ScaleOptions).runOverload},
 	{"soak", (*ScaleOptions).runSoak},
@@ -41,7 +45,7 @@ func Scenarios() (names []string) {
 	return names
 }
 
-// Scale runs each scenario on a new cluster of one member, and prints tables. If one fails, it goes on with the rest.
+// Scale runs each scenario on a new cluster, and prints tables. If one fails, it goes on with the rest.
 func Scale(ctx context.Context, o ScaleOptions) error {
 	spareCollector()
 	p, began := new(page), time.Now()

@@ -24,6 +24,8 @@ const patience = 10 * time.Minute
 type site struct {
 	*Options
 	name, dir string
+	// program is the curatord that members run.
+	program string
 	// fail ends the measurement.
 	fail     context.CancelCauseFunc
 	cleanups []func()
@@ -45,7 +47,7 @@ func (o *Options) withSite(ctx context.Context, name string, limit time.Duration
 	ctx, fail := context.WithCancelCause(ctx)
 	// Not a deadline, which gRPC would send and the server would time with every call.
 	defer time.AfterFunc(limit, func() { fail(fmt.Errorf("no result within %v", limit)) }).Stop()
-	s := &site{Options: o, name: name, dir: dir, fail: fail}
+	s := &site{Options: o, name: name, dir: dir, program: o.Curatord, fail: fail}
 	err = use(ctx, s)
 	if ctx.Err() != nil {
 		err = context.Cause(ctx)

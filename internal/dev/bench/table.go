@@ -17,15 +17,26 @@ func (r row) advantage(ours, theirs *result) float64 {
 	return theirs.median() / ours.median()
 }
 
-// judge says how Curator stands against the row's targets. It leaves out those whose measure is missing.
-func (r row) judge(curator, kube, floor *result) string {
-	var verdicts []string
-	if curator != nil && kube != nil {
-		verdicts = append(verdicts, fmt.Sprintf("%s better: %s", times(r.times), verdict(r.advantage(curator, kube) >= r.times)))
+// result returns a system's result for a row, or nil.
+func (c *comparison) result(system string, r row) *result {
+	if system == SystemKube && r.onStream {
+		return c.results[cell{system, "writes"}]
 	}
-	if curator != nil && floor != nil && r.ofFloor > 0 {
-		ratio := curator.median() / floor.median()
-		verdicts = append(verdicts, fmt.Sprintf("within %s of the floor: %s at %s", times(r.ofFloor), verdict(ratio <= r.ofFloor), times(ratio)))
+	return c.results[cell{system, r.name}]
+}
+
+// judge says how Curator stands against the row's targets. It leaves out those whose measure is missing.
+func (c *comparison) judge(r row) string {
+	goals := r.goals
+	if len(goals) == 0 {
+		goals = []goal{keepsUp}
+	}
+	var verdicts []string
+	for _, g := range goals {
+		if ours, theirs := c.result(g.system, r), c.result(g.against, r); ours != nil && theirs != nil {
+			got := r.advantage(ours, theirs)
+			verdicts = append(verdicts, fmt.Sprintf("%s at %s %s: %s at %s", g.system, times(g.times), g.against, verdict(got >= g.times), times(got)))
+		}
 	}
 	if len(verdicts) == 0 {
 		return none
@@ -42,13 +53,13 @@ func (c *comparison) report() *page {
 	for _, system := range c.Systems {
 		heads = append(heads, systemTitles[system])
 	}
-	p.table(append(heads, "Target for Curator")...)
+	p.table(append(heads, "Target")...)
 	for _, r := range rows {
-		cells, kube := []string{r.title}, c.results[cell{SystemKube, r.name}]
+		cells, kube := []string{r.title}, c.result(SystemKube, r)
 		for _, system := range c.Systems {
 			cells = append(cells, r.cell(c.results[cell{system, r.name}], kube))
 		}
-		p.row(append(cells, r.judge(c.results[cell{SystemCurator, r.name}], kube, c.results[cell{SystemFloor, r.name}]))...)
+		p.row(append(cells, c.judge(r))...)
 	}
 	c.notes(p)
 
@@ -84,12 +95,16 @@ func (c *comparison) notes(p *page) {
 	p.WriteString("\n- Each client has its own TLS connection and decodes all that it receives. A burst changes each node once, so no version can be left out.\n")
 	if slices.Contains(c.Systems, SystemKube) {
 		release, _ := exec.Command(c.KubeAPIServer, "--version").Output() // one that cannot run has failed already
-		fmt.Fprintf(p, "- kube-apiserver (%s) has no limits on requests, and its etcd is without TLS. Its clients use protobuf, a token and JSON merge patches, and sync by a list and a watch.\n",
+		fmt.Fprintf(p, "- kube-apiserver (%s) has no limits on requests, and its etcd is without TLS. Its clients use protobuf, a token and JSON merge patches, and sync by a list and a watch. "+
+			"It has no stream for writes, so those rows are compared with its unary writes.\n",
 			strings.TrimSpace(string(release)))
 	}
 	if slices.Contains(c.Systems, SystemFloor) {
-		p.WriteString("- The floor for writes is an embedded etcd that commits 100 keys a transaction, or one for one writer. " +
+		p.WriteString("- The floor for many writers is bare gRPC that decodes each request and encodes a node. That for one client is an embedded etcd, which commits 100 keys a transaction, or one for one writer. " +
 			"The floor for watchers is bare gRPC that sends messages encoded beforehand, a whole burst at once; its clients decode and check every node, as Curator's do.\n")
+	}
+	if slices.Contains(c.Systems, SystemBaseline) {
+		p.WriteString("- The baseline is the curatord of --baseline, with the same clients.\n")
 	}
 	if slices.Contains(c.Systems, SystemThree) {
 		p.WriteString("- Three members share the same cores and disk. Clients are spread evenly over them, and a lone client calls the founder.\n")

@@ -21,8 +21,9 @@ const (
 	MethodSend = "/floor/Send"
 )
 
-// ServeGRPC answers Curator's Watch with the bytes that it is given, until ctx ends. It stores and checks nothing.
-func ServeGRPC(ctx context.Context, address string, settings *tls.Config) error {
+// ServeGRPC answers Curator's Watch with the bytes that it is given, and its label writes and heartbeats, until ctx ends.
+// It has the transport settings of a member, and stores and checks nothing.
+func ServeGRPC(ctx context.Context, address string, settings *tls.Config, answer Answer) error {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return err
@@ -30,7 +31,8 @@ func ServeGRPC(ctx context.Context, address string, settings *tls.Config) error 
 	r := &relay{tail: &link{ready: make(chan struct{})}}
 	server := grpc.NewServer(grpc.Creds(credentials.NewTLS(settings)), wire.ServerOption(), grpc.UnknownServiceHandler(
 		func(_ any, stream grpc.ServerStream) error { return r.serve(stream) }),
-		grpc.StaticStreamWindowSize(256<<10), grpc.StaticConnWindowSize(4<<20), grpc.ReadBufferSize(0))
+		grpc.StaticStreamWindowSize(256<<10), grpc.StaticConnWindowSize(4<<20), grpc.ReadBufferSize(0), grpc.NumStreamWorkers(128))
+	curatorv1.RegisterManagementServiceServer(server, writes{answer: answer})
 	defer context.AfterFunc(ctx, server.Stop)()
 	return server.Serve(listener)
 }
@@ -50,8 +52,11 @@ type link struct {
 
 func (r *relay) serve(stream grpc.ServerStream) error {
 	method, _ := grpc.MethodFromServerStream(stream)
-	if method == curatorv1.CuratorService_Watch_FullMethodName {
+	switch method {
+	case curatorv1.CuratorService_Watch_FullMethodName:
 		return r.watch(stream)
+	case curatorv1.CuratorService_WatchAndHeartbeat_FullMethodName:
+		return answerHeartbeats(stream)
 	}
 	message := new(wire.Message)
 	if err := stream.RecvMsg(message); err != nil {

@@ -1,0 +1,74 @@
+package bench
+
+import (
+	"context"
+	"slices"
+	"time"
+)
+
+// failoverResult is how a large fleet on three members fared when its leader was killed.
+type failoverResult struct {
+	*liveFleet
+	rest atRest
+	// recovered is the time from the kill until the next leader had heard every agent.
+	recovered time.Duration
+	// writes begin at the kill.
+	writes                        operatorCalls
+	timedOutBefore, timedOutAfter int
+}
+
+func (o *ScaleOptions) runFailover(ctx context.Context, p *page) error {
+	if err := checkOpenFiles(o.FailoverAgents*11/20, "--failover-agents"); err != nil { // two members share them, not quite evenly
+		return err
+	}
+	var r failoverResult
+	err := o.withSite(ctx, "failover", 2*patience+20*o.FailoverHeartbeat, func(ctx context.Context, s *site) error {
+		return o.withAgents(ctx, s, 3, o.FailoverAgents, o.FailoverHeartbeat, func(ctx context.Context, l *liveFleet) error {
+			r.liveFleet, r.rest.empty = l, l.empty
+			return r.measure(ctx, o.FailoverHeartbeat)
+		})
+	})
+	if err != nil {
+		return err
+	}
+	p.textf("### A failover under live agents\n\n%s agents on three members are all HEALTHY after %s. They send a heartbeat every %v, and use %s cores at rest. "+
+		"The members together use %s cores and %s. After `kill -9` of the leader, the next one has heard every agent in %s.",
+		count(o.FailoverAgents), elapsed(r.enrolled), o.FailoverHeartbeat, figure(r.rest.agentsCPU), figure(r.rest.serverCPU), mebibytes(r.rest.full.Resident), elapsed(r.recovered))
+	p.targets()
+	p.target("None reported timed out", r.timedOutBefore+r.timedOutAfter == 0, "%d before the kill, %d after", r.timedOutBefore, r.timedOutAfter)
+	slowest := slices.Max(r.writes.seconds)
+	p.target("Writes within 3 s, from the kill on", slowest <= 3, "the first took %s; of %s, the median took %s and the slowest %s",
+		seconds(r.writes.seconds[0]), count(len(r.writes.seconds)), seconds(median(r.writes.seconds)), seconds(slowest))
+	return nil
+}
+
+// measure has an operator write from the kill until every agent is HEALTHY again, and for at least a time-out.
+func (r *failoverResult) measure(ctx context.Context, heartbeat time.Duration) error {
+	if err := r.rest.measure(ctx, r.site, heartbeat, r.hosts); err != nil {
+		return err
+	}
+	info, err := r.info(ctx)
+	if err != nil {
+		return err
+	}
+	leader := slices.IndexFunc(r.members, func(m *member) bool { return m.name == info.GetLeader() })
+	if leader < 0 {
+		return wrongf("none of %v leads", info.GetMembers())
+	}
+	operator, n := newCuratorConn(r.fleet, r.admin), len(r.fleet.names)
+	r.timedOutBefore = r.health.startOver()
+	killed := time.Now()
+	r.members[leader].process.Kill()
+	err = r.writes.makeUntil(ctx, func(i int) error { return r.write(ctx, operator, i%n) }, func() bool {
+		if at, ok := r.health.reached(n); ok && r.recovered == 0 {
+			r.recovered = at.Sub(killed)
+			r.logf("failover: all HEALTHY again after %s", elapsed(r.recovered))
+		}
+		return r.recovered > 0 && time.Since(killed) >= r.recovered+3*heartbeat
+	})
+	if err != nil {
+		return err
+	}
+	r.timedOutAfter = r.health.startOver()
+	return r.list(ctx, operator, "", 1)
+}
