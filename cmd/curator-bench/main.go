@@ -110,6 +110,7 @@ func scaleCommand() *cobra.Command {
 	set.IntVar(&o.Agents, "agents", 10_000, "live agents")
 	set.StringVar(&o.AgentDir, "agent-dir", "", "a `folder` for their state, such as one in memory, since real agents do not share a disk (default: under --dir)")
 	set.DurationVar(&o.Heartbeat, "heartbeat", 5*time.Second, "their heartbeat interval; the time-out is three times that")
+	set.DurationVar(&o.Rest, "rest", time.Minute, "how long to measure agents that only send heartbeats")
 	set.IntVar(&o.FailoverAgents, "failover-agents", 30_000, "live agents on the three members whose leader is killed")
 	set.DurationVar(&o.FailoverHeartbeat, "failover-heartbeat", 15*time.Second, "their heartbeat interval")
 	set.IntVar(&o.Stalled, "stalled", 100, "watchers that never read")

@@ -139,26 +139,42 @@ func (c *cluster) startAgents(ctx context.Context, dir string) (pids []int, err 
 type atRest struct {
 	// Both are in cores.
 	serverCPU, agentsCPU float64
-	// empty is the server's use before any agent came, and full that at the end of the rest.
+	// empty is the server's use before any agent came, and full the most during the rest.
 	empty, full proc.Usage
 }
 
-// measure lets the server settle for two heartbeats, and then watches it for three. hosts hold the agents.
-func (r *atRest) measure(ctx context.Context, s *site, heartbeat time.Duration, hosts []int) error {
-	if err := pause(ctx, 2*heartbeat); err != nil {
+// measure lets the server settle for a quarter of d, and then watches it for d. hosts hold the agents.
+func (r *atRest) measure(ctx context.Context, s *site, d time.Duration, hosts []int) error {
+	if err := pause(ctx, d/4); err != nil {
 		return err
 	}
 	return s.profile("rest", func() error {
 		began := time.Now()
-		cpu, err := cpuOf(func() error { return pause(ctx, 3*heartbeat) }, s.pids(), hosts)
+		cpu, err := cpuOf(func() error { return r.watchMemory(ctx, s, d) }, s.pids(), hosts)
 		if err != nil {
 			return err
 		}
 		r.serverCPU, r.agentsCPU = cpu[0]/time.Since(began).Seconds(), cpu[1]/time.Since(began).Seconds()
-		r.full, err = s.usage()
 		s.logf("%s: at rest, the server uses %s cores and %s", s.name, figure(r.serverCPU), mebibytes(r.full.Resident))
-		return err
+		return nil
 	})
+}
+
+func (r *atRest) watchMemory(ctx context.Context, s *site, d time.Duration) error {
+	const samples = 20
+	for range samples {
+		if err := pause(ctx, d/samples); err != nil {
+			return err
+		}
+		used, err := s.usage()
+		if err != nil {
+			return err
+		}
+		if used.Resident > r.full.Resident {
+			r.full = used
+		}
+	}
+	return nil
 }
 
 // perAgent returns the bytes by which the server has grown for each of n agents.

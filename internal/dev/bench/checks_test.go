@@ -160,13 +160,15 @@ func TestWideFleetIsAtTheLimits(t *testing.T) {
 
 func TestVerdicts(t *testing.T) {
 	of := func(values ...float64) *result { return &result{values: values} }
-	writes, latency := row{isRate: true, times: 15}, row{times: 2, ofFloor: 1.3}
+	judge := func(r row, results map[cell]*result) string { return (&comparison{results: results}).judge(r) }
+	streams := row{name: "streams", isRate: true, onStream: true, goals: []goal{{SystemCurator, 15, SystemKube}}}
+	latency := row{name: "latency"}
 	for _, c := range [][2]string{
-		{writes.judge(of(1, 1500, 9999), of(100), nil), "15× better: met"},
-		{writes.judge(of(1400, 1598), of(100), nil), "15× better: MISSED"},
-		{writes.judge(of(1500), nil, of(1)), none},
-		{latency.judge(of(10), of(20), of(5)), "2× better: met; within 1.3× of the floor: MISSED at 2×"},
-		{latency.judge(of(10), of(19), of(8)), "2× better: MISSED; within 1.3× of the floor: met at 1.25×"},
+		{judge(streams, map[cell]*result{{SystemCurator, "streams"}: of(1, 1500, 9999), {SystemKube, "writes"}: of(100)}), "curator at 15× kube: met at 15×"},
+		{judge(streams, map[cell]*result{{SystemCurator, "streams"}: of(1400, 1500), {SystemKube, "writes"}: of(100)}), "curator at 15× kube: MISSED at 14.5×"},
+		{judge(streams, map[cell]*result{{SystemCurator, "streams"}: of(1500)}), none},
+		{judge(latency, map[cell]*result{{SystemCurator, "latency"}: of(10), {SystemBaseline, "latency"}: of(9.5)}), "curator at 0.9× baseline: met at 0.95×"},
+		{judge(latency, map[cell]*result{{SystemCurator, "latency"}: of(10), {SystemBaseline, "latency"}: of(8)}), "curator at 0.9× baseline: MISSED at 0.8×"},
 	} {
 		if c[0] != c[1] {
 			t.Errorf("got %q, want %q", c[0], c[1])

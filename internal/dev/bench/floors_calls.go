@@ -83,7 +83,7 @@ func (r *agentsFloor) measure(ctx context.Context, s *site, o *ScaleOptions) err
 				}
 			})
 		}
-		return r.atRest.measure(ctx, s, o.Heartbeat, nil)
+		return r.atRest.measure(ctx, s, o.Rest, nil)
 	})
 }
 

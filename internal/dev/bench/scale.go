@@ -17,6 +17,8 @@ type ScaleOptions struct {
 	AgentDir string
 	// Heartbeat is the agents' interval. Their time-out is three times that.
 	Heartbeat time.Duration
+	// Rest is how long a fleet that only sends heartbeats is measured.
+	Rest time.Duration
 	// The failover has agents of its own.
 	FailoverAgents    int
 	FailoverHeartbeat time.Duration

@@ -27,7 +27,7 @@ func (o *ScaleOptions) runAgents(ctx context.Context, p *page) error {
 	var floor agentsFloor
 	var half time.Duration
 	var r agentsResult
-	limit := patience + 20*o.Heartbeat
+	limit := patience + 20*o.Heartbeat + 2*o.Rest
 	with := func(name string, n int, use func(context.Context, *liveFleet) error) error {
 		return o.withSite(ctx, name, limit, func(ctx context.Context, s *site) error { return o.withAgents(ctx, s, 1, n, o.Heartbeat, use) })
 	}
@@ -41,7 +41,7 @@ func (o *ScaleOptions) runAgents(ctx context.Context, p *page) error {
 	if err == nil {
 		err = with("agents", o.Agents, func(ctx context.Context, l *liveFleet) error {
 			r.liveFleet, r.rest.empty = l, l.empty
-			return r.measure(ctx, o.Heartbeat)
+			return r.measure(ctx, o)
 		})
 	}
 	if err != nil {
@@ -68,8 +68,8 @@ func (o *ScaleOptions) runAgents(ctx context.Context, p *page) error {
 }
 
 // measure goes on from the enrolment to a rest and a crash.
-func (r *agentsResult) measure(ctx context.Context, heartbeat time.Duration) error {
-	if err := r.rest.measure(ctx, r.site, heartbeat, r.hosts); err != nil {
+func (r *agentsResult) measure(ctx context.Context, o *ScaleOptions) error {
+	if err := r.rest.measure(ctx, r.site, o.Rest, r.hosts); err != nil {
 		return err
 	}
 	err := r.withClients(ctx, 1, func(operator []conn) error {
@@ -77,7 +77,7 @@ func (r *agentsResult) measure(ctx context.Context, heartbeat time.Duration) err
 			return err
 		}
 		r.timedOutBefore = r.health.startOver()
-		return r.recover(ctx, operator[0], 3*heartbeat)
+		return r.recover(ctx, operator[0], 3*o.Heartbeat)
 	})
 	if err != nil {
 		return err

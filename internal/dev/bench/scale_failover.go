@@ -22,10 +22,10 @@ func (o *ScaleOptions) runFailover(ctx context.Context, p *page) error {
 		return err
 	}
 	var r failoverResult
-	err := o.withSite(ctx, "failover", 2*patience+20*o.FailoverHeartbeat, func(ctx context.Context, s *site) error {
+	err := o.withSite(ctx, "failover", 2*patience+20*o.FailoverHeartbeat+2*o.Rest, func(ctx context.Context, s *site) error {
 		return o.withAgents(ctx, s, 3, o.FailoverAgents, o.FailoverHeartbeat, func(ctx context.Context, l *liveFleet) error {
 			r.liveFleet, r.rest.empty = l, l.empty
-			return r.measure(ctx, o.FailoverHeartbeat)
+			return r.measure(ctx, o)
 		})
 	})
 	if err != nil {
@@ -42,9 +42,9 @@ func (o *ScaleOptions) runFailover(ctx context.Context, p *page) error {
 	return nil
 }
 
-// measure has an operator write from the kill until every agent is HEALTHY again, and for at least a time-out.
-func (r *failoverResult) measure(ctx context.Context, heartbeat time.Duration) error {
-	if err := r.rest.measure(ctx, r.site, heartbeat, r.hosts); err != nil {
+// measure has an operator write from the kill until every agent is HEALTHY again, and for longer than a time-out.
+func (r *failoverResult) measure(ctx context.Context, o *ScaleOptions) error {
+	if err := r.rest.measure(ctx, r.site, o.Rest, r.hosts); err != nil {
 		return err
 	}
 	info, err := r.info(ctx)
@@ -64,7 +64,7 @@ func (r *failoverResult) measure(ctx context.Context, heartbeat time.Duration) e
 			r.recovered = at.Sub(killed)
 			r.logf("failover: all HEALTHY again after %s", elapsed(r.recovered))
 		}
-		return r.recovered > 0 && time.Since(killed) >= r.recovered+3*heartbeat
+		return r.recovered > 0 && time.Since(killed) >= max(r.recovered+o.FailoverHeartbeat, 4*o.FailoverHeartbeat)
 	})
 	if err != nil {
 		return err
