@@ -130,7 +130,7 @@ func (f *flags) serve(cmd *cobra.Command) error {
 	if err := f.checkFirstStart(); err != nil {
 		return err
 	}
-	paceCollector()
+	defer paceCollector()()
 	server, err := start(cmd.Context(), cfg)
 	if err != nil {
 		return err

@@ -2,12 +2,17 @@ package main
 
 import "testing"
 
-func TestOnlyALargeHeapWithFewPointersIsCollectedEarly(t *testing.T) {
+func TestHowMuchTheHeapMayGrow(t *testing.T) {
 	for _, tt := range []struct {
-		live, withPointers uint64 // in MiB
-		want               int
-	}{{0, 0, 100}, {110, 5, 100}, {200, 50, 55}, {200, 75, 75}, {200, 100, 100}, {2000, 100, 50}, {2000, 1500, 100}} {
-		if got := gcPercent(tt.live<<20, tt.withPointers<<20); got != tt.want {
+		live, withPointers, perSecond uint64 // in MiB
+		want                          int
+	}{
+		{0, 0, 0, 100}, {110, 5, 30, 100}, {200, 50, 30, 55}, {200, 75, 30, 75}, {200, 100, 30, 100}, {2000, 100, 50, 50}, {2000, 1500, 50, 100},
+		{0, 0, 200, 100}, {10, 5, 200, 400}, {55, 40, 200, 200}, {200, 50, 200, 55}, {2000, 1500, 200, 100},
+		{40, 30, 0, 100}, {400, 300, 5, 15}, {400, 300, 7, 100},
+	} {
+		h := heap{tt.live << 20, tt.withPointers << 20}
+		if got := gcPercent(h, activityOf(h, tt.perSecond<<20)); got != tt.want {
 			t.Errorf("%+v: got %d", tt, got)
 		}
 	}
