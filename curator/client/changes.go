@@ -10,6 +10,7 @@ import (
 
 	"github.com/nodecurator/nodecurator/internal/changestream"
 	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/wire"
 )
 
 // Streamed returns the client in a form that sends changes to single nodes on one ChangeNodes stream:
@@ -53,7 +54,7 @@ func (l *conn) sendChange(ctx context.Context, method string, request, reply pro
 	if err != nil {
 		return err
 	}
-	if err := proto.Unmarshal(encoded, reply); err != nil {
+	if err := wire.Unmarshal(encoded, reply); err != nil {
 		return fault.New(fault.OutcomeUnknown, "the member's reply cannot be decoded: %v", err)
 	}
 	return nil

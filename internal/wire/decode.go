@@ -21,6 +21,8 @@ const (
 	sized  = uint64(protowire.BytesType)
 
 	nodesTag = NodesField<<3 | sized
+	// relabelledTag is that of the node in SetNodeLabelsResponse.
+	relabelledTag = 10<<3 | sized
 
 	idTag      = 1<<3 | sized
 	stateTag   = 5<<3 | varint
@@ -65,13 +67,34 @@ func nextField(b []byte, at int) (f field, ok bool) {
 	return f, f.tag&7 == varint
 }
 
-// unmarshalNodes does what proto.Unmarshal does, for a message whose list of nodes is at *nodes.
-func unmarshalNodes(b []byte, m proto.Message, nodes *[]*curatorv1.Node) error {
-	var decoded []*curatorv1.Node
+// Unmarshal does what proto.Unmarshal does, at less cost for the messages that bring the most nodes.
+func Unmarshal(b []byte, m proto.Message) error {
+	switch m := m.(type) {
+	case *curatorv1.WatchEvent:
+		if nodes, ok := splitNodes(b, nodesTag, m); ok {
+			m.Nodes = nodes
+			return nil
+		}
+	case *curatorv1.ListNodesResponse:
+		if nodes, ok := splitNodes(b, nodesTag, m); ok {
+			m.Nodes = nodes
+			return nil
+		}
+	case *curatorv1.SetNodeLabelsResponse:
+		if nodes, ok := splitNodes(b, relabelledTag, m); ok && len(nodes) == 1 {
+			m.Node = nodes[0]
+			return nil
+		}
+	}
+	return proto.Unmarshal(b, m)
+}
+
+// splitNodes returns the nodes with that tag, and decodes the other fields into m. It fails for anything unusual.
+func splitNodes(b []byte, tag uint64, m proto.Message) (decoded []*curatorv1.Node, ok bool) {
 	var rest, scratch []byte
 	for at := 0; at < len(b); {
 		f, ok := nextField(b, at)
-		if ok && f.tag == nodesTag {
+		if ok && f.tag == tag {
 			n := &curatorv1.Node{}
 			scratch, ok = decodeNode(b[f.start:f.end], n, scratch[:0])
 			decoded = append(decoded, n)
@@ -80,12 +103,10 @@ func unmarshalNodes(b []byte, m proto.Message, nodes *[]*curatorv1.Node) error {
 		}
 		at = f.end
 		if !ok {
-			return proto.Unmarshal(b, m)
+			return nil, false
 		}
 	}
-	err := proto.Unmarshal(rest, m)
-	*nodes = decoded
-	return err
+	return decoded, proto.Unmarshal(rest, m) == nil
 }
 
 // decodeNode collects in rest the fields that it leaves to protobuf, and returns that buffer for the next node.

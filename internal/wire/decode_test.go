@@ -50,6 +50,21 @@ func TestTheDecoderAgreesWithProtobufOnDamagedEvents(t *testing.T) {
 	}
 }
 
+func TestTheDecoderAgreesWithProtobufOnTheReplyToAWrite(t *testing.T) {
+	e := &curatorv1.WatchEvent{}
+	if err := proto.Unmarshal(event(3), e); err != nil {
+		t.Fatal(err)
+	}
+	whole := Marshal(&curatorv1.SetNodeLabelsResponse{Node: e.Nodes[0], Changed: true})
+	renamed := Marshal(&curatorv1.SetNodeLabelsResponse{Node: &curatorv1.Node{Name: "web-2"}})
+	for _, b := range [][]byte{nil, whole, whole[:len(whole)-1], slices.Concat(whole, renamed)} {
+		want, got := &curatorv1.SetNodeLabelsResponse{}, &curatorv1.SetNodeLabelsResponse{Node: &curatorv1.Node{Id: "stale"}}
+		if wantErr, err := proto.Unmarshal(b, want), Unmarshal(b, got); (wantErr == nil) != (err == nil) || err == nil && !proto.Equal(want, got) {
+			t.Errorf("%x: got %v (%v), want %v (%v)", b, got, err, want, wantErr)
+		}
+	}
+}
+
 func FuzzDecoder(f *testing.F) {
 	f.Add(event(2))
 	f.Add(slices.Concat(event(0), event(20)))
@@ -59,8 +74,7 @@ func FuzzDecoder(f *testing.F) {
 func TestMoreLabelsTakeNoMoreAllocations(t *testing.T) {
 	allocations := func(b []byte) float64 {
 		return testing.AllocsPerRun(20, func() {
-			e := &curatorv1.WatchEvent{}
-			if err := unmarshalNodes(b, e, &e.Nodes); err != nil {
+			if err := Unmarshal(b, &curatorv1.WatchEvent{}); err != nil {
 				t.Fatal(err)
 			}
 		})
@@ -74,7 +88,7 @@ func BenchmarkDecode(b *testing.B) {
 	data := slices.Repeat(event(10), 100)
 	for name, decode := range map[string]func(*curatorv1.WatchEvent) error{
 		"protobuf": func(e *curatorv1.WatchEvent) error { return proto.Unmarshal(data, e) },
-		"wire":     func(e *curatorv1.WatchEvent) error { return unmarshalNodes(data, e, &e.Nodes) },
+		"wire":     func(e *curatorv1.WatchEvent) error { return Unmarshal(data, e) },
 	} {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()

@@ -86,16 +86,10 @@ func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
 	case *Message:
 		m.Parts = []Part{Bytes(data.Materialize())}
 		return nil
-	case *curatorv1.WatchEvent:
-		return unmarshalList(data, m, &m.Nodes)
-	case *curatorv1.ListNodesResponse:
-		return unmarshalList(data, m, &m.Nodes)
+	case *curatorv1.WatchEvent, *curatorv1.ListNodesResponse, *curatorv1.SetNodeLabelsResponse:
+		whole := data.MaterializeToBuffer(mem.DefaultBufferPool())
+		defer whole.Free()
+		return Unmarshal(whole.ReadOnlyData(), v.(proto.Message))
 	}
 	return c.CodecV2.Unmarshal(data, v)
-}
-
-func unmarshalList(data mem.BufferSlice, m proto.Message, nodes *[]*curatorv1.Node) error {
-	whole := data.MaterializeToBuffer(mem.DefaultBufferPool())
-	defer whole.Free()
-	return unmarshalNodes(whole.ReadOnlyData(), m, nodes)
 }

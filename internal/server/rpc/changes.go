@@ -120,7 +120,7 @@ func (s *changeStream) take(given *curatorv1.ChangeNodesRequest_Change) {
 		if alone {
 			s.work(c)
 		} else {
-			go s.work(c)
+			s.workers.run(func() { s.work(c) })
 		}
 	}
 }

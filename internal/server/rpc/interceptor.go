@@ -35,12 +35,13 @@ type interceptor struct {
 	streamHandlers map[string]grpc.StreamHandler
 	// changes counts those on streams, until their outcomes are sent.
 	changes *auth.Quota
+	workers *workers
 }
 
 func newInterceptor(cfg Config) *interceptor {
 	return &interceptor{
 		Config: cfg, unaryHandlers: map[string]grpc.UnaryHandler{}, streamHandlers: map[string]grpc.StreamHandler{},
-		changes: auth.NewQuota("changes on streams", 2*changeWindow, 20_000),
+		changes: auth.NewQuota("changes on streams", 2*changeWindow, 20_000), workers: newWorkers(cfg.Serving),
 	}
 }
 
@@ -53,6 +54,8 @@ type call struct {
 	// caller is as this member knew it when the call came in.
 	caller    *auth.Caller
 	forwarded bool
+	// waited says that time may have passed since, as for an election or for a stream's request.
+	waited bool
 	// replied is set once a stream has sent something, after which the call cannot start again.
 	replied bool
 }
@@ -106,7 +109,7 @@ func (i *interceptor) stream(service any, stream grpc.ServerStream, info *grpc.S
 	}
 	defer c.quota.Return(c.caller)
 	defer endWith(i.Store.Online(), end)()
-	c.request = c.method.request.New().Interface()
+	c.request, c.waited = c.method.request.New().Interface(), true
 	if !c.manyRequests {
 		if err := stream.RecvMsg(c.request); err != nil {
 			return err
@@ -159,7 +162,7 @@ func (i *interceptor) identify(ctx context.Context, c *call) error {
 // route serves the call here or passes it to the leader. It tries again while there is no leader, which is safe
 // since NotServing means that nothing was changed.
 func (i *interceptor) route(ctx context.Context, c *call, serve func(*auth.Caller) error, deliver func(*wire.Message) error) error {
-	for started := time.Now(); ; {
+	for started := time.Now(); ; c.waited = true {
 		err := store.ErrNotLeader
 		if c.local || i.Store.Leading() {
 			var caller *auth.Caller
@@ -181,7 +184,11 @@ func (i *interceptor) route(ctx context.Context, c *call, serve func(*auth.Calle
 // fence and has its caller's key checked again there.
 func (i *interceptor) authorize(ctx context.Context, c *call) (*auth.Caller, error) {
 	if !c.linearizable {
-		if caller := auth.Identify(i.Store.Mirror, c.caller.Origin); i.check(c, caller) == nil {
+		caller := c.caller
+		if c.waited {
+			caller = auth.Identify(i.Store.Mirror, c.caller.Origin)
+		}
+		if i.check(c, caller) == nil {
 			return caller, nil
 		}
 	}

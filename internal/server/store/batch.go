@@ -50,7 +50,7 @@ type batch struct {
 func (s *Store) decide(requests []*queued) (b *batch, taken int) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	b = &batch{delta: newDelta(), store: s, now: time.Now(), headRevision: s.headRevision, values: map[string][]byte{}, totals: s.totals}
+	b = &batch{delta: newDelta(), store: s, now: time.Now(), headRevision: s.headRevision, values: make(map[string][]byte, min(len(requests), maxBatchRequests)), totals: s.totals}
 	b.head = proto.CloneOf(s.head)
 	b.journal, b.head.Era = journalOf(b.head), eraOf(b.head)
 
@@ -140,7 +140,7 @@ func (b *batch) seal() []clientv3.Op {
 		if value == nil {
 			ops = append(ops, clientv3.OpDelete(s.key(key)))
 		} else {
-			ops = append(ops, clientv3.OpPut(s.key(key), string(value)))
+			ops = append(ops, s.put(key, value))
 		}
 	}
 	if b.freesName {
@@ -149,5 +149,12 @@ func (b *batch) seal() []clientv3.Op {
 	ops = append(ops, b.journalOps()...)
 	b.head.Commit = rand.Uint64()
 	b.totals.sign(b.head)
-	return append(ops, clientv3.OpPut(s.key(headKey), string(wire.Marshal(b.head))))
+	return append(ops, s.put(headKey, wire.Marshal(b.head)))
+}
+
+// put spares the two copies that a value would take as a string.
+func (s *Store) put(key string, value []byte) clientv3.Op {
+	op := clientv3.OpPut(s.key(key), "")
+	op.WithValueBytes(value)
+	return op
 }

@@ -177,7 +177,7 @@ func (b *batch) journalOps() (ops []clientv3.Op) {
 		}
 		if entries := b.entries[l]; len(entries) > 0 {
 			key, page := l.appendPage(b.head, b.now, entries)
-			ops = append(ops, clientv3.OpPut(s.key(key), string(page)))
+			ops = append(ops, s.put(key, page))
 		}
 	}
 	return ops

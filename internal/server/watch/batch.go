@@ -58,6 +58,10 @@ func (r *eventBatch) send(send Send) (err error) {
 	return send(event)
 }
 
+// gRPC does some work for each part of a message, for each watcher. So a shared batch joins its parts, unless that would
+// copy much of the fleet.
+const maxJoinedNodes = 1024
+
 // sharedBatch is built by the first watcher that needs it, outside the hub's lock.
 type sharedBatch struct {
 	to     int64
@@ -66,7 +70,11 @@ type sharedBatch struct {
 
 func share(to int64, build func() *eventBatch) *sharedBatch {
 	return &sharedBatch{to: to, events: sync.OnceValue(func() (events []*wire.Message) {
-		_ = build().send(func(event *wire.Message) error { // which never fails
+		batch := build()
+		_ = batch.send(func(event *wire.Message) error { // which never fails
+			if len(batch.nodes) <= maxJoinedNodes {
+				event.Parts = []wire.Part{wire.Bytes(event.Bytes())}
+			}
 			events = append(events, event)
 			return nil
 		})
