@@ -230,6 +230,9 @@ func TestEachWriteNeedsItsActionAndANodeInScope(t *testing.T) {
 		}
 	}
 	for _, m := range everyMethod() {
+		if m.IsStreamingClient() {
+			continue // which only carries the calls of other methods
+		}
 		if proto.GetExtension(m.Options(), v1.E_Permission) == v1.Permission_PERMISSION_OPERATE && !slices.Contains(covered, m.Name()) {
 			t.Errorf("decide which action %s needs: add it to auth.Needs and scopedWrites, or to notForScopes", m.Name())
 		}
