@@ -14,7 +14,7 @@ type Receipt struct {
 	Outcome   string `json:"outcome"`
 	Statement string `json:"statement"`
 	IssueTime string `json:"issue_time"`
-	// Late says that the decommission ended before IssueTime, under a leader that issued no receipts.
+	// Late says that the decommission ended before IssueTime, under a leader that issued no receipts or in a restore.
 	Late bool `json:"late,omitempty"`
 
 	Node        Node   `json:"node"`

@@ -22,6 +22,9 @@ import (
 // maxLineBytes is above the JSON of the largest entry that etcd takes.
 const maxLineBytes = 16 << 20
 
+// The logs that a position can name.
+const changeLog, healthLog = "changes", "health"
+
 // event is one line of a file.
 type event struct {
 	nodeview.Event
@@ -33,7 +36,8 @@ type event struct {
 func (r *Replay) Read(ctx context.Context, name string, file io.Reader) error {
 	lines := bufio.NewScanner(transform.NewReader(file, unicode.BOMOverride(transform.Nop)))
 	lines.Buffer(nil, maxLineBytes)
-	var number, events, unreadable, firstUnreadable int
+	var number, events, unreadable int
+	var firstUnreadable string
 	for lines.Scan() {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
@@ -43,10 +47,10 @@ func (r *Replay) Read(ctx context.Context, name string, file io.Reader) error {
 		if len(line) == 0 {
 			continue
 		}
-		e, whole := parseLine(line)
-		if !whole {
+		e, err := parseLine(line)
+		if err != nil {
 			if unreadable++; unreadable == 1 {
-				firstUnreadable = number
+				firstUnreadable = fmt.Sprintf("line %d (%.150s)", number, nodeview.Printable(err.Error()))
 			}
 		}
 		if e == nil {
@@ -65,9 +69,9 @@ func (r *Replay) Read(ctx context.Context, name string, file io.Reader) error {
 	case err != nil:
 		return fmt.Errorf("--events: %w", err)
 	case events == 0 && unreadable > 0:
-		return fmt.Errorf("no line of %s is an event; %s", name, howToSave)
+		return fmt.Errorf("no line of %s is an event, starting with %s; %s", name, firstUnreadable, howToSave)
 	case unreadable > 0:
-		r.warnf("%s has %s that could not be read whole, such as line %d. A decision may be lost there.",
+		r.warnf("%s has %s that could not be read whole, such as %s. A decision may be lost there.",
 			name, english.Plural(unreadable, "line", ""), firstUnreadable)
 	}
 	r.events += events
@@ -79,28 +83,33 @@ const howToSave = "give what curatorctl events -o json wrote, one object a line,
 // eventStart cannot match inside a line of JSON, where a string's quotes are escaped and no other object has these keys.
 var eventStart = regexp.MustCompile(`\{"kind":"[a-z-]*","time":"`)
 
-// parseLine returns the event that a line ends with, or nil. A writer that was killed leaves part of a line, and the
-// next one appends its first event to that.
-func parseLine(line []byte) (e *event, whole bool) {
-	if e = parseEvent(line); e != nil {
-		return e, true
+// parseLine returns the event that a line ends with, or nil, and an error unless that is the whole line. A writer that was
+// killed leaves part of a line, and the next one appends its first event to that.
+func parseLine(line []byte) (*event, error) {
+	e, err := parseEvent(line)
+	if err == nil {
+		return e, nil
 	}
 	if starts := eventStart.FindAllIndex(line, -1); len(starts) > 0 {
-		e = parseEvent(line[starts[len(starts)-1][0]:])
+		e, _ = parseEvent(line[starts[len(starts)-1][0]:])
 	}
-	return e, false
+	return e, err
 }
 
-func parseEvent(text []byte) *event {
+func parseEvent(text []byte) (*event, error) {
 	e := &event{}
-	if json.Unmarshal(text, &e.Event) != nil || e.ClusterID == "" || e.Position.Log == "" {
-		return nil
+	err := json.Unmarshal(text, &e.Event)
+	if err != nil {
+		return nil, err
 	}
-	var badTime, badEpoch error
-	e.time, badTime = time.Parse(time.RFC3339Nano, e.Time)
-	e.epoch, badEpoch = strconv.ParseUint(e.Position.Epoch, 16, 64)
-	if badTime != nil || badEpoch != nil {
-		return nil
+	if e.ClusterID == "" || e.Position.Log != changeLog && e.Position.Log != healthLog {
+		return nil, errors.New("it lacks cluster_id or position")
 	}
-	return e
+	if e.time, err = time.Parse(time.RFC3339Nano, e.Time); err != nil {
+		return nil, errors.New("its time is not in RFC 3339")
+	}
+	if e.epoch, err = strconv.ParseUint(e.Position.Epoch, 16, 64); err != nil {
+		return nil, errors.New("its epoch is not in hex")
+	}
+	return e, nil
 }

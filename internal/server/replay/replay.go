@@ -3,7 +3,7 @@
 //
 // The events are not signed, so nothing is taken from them that could do harm in the other direction: no key, no
 // record, no wider right, no request for a clean-up and no word that one has run. No line takes back what another
-// line did, so their order and their repeats do not matter. Memory grows with the backup, and not with the files.
+// line did, so their order and their repeats do not matter. Memory grows with the backup and with the gaps, and not with the events.
 package replay
 
 import (
@@ -93,7 +93,7 @@ func (r *Replay) isLater(e *event) bool {
 
 func (r *Replay) add(e *event) {
 	note(&r.result.End, e)
-	if e.Position.Log != "changes" || !r.isLater(e) {
+	if e.Position.Log != changeLog || !r.isLater(e) {
 		return
 	}
 	r.later++

@@ -197,9 +197,10 @@ func TestFilesThatAreRefused(t *testing.T) {
 		b + strings.Repeat("x", maxLineBytes+1):                               "line 2 of FILE is longer than 16 MiB",
 		"2026-03-02T09:20:41Z  down  db-1 is down\n":                          "curatorctl events -o json",
 		`{"time":"2026-03-02T09:20:41Z","actor":"user:a","changes":[]}`:       "curatorctl events -o json",
-		indented.String():  "one object a line",
-		"\x1f\x8b\x08\x00": "unpack it first",
-		"":                 "there is no event",
+		strings.Replace(b, "T09", " 09", 1):                                   "line 1 (its time is not in RFC 3339)",
+		indented.String():                                                     "one object a line",
+		"\x1f\x8b\x08\x00":                                                    "unpack it first",
+		"":                                                                    "there is no event",
 	} {
 		if _, err := apply(t, newBackup(t), file); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.100q: got %v, want %q", file, err, want)
