@@ -146,10 +146,11 @@ func (s *service) CheckAccess(ctx context.Context, req *curatorv1.CheckAccessReq
 		}
 		refusal = cmp.Or(refusal, caller.CheckNode(action, n.Node))
 	}
+	reply := &curatorv1.CheckAccessResponse{Allowed: refusal == nil}
 	if refusal != nil {
-		return &curatorv1.CheckAccessResponse{Reason: refusal.Error()}, nil
+		reply.Reason = refusal.Error()
 	}
-	return &curatorv1.CheckAccessResponse{Allowed: true}, nil
+	return reply, nil
 }
 
 func noSuchUser(name string) error {

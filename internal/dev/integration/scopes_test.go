@@ -288,7 +288,7 @@ func TestNobodyMovesANodeIntoOrOutOfTheirScope(t *testing.T) {
 func TestNoActionDoesTheWorkOfAnother(t *testing.T) {
 	t.Parallel()
 	c, ctx := curatortest.New(t), limit(t)
-	admin, m := c.Admin().Management(), c.Dial(scoped(t, c, "ann", "", mayImport, mayTicket, mayReplace, mayCapacity)).Management()
+	admin, m := c.Admin().Management(), c.Dial(scoped(t, c, "importer", "", mayImport, mayTicket, mayReplace, mayCapacity)).Management()
 	s := subject{t: t, c: c, admin: admin, name: "a", agent: c.Dial(c.AddNode("a", nil).Config).Curator()}
 	label(t, c.Admin(), "a", "rack", "r1")
 	takeOver := listing("a", "rack", "r2")
@@ -309,7 +309,7 @@ func TestNoActionDoesTheWorkOfAnother(t *testing.T) {
 	}
 	is(m.UpdateNode(ctx, &v1.UpdateNodeRequest{Node: &v1.Node{Name: "a"}, UpdateMask: mask("capacity", "labels.rack")})).refused(t, fault.Denied, "the action label")
 	for needed, write := range writes {
-		setScope(t, c, "ann", &v1.Scope{Allow: []v1.UserAction{mayImport, mayTicket, mayReplace, needed}})
+		setScope(t, c, "importer", &v1.Scope{Allow: []v1.UserAction{mayImport, mayTicket, mayReplace, needed}})
 		must(t, write())
 	}
 }

@@ -123,10 +123,12 @@ func withoutHoldReports(n *node.Node) *node.Node {
 // checkDeletion lets an import and a rejection remove the kind of record that they deal with.
 func (w Write) checkDeletion() error {
 	deletedBy := MayDelete
-	if w.Before.State == node.Expected {
+	switch w.Before.State {
+	case node.Expected:
 		deletedBy |= MayImport
-	} else if w.Before.State == node.Pending || w.Before.State == node.Standby {
+	case node.Pending, node.Standby:
 		deletedBy |= MayApprove
+	default:
 	}
 	if w.Needs&deletedBy == 0 {
 		return w.refuse("it would delete the node")
