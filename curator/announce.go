@@ -35,6 +35,7 @@ func (m *member) serveAsMember(ctx context.Context) error {
 	wg.Go(func() { m.campaign(ctx) })
 	wg.Go(func() { m.watchLeader(ctx) })
 	wg.Go(func() { m.relay.Run(ctx) })
+	wg.Go(func() { m.followRotations(ctx) })
 
 	if err := m.announce(ctx); err != nil || ctx.Err() != nil {
 		return err

@@ -43,7 +43,7 @@ func (s *nodeService) ReportCleanup(ctx context.Context, req *curatorv1.ReportCl
 	if success != node.CleanupDone && success != node.CleanupNoHook && req.GetError() == "" {
 		return nil, fault.Field("result", "set success to CLEANUP_DONE or CLEANUP_NO_HOOK, or say in error why the clean-up failed")
 	}
-	report, err := node.ParseReport(req.GetReport(), auth.From(ctx).Key, s.store.Cluster().CA.Fingerprint())
+	report, err := node.ParseReport(req.GetReport(), auth.From(ctx).Key, s.store.Cluster().Known...)
 	if err != nil {
 		return nil, err
 	}

@@ -72,6 +72,7 @@ func (m *member) lead(ctx context.Context, term *consensus.Term, endTerm context
 		every(health.SweepInterval, "flag clones", m.flagClones)
 		every(health.SweepInterval, "store health", func(ctx context.Context) error { return m.health.Save(ctx, m.store) })
 		every(reconcileInterval, "reconcile etcd's members", m.members.Reconcile)
+		every(reconcileInterval, "advance the rotation of the CA", m.leadRotations())
 		every(tidyInterval, "trim history", func(ctx context.Context) error { return history.Trim(ctx, m.store) })
 		silent := map[string]bool{}
 		every(tidyInterval, "watch the members", func(context.Context) error { m.logMembers(silent); return nil })

@@ -19,7 +19,6 @@ import (
 	"github.com/nodecurator/nodecurator/internal/server/auth"
 	"github.com/nodecurator/nodecurator/internal/server/bootstrap"
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
-	"github.com/nodecurator/nodecurator/internal/server/consensus/embedded"
 	"github.com/nodecurator/nodecurator/internal/server/health"
 	"github.com/nodecurator/nodecurator/internal/server/history"
 	"github.com/nodecurator/nodecurator/internal/server/httpapi"
@@ -51,8 +50,6 @@ type member struct {
 	cfg *Config
 	log *slog.Logger
 	id  string
-	key identity.Fingerprint
-	ca  *identity.CA
 	at  *bootstrap.Listeners
 
 	etcd      *consensus.Etcd
@@ -68,6 +65,7 @@ type member struct {
 	server    *rpc.Server
 	http      *httpapi.Server
 
+	keyring   keyring
 	load      load.Meter
 	contacts  peer.Contacts
 	handovers handovers
@@ -86,30 +84,21 @@ type member struct {
 }
 
 func newMember(cfg *Config, self *bootstrap.Member, log *slog.Logger) (*member, error) {
-	m := &member{cfg: cfg, log: log, id: self.ID, key: self.Key.Fingerprint(), ca: self.CA, at: self.At, etcd: self.Etcd, ready: make(chan struct{})}
-	serverTLS, err := identity.ServerTLS(m.ca, self.Key, m.at.Hosts()...)
-	if err != nil {
+	m := &member{cfg: cfg, log: log, id: self.ID, at: self.At, etcd: self.Etcd, ready: make(chan struct{})}
+	m.keyring.self, m.keyring.certificates.hosts, m.links = self, m.at.Hosts(), peer.NewLinks(m.id, nil)
+	if err := m.keyring.activate(m.links); err != nil {
 		return nil, err
-	}
-	clientTLS, err := identity.ClientTLS(m.ca.Fingerprint(), self.Key.SelfSigned(), self.Key.PEM())
-	if err != nil {
-		return nil, err
-	}
-	clientTLS.NextProtos = []string{"h2", identity.PriorityProtocol}
-	if m.etcd.Members != nil {
-		clientTLS.ServerName = embedded.PeerName(m.at.PeerAddress)
 	}
 
 	m.metrics = newMetrics(m.collectGauges)
 	m.store = store.New(store.Config{Etcd: m.etcd, Log: log, Describe: history.Describe, Load: &m.load, OnCommit: m.metrics.committed})
 	m.hub, m.health, m.streams = watch.New(m.store.Mirror), health.New(m.store.Mirror), auth.NewStreams(m.store.Mirror)
-	m.links = peer.NewLinks(m.id, clientTLS)
 	m.relay = peer.NewRelay(m.links, m.store, m.health, &m.load)
 	m.members = membership.New(m.id, m.store, m.etcd, m.links, &m.contacts, log)
 	m.scheduler = schedule.New(schedule.Config{Store: m.store, Health: m.health, ExternalEtcd: m.etcd.Members == nil, SilentMembers: m.members.Silent})
 	m.serving, m.drain = context.WithCancelCause(context.Background())
 	m.intact, m.markDamaged = context.WithCancelCause(context.Background())
-	m.server = m.newServer(serverTLS)
+	m.server = m.newServer(identity.ChoosingServerTLS(m.keyring.certificates.choose))
 	m.http = httpapi.NewServer(m.server, log)
 	return m, nil
 }
@@ -189,17 +178,13 @@ func (m *member) supervise(ctx, core, duties context.Context) error {
 
 // checkMembership fails once the records say that this is no member.
 func (m *member) checkMembership() error {
-	cluster := m.store.Cluster()
-	if cluster == nil {
+	if m.store.Cluster() == nil {
 		return nil
 	}
-	if cluster.CA.Fingerprint() != m.ca.Fingerprint() {
-		return errors.New("etcd holds another cluster than the data folder's; check --etcd-endpoints and --etcd-prefix")
-	}
-	if self, _, _ := m.store.Holder(m.key); self == nil || !self.IsMember() {
-		return ErrRemoved
-	}
-	return nil
+	m.keyring.mu.Lock()
+	defer m.keyring.mu.Unlock()
+	_, err := m.keyring.record(m.store.Mirror)
+	return err
 }
 
 // awaitRemoval keeps a removed member's etcd running until the leader has taken it out, since the others may need its vote

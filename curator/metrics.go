@@ -80,7 +80,7 @@ func (m *member) collectGauges(out chan<- prometheus.Metric) {
 	}
 	flag := map[bool]float64{true: 1}
 	emit("build_info", "The version of this member.", 1, prometheus.Labels{"version": version.String()})
-	emit("ca_expiry_timestamp_seconds", "When the CA and all its certificates expire.", float64(m.ca.Expiry().Unix()), nil)
+	emit("ca_expiry_timestamp_seconds", "When the CA and all its certificates expire.", float64(m.keyring.authorities().CA.Expiry().Unix()), nil)
 	emit("has_quorum", "Whether this member takes calls.", flag[m.available() == nil], nil)
 	emit("is_leader", "Whether this member leads.", flag[m.store.Leading()], nil)
 

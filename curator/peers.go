@@ -27,7 +27,7 @@ func (s *peerService) Join(ctx context.Context, _ *peerv1.JoinRequest) (*peerv1.
 		return nil, err
 	}
 	cluster := s.store.Cluster()
-	return &peerv1.JoinResponse{Ca: cluster.Ca, PeerCa: cluster.PeerCa, PeerAddresses: addresses}, nil
+	return &peerv1.JoinResponse{Ca: cluster.Ca, PeerCa: cluster.PeerCa, OtherPeerCas: cluster.OtherPeerCas, PeerAddresses: addresses}, nil
 }
 
 func (s *peerService) Announce(ctx context.Context, req *peerv1.AnnounceRequest) (*peerv1.AnnounceResponse, error) {

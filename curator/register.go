@@ -15,6 +15,7 @@ import (
 	"github.com/nodecurator/nodecurator/internal/server/auth"
 	"github.com/nodecurator/nodecurator/internal/server/membership"
 	"github.com/nodecurator/nodecurator/internal/server/records"
+	"github.com/nodecurator/nodecurator/internal/server/rotation"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
@@ -98,6 +99,9 @@ func (r registration) decide(tx *store.Tx) (enrolled, error) {
 	}
 	if err := tx.UseTicket(ticket, records.TicketMaker(tx, ticket)); err != nil {
 		return enrolled{}, err
+	}
+	if rotation.TicketRetired(tx.Cluster(), ticket) {
+		return enrolled{}, fault.New(fault.BadTicket, "the ticket is from before the CA was rotated; ask for a new one from curatorctl ticket create")
 	}
 	on, err := node.ParseHardware("hardware", r.request.GetHardware())
 	if err != nil {

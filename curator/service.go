@@ -7,7 +7,6 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/nodecurator/nodecurator/internal/fault"
-	"github.com/nodecurator/nodecurator/internal/identity"
 	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/internal/server/auth"
 	"github.com/nodecurator/nodecurator/internal/server/health"
@@ -23,7 +22,7 @@ import (
 // nodeService is the CuratorService, which nodes and watchers call.
 type nodeService struct {
 	curatorv1.UnimplementedCuratorServiceServer
-	ca        *identity.CA
+	keyring   *keyring
 	store     *store.Store
 	hub       *watch.Hub
 	health    *health.Tracker
@@ -56,15 +55,12 @@ func (s *nodeService) Watch(req *curatorv1.WatchRequest, stream grpc.ServerStrea
 	return fault.Field("kind", "say what to watch: set node_in_cluster or nodes_in_cluster")
 }
 
-func (s *nodeService) GetCACertificate(context.Context, *curatorv1.GetCACertificateRequest) (*curatorv1.GetCACertificateResponse, error) {
-	return &curatorv1.GetCACertificateResponse{CertificatePem: string(s.ca.CertificatePEM())}, nil
-}
-
 func (s *nodeService) WhoAmI(ctx context.Context, _ *curatorv1.WhoAmIRequest) (*curatorv1.WhoAmIResponse, error) {
 	caller := auth.From(ctx)
 	reply := &curatorv1.WhoAmIResponse{
 		ClusterName: s.store.Cluster().Name, Endpoints: s.store.Endpoints(), Name: caller.Name(),
 		UserRole: curatorv1.UserRole(caller.User.GetRole()), ExpireTime: node.Timestamp(caller.User.GetExpireTime()),
+		Trust: s.keyring.trust(s.store, caller.Key),
 		Scope: node.ScopeProto(caller.User.GetScope()),
 	}
 	if caller.Node != nil {
@@ -74,6 +70,9 @@ func (s *nodeService) WhoAmI(ctx context.Context, _ *curatorv1.WhoAmIRequest) (*
 }
 
 func (s *nodeService) Heartbeat(ctx context.Context, req *curatorv1.HeartbeatRequest) (*curatorv1.HeartbeatResponse, error) {
-	s.relay.Beat(auth.From(ctx).Node.Id, req.GetRunId())
-	return &curatorv1.HeartbeatResponse{Interval: durationpb.New(s.store.Cluster().HeartbeatInterval()), Endpoints: s.store.Endpoints()}, nil
+	caller := auth.From(ctx)
+	s.relay.Beat(caller.Node.Id, req.GetRunId())
+	return &curatorv1.HeartbeatResponse{
+		Interval: durationpb.New(s.store.Cluster().HeartbeatInterval()), Endpoints: s.store.Endpoints(), TrustVersion: s.keyring.trustVersion(caller.Key),
+	}, nil
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/internal/server/auth"
 	"github.com/nodecurator/nodecurator/internal/server/records"
+	"github.com/nodecurator/nodecurator/internal/server/rotation"
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
@@ -36,9 +37,10 @@ func (s *service) newTicket(ctx context.Context, ttl *durationpb.Duration) (*sto
 	if len(endpoints) == 0 {
 		return nil, "", fault.New(fault.NotServing, "no member has announced its address yet; try again")
 	}
-	ticket, now := identity.NewTicket(s.store.Cluster().CA.Fingerprint(), endpoints), time.Now()
+	ticket, ca := rotation.NewTicket(s.store.Cluster(), endpoints)
+	now := time.Now()
 	return &storagev1.Ticket{
-		Id: ticket.ID(), SecretHash: ticket.SecretHash(),
+		Id: ticket.ID(), SecretHash: ticket.SecretHash(), Ca: ca,
 		CreateTime: now.UnixNano(), CreatedBy: auth.From(ctx).Name(), ExpireTime: now.Add(life).UnixNano(),
 	}, ticket.Encode(), nil
 }

@@ -169,7 +169,8 @@ func (a *agent) dial(key string, wrongCluster func(error)) (*client.Client, erro
 	unreachable := client.OnUnreachable(func(err error) {
 		if wrong, enrolled := errors.Is(err, client.ErrWrongCluster), a.folder.State().NodeID != ""; wrong && enrolled {
 			err = fmt.Errorf("this machine is enrolled in another cluster than the one that answers at its members' addresses now, as after a rebuild. "+
-				"To enrol it in that one, stop the agent, empty %s and start it with a ticket from there", a.cfg.StateDir)
+				"To enrol it in that one, stop the agent, empty %s and start it with a ticket from there. "+
+				"If instead the machine has missed a rotation of the CA, keep the folder, and restart the agent with a new ticket", a.cfg.StateDir)
 		} else if wrong && wrongCluster != nil {
 			wrongCluster(err)
 			return
@@ -178,7 +179,8 @@ func (a *agent) dial(key string, wrongCluster func(error)) (*client.Client, erro
 			log.Warn("cannot reach the cluster; will keep trying", "error", err)
 		}
 	})
-	return client.DialTicket(route.Encode(), []byte(key), unreachable, client.OnEndpoints(func(endpoints []string) {
+	trust := client.OnTrust(func(named *curatorv1.Trust) error { return a.saveTrust(log, named) })
+	return client.DialTicket(route.Encode(), []byte(key), unreachable, trust, client.OnEndpoints(func(endpoints []string) {
 		if len(endpoints) > 0 && a.folder.Update(func(st *statefile.State) { st.Endpoints = endpoints }) != nil {
 			signal(a.wake) // reconcile tries again, and logs
 		}

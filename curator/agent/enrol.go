@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -32,11 +31,11 @@ func (a *agent) connect(ctx context.Context) (*client.Client, error) {
 	st := a.folder.State()
 	ticket, err := a.cfg.ticket()
 	if st.NodeID != "" {
-		// The ticket may have been damaged or removed since. Its only use now is to show where the cluster has moved.
-		if err == nil && bytes.Equal(ticket.CA[:], st.CA) {
-			a.ticketEndpoints = ticket.Endpoints
-		} else if err == nil {
-			a.log.Warn("ignoring the ticket, which is for another cluster; to move the machine there, empty its state folder", "folder", a.cfg.StateDir)
+		// The ticket may have been damaged or removed since.
+		if err == nil {
+			if err := a.useTicket(ticket); err != nil {
+				return nil, err
+			}
 		}
 		if a.cfg.Name != "" && a.cfg.Name != st.Name {
 			a.log.Warn("ignoring the given name: after enrolment, only curatorctl node rename changes it", "given", a.cfg.Name, "node", st.Name)
@@ -78,7 +77,10 @@ func (a *agent) prepareEnrolment(ticket *identity.Ticket) (*curatorv1.RegisterRe
 		return nil, err
 	}
 	return req, a.folder.Update(func(st *statefile.State) {
-		st.CA, st.Endpoints = ticket.CA[:], ticket.Endpoints
+		if !st.HasLeft(ticket.CA[:]) { // an earlier try may have followed a rotation
+			st.CA = ticket.CA[:]
+		}
+		st.Endpoints = ticket.Endpoints
 		if st.Key == "" { // an earlier try may have enrolled its key without hearing so
 			st.Key = string(identity.NewKey().PEM())
 		}

@@ -105,15 +105,17 @@ func (c *Client) invoke(ctx context.Context, method string, reply any, attempt f
 	}
 }
 
-// updateEndpoints learns the member list from the replies that carry it.
+// updateEndpoints learns the member list, and of a change of CA, from the replies that carry them.
 func (c *Client) updateEndpoints(l *conn, reply any) {
 	var endpoints []string
 	var interval time.Duration
 	switch reply := reply.(type) {
 	case *curatorv1.HeartbeatResponse:
 		endpoints, interval = reply.GetEndpoints(), reply.GetInterval().AsDuration()
+		c.checkTrust(l, reply.GetTrustVersion())
 	case *curatorv1.WhoAmIResponse:
 		endpoints = reply.GetEndpoints()
+		c.checkTrust(l, reply.GetTrust().GetVersion())
 	default:
 		return
 	}

@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
 
 	"github.com/nodecurator/nodecurator/internal/changestream"
 	"github.com/nodecurator/nodecurator/internal/identity"
@@ -25,7 +24,7 @@ import (
 
 // Client is a connection to a cluster. It is safe for concurrent use, and makes no traffic while it is idle.
 type Client struct {
-	creds         credentials.TransportCredentials
+	trust         trust
 	policy        retryPolicy
 	members       memberList
 	onUnreachable func(error)
@@ -53,6 +52,8 @@ type options struct {
 	only          []string
 	onEndpoints   []func([]string)
 	onUnreachable func(error)
+	saveTrust     func(*curatorv1.Trust) error
+	reloadTrust   func() (identity.Fingerprint, bool)
 	policy        *retryPolicy // set by tests, to shorten the waits
 }
 
@@ -76,21 +77,23 @@ func OnUnreachable(f func(error)) Option {
 
 // Dial returns a client for the cluster that cfg describes. It connects at the first call.
 func Dial(cfg Config, opts ...Option) (*Client, error) {
-	settings, err := cfg.tls()
+	ca, err := cfg.check()
 	if err != nil {
 		return nil, err
 	}
-	return newClient(settings, cfg.Endpoints, opts)
+	return newClient(ca, []byte(cfg.Certificate), []byte(cfg.Key), cfg.Endpoints, opts)
 }
 
-// DialFile is [Dial] for the config file at path, which [FindConfig] can supply. It keeps the file's endpoints up to
-// date, so that the file outlives the members that it named at first. A file that it cannot write is left alone.
+// DialFile is [Dial] for the config file at path, which [FindConfig] can supply. It keeps the file's endpoints and CA up
+// to date, so that the file outlives the members and the CA that it named at first. A file that it cannot write is left alone.
 func DialFile(path string, opts ...Option) (*Client, error) {
 	cfg, err := LoadConfig(path)
 	if err != nil {
 		return nil, err
 	}
-	return Dial(cfg, append([]Option{OnEndpoints(endpointSaver(path, cfg))}, opts...)...)
+	saver := newConfigSaver(path, cfg)
+	reload := func(o *options) { o.reloadTrust = saver.reloadTrust }
+	return Dial(cfg, append([]Option{OnEndpoints(saver.saveEndpoints), OnTrust(saver.saveTrust), reload}, opts...)...)
 }
 
 // DialTicket returns a client with which a node can enrol. It trusts the CA that the ticket names, and proves the
@@ -104,21 +107,18 @@ func DialTicket(ticket string, keyPEM []byte, opts ...Option) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	settings, err := identity.ClientTLS(parsed.CA, key.SelfSigned(), key.PEM())
+	return newClient(parsed.CA, key.SelfSigned(), key.PEM(), parsed.Endpoints, opts)
+}
+
+func newClient(ca identity.Fingerprint, certPEM, keyPEM []byte, endpoints []string, opts []Option) (*Client, error) {
+	own, err := tls.X509KeyPair(certPEM, keyPEM)
 	if err != nil {
 		return nil, err
 	}
-	return newClient(settings, parsed.Endpoints, opts)
-}
-
-func newClient(settings *tls.Config, endpoints []string, opts []Option) (*Client, error) {
-	o := options{policy: &userPolicy}
+	o, rank := options{policy: &userPolicy}, identity.PriorityProtocol
 	// Users have certificates from the CA, and nodes sign their own.
-	if cert := settings.Certificates[0].Leaf; cert != nil && bytes.Equal(cert.RawIssuer, cert.RawSubject) {
-		o.policy = &nodePolicy
-		settings.NextProtos = []string{"h2", identity.PatientProtocol}
-	} else {
-		settings.NextProtos = []string{"h2", identity.PriorityProtocol}
+	if cert := own.Leaf; cert != nil && bytes.Equal(cert.RawIssuer, cert.RawSubject) {
+		o.policy, rank = &nodePolicy, identity.PatientProtocol
 	}
 	for _, opt := range opts {
 		opt(&o)
@@ -130,12 +130,13 @@ func newClient(settings *tls.Config, endpoints []string, opts []Option) (*Client
 		return nil, fmt.Errorf("cannot connect: %w", err)
 	}
 	c := &Client{
-		creds:         credentials.NewTLS(settings),
+		trust:         trust{own: own, rank: rank, save: o.saveTrust, reload: o.reloadTrust, given: ca},
 		policy:        *o.policy,
 		members:       memberList{fixed: len(o.only) > 0, onChange: o.onEndpoints},
 		onUnreachable: o.onUnreachable,
 		conns:         map[*conn]struct{}{},
 	}
+	c.trust.pinned.Store(c.trust.newPin(ca))
 	c.members.known.Store(new(sortedSet(endpoints)))
 	c.life, c.end = context.WithCancel(context.Background())
 	c.changes.Connect = func(l *conn) (context.Context, grpc.ClientConnInterface, error) { return c.life, l.grpc, nil }

@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 
 	"go.yaml.in/yaml/v3"
@@ -33,6 +32,8 @@ type Config struct {
 	Endpoints []string `yaml:"endpoints"`
 	// CA is the certificate of the cluster's authority, in PEM.
 	CA string `yaml:"ca"`
+	// NextCA is the certificate of the authority that a rotation is moving to. While it is set, only that one is trusted.
+	NextCA string `yaml:"next_ca,omitempty"`
 	// Certificate and Key are the caller's, in PEM.
 	Certificate string `yaml:"certificate"`
 	Key         string `yaml:"key"`
@@ -55,21 +56,23 @@ func (v *formatVersion) UnmarshalText(text []byte) error {
 	return nil
 }
 
-func (cfg Config) tls() (*tls.Config, error) {
+// check returns the CA that cfg trusts, or what is wrong with its certificates and its key.
+func (cfg Config) check() (ca identity.Fingerprint, err error) {
 	for _, part := range [][2]string{{"ca", cfg.CA}, {"certificate", cfg.Certificate}, {"key", cfg.Key}} {
 		if part[1] == "" {
-			return nil, fmt.Errorf("%q is missing", part[0])
+			return ca, fmt.Errorf("%q is missing", part[0])
 		}
 	}
-	ca, err := identity.ParseCertificate([]byte(cfg.CA))
-	if err != nil {
-		return nil, fmt.Errorf(`"ca": %w`, err)
+	if _, err := identity.ParseCertificate([]byte(cfg.CA)); err != nil {
+		return ca, fmt.Errorf(`"ca": %w`, err)
 	}
-	settings, err := identity.ClientTLS(identity.FingerprintOf(ca), []byte(cfg.Certificate), []byte(cfg.Key))
-	if err != nil {
-		return nil, fmt.Errorf(`"certificate" and "key" are damaged or not a pair: %w`, err)
+	if ca, err = identity.TrustedCA(cfg.CA, cfg.NextCA); err != nil {
+		return ca, fmt.Errorf(`"next_ca": %w`, err)
 	}
-	return settings, nil
+	if _, err := tls.X509KeyPair([]byte(cfg.Certificate), []byte(cfg.Key)); err != nil {
+		return ca, fmt.Errorf(`"certificate" and "key" are damaged or not a pair: %w`, err)
+	}
+	return ca, nil
 }
 
 // LoadConfig reads and checks a config file. It ignores keys that it does not know.
@@ -80,7 +83,7 @@ func LoadConfig(path string) (Config, error) {
 	}
 	cfg, _, err := parseConfig(text)
 	if err == nil {
-		if _, err = cfg.tls(); err != nil {
+		if _, err = cfg.check(); err != nil {
 			err = fmt.Errorf(`%w; use the admin.yaml that curatord wrote, or a file from "curatorctl user add"`, err)
 		} else {
 			err = checkEndpoints(cfg.Endpoints)
@@ -177,80 +180,4 @@ func (cfg Config) save(path string) error {
 	unlock, _ := lockFile(path)
 	defer unlock()
 	return atomicfile.Write(path, append([]byte(configHeader), text...))
-}
-
-// endpointSaver returns a function that writes endpoints to the file from which cfg came.
-func endpointSaver(path string, cfg Config) func([]string) {
-	if absolute, err := filepath.Abs(path); err == nil {
-		path = absolute // the program may change its directory
-	}
-	// The client works without this, and read-only files are common.
-	return func(endpoints []string) { _ = saveEndpoints(path, cfg.CA, endpoints) }
-}
-
-// saveEndpoints changes the endpoints in the file as it is now, unless it has become another cluster's.
-func saveEndpoints(path, ca string, endpoints []string) error {
-	path, err := filepath.EvalSymlinks(path)
-	if err != nil {
-		return err
-	}
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Mode()&0o200 == 0 {
-		return err
-	}
-	unlock, err := lockFile(path)
-	defer unlock()
-	if err != nil {
-		return err
-	}
-	before, err := readConfig(path)
-	if err != nil {
-		return err
-	}
-	cfg, document, err := parseConfig(before)
-	if err != nil || cfg.CA != ca || slices.Equal(cfg.Endpoints, endpoints) {
-		return err
-	}
-	for pair := range slices.Chunk(document.Content[0].Content, 2) {
-		if key, list := pair[0], pair[1]; key.Value == "endpoints" && list.Kind == yaml.SequenceNode {
-			setItems(list, endpoints)
-		}
-	}
-	after, err := encodeYAML(document)
-	if err != nil {
-		return err
-	}
-	if _, _, err := parseConfig(after); err != nil { // as when an alias has lost its anchor
-		return err
-	}
-	return editFile(path, before, after)
-}
-
-// editFile replaces a file that still holds before, and keeps its mode and its owner.
-func editFile(path string, before, after []byte) error {
-	return atomicfile.WriteFunc(path, func(f *os.File) error {
-		_, err := f.Write(after)
-		if err := errors.Join(err, copyAccess(f, path), f.Sync()); err != nil {
-			return err
-		}
-		// Editors and cp take no lock, so look again now that the slow part is over.
-		now, err := readConfig(path)
-		if err == nil && !bytes.Equal(now, before) {
-			return errors.New("the file was changed meanwhile")
-		}
-		return err
-	})
-}
-
-// setItems keeps the comments of the items that stay.
-func setItems(list *yaml.Node, values []string) {
-	old := list.Content
-	list.Content = nil
-	for _, value := range values {
-		item := new(yaml.Node)
-		item.SetString(value)
-		if i := slices.IndexFunc(old, func(n *yaml.Node) bool { return n.Value == value }); i >= 0 {
-			item = old[i]
-		}
-		list.Content = append(list.Content, item)
-	}
 }

@@ -165,7 +165,7 @@ func TestSavingEndpointsSparesReplacedFile(t *testing.T) {
 	t.Parallel()
 	cfg := configFor(t, testCA, "a:1")
 	path, _ := saved(t, cfg)
-	save := endpointSaver(path, cfg)
+	save := newConfigSaver(path, cfg).saveEndpoints
 	for turn := range 10 {
 		var writers errgroup.Group
 		for i := range 4 {

@@ -21,6 +21,7 @@ type conn struct {
 	grpc      *grpc.ClientConn
 	socket    atomic.Pointer[net.Conn] // until gRPC takes it
 	handshake handshake
+	pin       *pin // what the member is verified against
 	// lastProbe is the answer to the latest probe, until [Client.WhoAmI] takes it.
 	lastProbe atomic.Pointer[lastProbe]
 	// heartbeats is the open watch that can carry them, or nil.
@@ -189,6 +190,9 @@ func (l *conn) probe(ctx context.Context) (endpoints []string, err error) {
 		if failure := l.handshake.failure.Load(); failure != nil {
 			return nil, *failure
 		}
+		return nil, err
+	}
+	if err := l.followTrust(ctx, reply.GetTrust()); err != nil {
 		return nil, err
 	}
 	l.lastProbe.Store(&lastProbe{reply, time.Now()})

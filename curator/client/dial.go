@@ -40,7 +40,9 @@ func (c *Client) dial(ctx context.Context, endpoint string) (*conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &conn{client: c, endpoint: endpoint, handshake: handshake{TransportCredentials: c.creds}, asked: time.Now()}
+	c.followFile()
+	pinned := c.trust.pinned.Load()
+	l := &conn{client: c, endpoint: endpoint, pin: pinned, handshake: handshake{TransportCredentials: pinned.creds}, asked: time.Now()}
 	l.socket.Store(&socket)
 	// With a dialer of its own and no resolver, gRPC consults neither proxy variables nor DNS.
 	l.grpc, err = grpc.NewClient("passthrough:///"+identity.ServerName,

@@ -101,7 +101,7 @@ func (c *Client) unreachable() error {
 		hint = "more than half of the members must be running and able to reach each other"
 	case foreign == all:
 		common = ErrWrongCluster
-		hint = "use a config file or a ticket from the cluster that runs there now"
+		hint = "use a config file or a ticket from the cluster that runs there now, or a new one if its CA was rotated"
 	case refused == all:
 		common = ErrRefused
 		hint = "is curatord running?"

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -258,6 +259,13 @@ func (s *search) probeUntilAnswered(ctx context.Context, endpoint string, outcom
 			return
 		case o.err == nil:
 			o.conn = l
+		case errors.Is(o.err, errMoved):
+			// That is no failure of the member's.
+			l.drain(silenceLimit)
+			if l = nil; c.sleep(ctx, pauses.next(&c.policy)) {
+				continue
+			}
+			return
 		case l != nil && Reason(o.err) == fault.None:
 			// The connection has failed, or is winding down. In that case its writes can still succeed.
 			l.drain(silenceLimit)

@@ -51,4 +51,4 @@ groups:
         expr: min(curator_ca_expiry_timestamp_seconds) - time() < 180 * 86400
         labels: {severity: warning}
         annotations:
-          summary: The cluster's CA expires within 180 days, after which other TLS clients than Curator's own refuse it.
+          summary: The cluster's CA expires within 180 days, after which other TLS clients than Curator's own refuse it. See curatorctl cluster rotate-ca.

@@ -6,6 +6,7 @@ package connlimit
 import (
 	"cmp"
 	"container/list"
+	"context"
 	"net"
 	"sync"
 )
@@ -55,6 +56,8 @@ type Conn struct {
 	kept  bool
 	// deserves is asked just before the connection would be closed to make room.
 	deserves func() bool
+	// detach undoes CloseWith.
+	detach func() bool
 }
 
 // Accept returns the next connection for which there is room.
@@ -135,6 +138,15 @@ func (c *Conn) KeepLaterIf(deserves func() bool, spare int) {
 	c.deserves = func() bool { return deserves() && c.Keep(spare) }
 }
 
+// CloseWith has the connection closed when ctx ends. Call it once at most.
+func (c *Conn) CloseWith(ctx context.Context) {
+	c.listener.mu.Lock()
+	defer c.listener.mu.Unlock()
+	if c.place != nil {
+		c.detach = context.AfterFunc(ctx, func() { _ = c.Close() }) // its reader hears of it
+	}
+}
+
 // Closed returns a channel that is closed with the connection.
 func (c *Conn) Closed() <-chan struct{} { return c.closed }
 
@@ -149,6 +161,9 @@ func (c *Conn) Close() error {
 	}
 	if c.place != nil {
 		close(c.closed)
+	}
+	if c.detach != nil {
+		c.detach()
 	}
 	c.place, c.kept = nil, false
 	l.mu.Unlock()

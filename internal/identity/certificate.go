@@ -1,6 +1,7 @@
 package identity
 
 import (
+	"cmp"
 	"crypto/rand"
 	"crypto/x509"
 	"crypto/x509/pkix"
@@ -76,13 +77,29 @@ func ParseCertificate(text []byte) (*x509.Certificate, error) {
 }
 
 // CertificatePEM returns the authority's own certificate.
-func (ca *CA) CertificatePEM() []byte { return encodeCertificate(ca.cert.Raw) }
+func (ca *CA) CertificatePEM() []byte { return EncodeCertificate(ca.cert.Raw) }
 
 // KeyPEM returns the authority's private key.
 func (ca *CA) KeyPEM() []byte { return ca.key.PEM() }
 
 // Fingerprint returns that of the authority's key, which tickets carry.
 func (ca *CA) Fingerprint() Fingerprint { return ca.key.Fingerprint() }
+
+// Is reports whether both have the same key.
+func (ca *CA) Is(other *CA) bool { return ca.Fingerprint() == other.Fingerprint() }
+
+// Issued reports whether the authority's key has signed cert. It ignores dates.
+func (ca *CA) Issued(cert *x509.Certificate) bool { return cert.CheckSignatureFrom(ca.cert) == nil }
+
+// TrustedCA returns the fingerprint of the one CA that a client trusts: that of nextPEM unless that is empty, and
+// otherwise that of caPEM.
+func TrustedCA(caPEM, nextPEM string) (Fingerprint, error) {
+	cert, err := ParseCertificate([]byte(cmp.Or(nextPEM, caPEM)))
+	if err != nil {
+		return Fingerprint{}, err
+	}
+	return FingerprintOf(cert), nil
+}
 
 // Expiry returns when the authority ends, and with it every certificate that it issued.
 func (ca *CA) Expiry() time.Time { return ca.cert.NotAfter }
@@ -125,7 +142,7 @@ func (ca *CA) issue(template *x509.Certificate, public []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return encodeCertificate(der), nil
+	return EncodeCertificate(der), nil
 }
 
 // SelfSigned returns a certificate in PEM that carries the key through a TLS handshake. That is all a node needs,
@@ -133,7 +150,7 @@ func (ca *CA) issue(template *x509.Certificate, public []byte) ([]byte, error) {
 func (k *Key) SelfSigned() []byte {
 	template := leaf("curator node", x509.ExtKeyUsageClientAuth)
 	template.NotAfter = never
-	return encodeCertificate(k.sign(template))
+	return EncodeCertificate(k.sign(template))
 }
 
 func (k *Key) sign(template *x509.Certificate) []byte {
@@ -149,6 +166,7 @@ func leaf(name string, usage ...x509.ExtKeyUsage) *x509.Certificate {
 	}
 }
 
-func encodeCertificate(der []byte) []byte {
+// EncodeCertificate turns a certificate in DER into PEM.
+func EncodeCertificate(der []byte) []byte {
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
 }

@@ -1,6 +1,7 @@
 package identity
 
 import (
+	"bytes"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/base32"
@@ -16,6 +17,9 @@ import (
 const (
 	ticketPrefix = "curator1"
 	secretSize   = 20
+	// The secret of a successor's ticket ends in two marks, which leave 112 random bits.
+	markSize = 3
+	marksAt  = secretSize - 2*markSize
 )
 
 // Letters and digits only, so that a double click selects the whole ticket and no shell or URL needs it quoted.
@@ -33,6 +37,27 @@ func NewTicket(ca Fingerprint, endpoints []string) *Ticket {
 	t := &Ticket{Endpoints: endpoints, CA: ca}
 	must(rand.Read(t.secret[:]))
 	return t
+}
+
+// NewSuccessorTicket is [NewTicket] for a cluster that has replaced its CA. A machine that knows only the cluster's
+// first CA or its previous one can tell this ticket from another cluster's. The marks that say so are part of the secret,
+// so that older agents read the ticket too.
+func NewSuccessorTicket(ca Fingerprint, endpoints []string, first, previous Fingerprint) *Ticket {
+	t := NewTicket(ca, endpoints)
+	copy(t.secret[marksAt:], slices.Concat(t.mark(first), t.mark(previous)))
+	return t
+}
+
+// Succeeds reports whether the ticket is from a cluster that had that CA before. It guards against a mix-up, and
+// proves nothing: a ticket is trusted for where it was put.
+func (t *Ticket) Succeeds(ca Fingerprint) bool {
+	mark, marks := t.mark(ca), t.secret[marksAt:]
+	return bytes.Equal(mark, marks[:markSize]) || bytes.Equal(mark, marks[markSize:])
+}
+
+func (t *Ticket) mark(predecessor Fingerprint) []byte {
+	sum := sha256.Sum256(slices.Concat(predecessor[:], t.CA[:], t.secret[:marksAt]))
+	return sum[:markSize]
 }
 
 // SecretHash returns what the cluster keeps in place of the secret.

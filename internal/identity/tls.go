@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 )
@@ -22,24 +23,39 @@ const (
 	Patience        = 2 * time.Minute
 )
 
-// ServerTLS returns the TLS settings of a member. Its chain includes the CA, so that a client with only a ticket
-// can verify it. It asks for a client certificate but judges none: the handshake proves the client's key, and
-// each call is then checked against the keys on record.
-func ServerTLS(ca *CA, key *Key, hosts ...string) (*tls.Config, error) {
+// CAProtocol returns the ALPN name that a client offers beside h2 to get a certificate from that CA, while a member has
+// several. No server selects it.
+func CAProtocol(ca Fingerprint) string { return fmt.Sprintf("curator-ca-%.8x", ca) }
+
+// ServerCertificate returns a member's chain. It includes the CA, so that a client with only a ticket can verify it.
+func ServerCertificate(ca *CA, key *Key, hosts ...string) (tls.Certificate, error) {
 	certPEM, err := ca.IssueServer(key, hosts...)
 	if err != nil {
-		return nil, err
+		return tls.Certificate{}, err
 	}
-	cert, err := tls.X509KeyPair(append(certPEM, ca.CertificatePEM()...), key.PEM())
+	return tls.X509KeyPair(append(certPEM, ca.CertificatePEM()...), key.PEM())
+}
+
+// ChoosingServerTLS returns the TLS settings of a member. It asks for a client certificate but judges none: the
+// handshake proves the client's key, and each call is then checked against the keys on record.
+func ChoosingServerTLS(choose func(*tls.ClientHelloInfo) (*tls.Certificate, error)) *tls.Config {
+	return &tls.Config{
+		MinVersion:             tls.VersionTLS13,
+		GetCertificate:         choose,
+		ClientAuth:             tls.RequestClientCert,
+		SessionTicketsDisabled: true,
+	}
+}
+
+// ServerTLS is [ChoosingServerTLS] for a server that has one CA.
+func ServerTLS(ca *CA, key *Key, hosts ...string) (*tls.Config, error) {
+	cert, err := ServerCertificate(ca, key, hosts...)
 	if err != nil {
 		return nil, err
 	}
-	return &tls.Config{
-		MinVersion:             tls.VersionTLS13,
-		Certificates:           []tls.Certificate{cert},
-		ClientAuth:             tls.RequestClientCert,
-		SessionTicketsDisabled: true,
-	}, nil
+	settings := ChoosingServerTLS(nil)
+	settings.Certificates = []tls.Certificate{cert}
+	return settings, nil
 }
 
 // ClientTLS returns the TLS settings with which to present a certificate to a member of the cluster whose CA has
@@ -49,6 +65,11 @@ func ClientTLS(ca Fingerprint, certPEM, keyPEM []byte) (*tls.Config, error) {
 	if err != nil {
 		return nil, err
 	}
+	return PinnedTLS(ca, cert), nil
+}
+
+// PinnedTLS is [ClientTLS] for a certificate that is parsed.
+func PinnedTLS(ca Fingerprint, cert tls.Certificate) *tls.Config {
 	return &tls.Config{
 		MinVersion:   tls.VersionTLS13,
 		Certificates: []tls.Certificate{cert},
@@ -56,7 +77,7 @@ func ClientTLS(ca Fingerprint, certPEM, keyPEM []byte) (*tls.Config, error) {
 		// The standard check needs the CA's certificate beforehand, and consults the clock.
 		InsecureSkipVerify: true, // VerifyConnection does the check instead
 		VerifyConnection:   func(cs tls.ConnectionState) error { return verifyMember(ca, cs.PeerCertificates) },
-	}, nil
+	}
 }
 
 // verifyMember checks that chain is a server certificate signed by the CA's key. It ignores dates, so that neither

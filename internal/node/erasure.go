@@ -20,8 +20,8 @@ type Report struct {
 	signed *curatorv1.SignedCleanupReport
 }
 
-// ParseReport checks that the caller's key has signed a report, for the cluster with that CA. It is nil for none.
-func ParseReport(signed *curatorv1.SignedCleanupReport, caller, ca identity.Fingerprint) (*Report, error) {
+// ParseReport checks that the caller's key has signed a report, for the cluster that has had those CAs. It is nil for none.
+func ParseReport(signed *curatorv1.SignedCleanupReport, caller identity.Fingerprint, cas ...identity.Fingerprint) (*Report, error) {
 	if signed == nil {
 		return nil, nil
 	}
@@ -31,7 +31,7 @@ func ParseReport(signed *curatorv1.SignedCleanupReport, caller, ca identity.Fing
 		return nil, fault.Field("report", "%v", err)
 	case sha256.Sum256(signed.GetPublicKey()) != caller:
 		return nil, fault.Field("report", "the report is signed with another key than the caller's")
-	case report.GetCluster() != hex.EncodeToString(ca[:]):
+	case !slices.ContainsFunc(cas, func(ca identity.Fingerprint) bool { return report.GetCluster() == hex.EncodeToString(ca[:]) }):
 		return nil, fault.Field("report", "the report is for another cluster")
 	}
 	// Only what is signed or checked is stored.

@@ -69,5 +69,5 @@ func (n *Node) TakeOver(ticketID string, key identity.Fingerprint, on *Hardware)
 }
 
 func (n *Node) memberKeepsKey() error {
-	return fault.New(fault.WrongState, "%s is a member, whose key cannot change; join a new member and remove this one's consensus-member role", n.Name)
+	return fault.New(fault.WrongState, "%s is a member, whose key changes only with curatorctl cluster rotate-ca; or join a new member and remove this one's consensus-member role", n.Name)
 }

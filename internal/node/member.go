@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/nodecurator/nodecurator/internal/identity"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 )
 
@@ -38,6 +39,9 @@ func (n *Node) FinishMove(settled string) {
 		n.Member.MovedFrom = ""
 	}
 }
+
+// ReplaceMemberKey gives a member the key that it has made for a rotation of the CA.
+func (n *Node) ReplaceMemberKey(key identity.Fingerprint) { n.Key = key[:] }
 
 // SetFeatureLevel records the highest level that a member supports.
 func (n *Node) SetFeatureLevel(level FeatureLevel) {

@@ -103,7 +103,7 @@ func Verify(file []byte, cas []*x509.Certificate) (*Receipt, error) {
 	})
 	switch {
 	case i < 0:
-		return nil, fmt.Errorf("the receipt names the CA with the key %.16q, which is not the one given; give the certificate of the CA that the cluster had then", signature.KeyID)
+		return nil, fmt.Errorf("the receipt names the CA with the key %.16q, which is not the one given; give the certificate of the CA that the cluster had then, which curatorctl receipt cas prints", signature.KeyID)
 	case !identity.VerifyPayload(cas[i].RawSubjectPublicKeyInfo, receiptType, e.Payload, signature.Sig):
 		return nil, errors.New("the receipt does not match the cluster's signature, so it was changed")
 	case !bytes.Equal(file, File(e.Payload, signature.Sig, identity.FingerprintOf(cas[i]))):

@@ -12,6 +12,7 @@ import (
 	"connectrpc.com/connect"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/nodecurator/nodecurator/curator/client"
@@ -43,12 +44,16 @@ func TestEveryMethodAnswersEveryCallerOverHTTPAsOverGRPC(t *testing.T) {
 		for kind, config := range all {
 			conn, caller := plain(t, config, member.Endpoint()), callerOf(t, config, member.HTTPAddress(), httpVersions[1-i])
 			for _, m := range everyMethod() {
-				reply := caller.send(http.MethodPost, "/"+string(m.Parent().FullName())+"/"+string(m.Name()), strings.NewReader("{}"), "Content-Type", "application/json")
+				body, request := "{}", proto.Message(&emptypb.Empty{})
+				if m.Name() == "StartCARotation" { // or the second call would find the first one's rotation
+					body, request = `{"dry_run": true}`, &v1.StartCARotationRequest{DryRun: true}
+				}
+				reply := caller.send(http.MethodPost, "/"+string(m.Parent().FullName())+"/"+string(m.Name()), strings.NewReader(body), "Content-Type", "application/json")
 				if m.Parent().Name() != "ManagementService" || m.IsStreamingServer() {
 					reply.refused(http.StatusNotFound, "NOT_FOUND", string(m.Name()))
 					continue
 				}
-				got, want := reply.failure(), asFailure(invoke(limit(t), conn, m, &emptypb.Empty{}))
+				got, want := reply.failure(), asFailure(invoke(limit(t), conn, m, request))
 				if got.Field = ""; got != want {
 					t.Errorf("%s calling %s on %s: %+v, but over gRPC %+v", kind, m.Name(), member.Name(), got, want)
 				}

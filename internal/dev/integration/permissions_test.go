@@ -74,6 +74,12 @@ var allowed = map[string]string{
 	"CheckAccess": "viewer holder scoped operator admin",
 	"AddUser RevokeUser UpdateClusterConfig FinalizeUpgrade Backup ConfirmBackup": "admin",
 	"GetNode ListNodes WatchHealth ListTickets ListUsers ListHistory":             "viewer holder scoped operator admin",
+
+	"StartCARotation FinishCARotation AbortCARotation": "admin",
+	"GetCARotation":      "viewer holder scoped operator admin",
+	"ReportMove":         "pending forced node member viewer holder scoped operator admin",
+	"ReportRotationStep": "member",
+
 	"ReportEraseProgress": "pending forced node member",
 	"UpdateFacts":         "node member",
 	"AttestNode AnnotateNode RenameNode JoinNodes":                "scoped operator admin",
@@ -326,7 +332,7 @@ func TestEmptyAndMalformedRequestsGetAClearError(t *testing.T) {
 	}
 	needsNothing := strings.Fields("GetCACertificate WhoAmI Commit UpdateClusternet Heartbeat ListNodes WatchHealth CreateTicket ListTickets " +
 		"ListUsers ListHistory GetClusterInfo FinalizeUpgrade Backup Join RelayHeartbeats Probe Forecast ListBudgets UnfreezeCluster ProtectCluster " +
-		"ChangeNodes ReportEraseProgress ListReceipts ListEvents")
+		"ChangeNodes StartCARotation GetCARotation AbortCARotation ReportEraseProgress ListReceipts ListEvents")
 	for _, m := range everyMethod() {
 		conn := conns[m.Parent().Name()]
 		for try := range 40 {

@@ -46,7 +46,7 @@ var order = [][]string{
 	{"management"},
 	{"internal/server/httpapi"},
 	{"internal/server/rpc", "internal/server/store/storetest"},
-	{"internal/server/peer", "internal/server/membership", "internal/server/schedule", "internal/server/replay"},
+	{"internal/server/peer", "internal/server/membership", "internal/server/schedule", "internal/server/replay", "internal/server/rotation"},
 	{"internal/server/auth"},
 	{"internal/server/watch", "internal/server/health", "internal/server/backup", "internal/server/history"},
 	{"internal/server/records"},

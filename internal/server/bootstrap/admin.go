@@ -53,7 +53,8 @@ func (d *dataDir) userConfig(cluster string, endpoints []string, name string, ke
 	}
 	certificate, err := ca.IssueClient(name, key.Public())
 	return client.Config{
-		Cluster: cluster, Endpoints: endpoints, CA: d.state.CA.Certificate, Certificate: string(certificate), Key: string(key.PEM()),
+		Cluster: cluster, Endpoints: endpoints, CA: d.state.CA.Certificate, NextCA: d.state.NextCA.Certificate,
+		Certificate: string(certificate), Key: string(key.PEM()),
 	}, err
 }
 
@@ -70,6 +71,6 @@ func (d *dataDir) keepAdminCurrent(endpoint string) error {
 // dial connects as the member.
 func (d *dataDir) dial(endpoints []string, opts ...client.Option) (*client.Client, error) {
 	return client.Dial(client.Config{
-		Endpoints: endpoints, CA: d.state.CA.Certificate, Certificate: string(d.key.SelfSigned()), Key: d.state.Key,
+		Endpoints: endpoints, CA: d.state.CA.Certificate, NextCA: d.state.NextCA.Certificate, Certificate: string(d.key.SelfSigned()), Key: d.state.Key,
 	}, opts...)
 }

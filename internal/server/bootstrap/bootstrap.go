@@ -13,6 +13,7 @@ import (
 	"github.com/nodecurator/nodecurator/internal/server/consensus"
 	"github.com/nodecurator/nodecurator/internal/server/consensus/embedded"
 	"github.com/nodecurator/nodecurator/internal/server/consensus/external"
+	"github.com/nodecurator/nodecurator/internal/server/store"
 )
 
 // ErrRemoved is why a member stops once it has lost the consensus-member role.
@@ -21,12 +22,14 @@ var ErrRemoved = errors.New("this member has been removed from the cluster; to j
 // Member is a locked data folder, with its ports taken and its etcd started.
 type Member struct {
 	ID, Name string
-	Key      *identity.Key
-	CA       *identity.CA
 	At       *Listeners
 	Etcd     *consensus.Etcd
+	// [Member.Follow] changes these.
+	Key         *identity.Key
+	Authorities store.Authorities
 
-	dir *dataDir
+	nextKey *identity.Key
+	dir     *dataDir
 }
 
 // Open readies a member. A first start returns once it has founded or joined its cluster.
@@ -50,10 +53,10 @@ func Open(ctx context.Context, cfg *Config) (_ *Member, err error) {
 	if m.Etcd, err = d.bootstrap(ctx, cfg, m.At); err != nil {
 		return nil, err
 	}
-	if m.CA, err = d.state.CA.parse(); err != nil {
-		return nil, fmt.Errorf("%s is damaged: %w", d.path(stateFile), err)
+	if err := m.loadKeyring(); err != nil {
+		return nil, err
 	}
-	m.ID, m.Name, m.Key = d.state.NodeID, d.state.Name, d.key
+	m.ID, m.Name = d.state.NodeID, d.state.Name
 	return m, nil
 }
 
@@ -108,9 +111,9 @@ func (d *dataDir) openEtcd(cfg *Config, at *Listeners, peers []string) (*consens
 }
 
 func (d *dataDir) embeddedConfig(cfg *Config, at *Listeners) (embedded.Config, error) {
-	ca, err := d.state.PeerCA.parse()
+	ca, others, err := d.state.peerAuthorities()
 	return embedded.Config{
-		Dir: d.path(etcdFolder), Name: d.state.Name, PeerListen: at.peerListen, PeerAddress: at.PeerAddress, PeerCA: ca,
+		Dir: d.path(etcdFolder), Name: d.state.Name, PeerListen: at.peerListen, PeerAddress: at.PeerAddress, PeerCA: ca, OtherPeerCAs: others,
 		QuotaBytes: cfg.QuotaBytes, Log: cfg.Log,
 	}, err
 }

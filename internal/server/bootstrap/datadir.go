@@ -47,6 +47,7 @@ type state struct {
 	PeerCA    authority `json:"peer_ca"`
 	External  bool      `json:"external_etcd,omitempty"`
 	Addresses Addresses `json:"addresses"`
+	rotationState
 
 	// These are kept only while founding and only while joining.
 	AdminKey string `json:"admin_key,omitempty"`
@@ -184,7 +185,7 @@ func (d *dataDir) checkStart(cfg *Config) error {
 	if err != nil {
 		return err
 	}
-	if ca, err := d.state.CA.parse(); err != nil || ca.Fingerprint() != ticket.CA {
+	if !d.state.ownsTicket(ticket) {
 		return fmt.Errorf("%s belongs to another cluster than the ticket's; to join that one, choose an empty folder with --data-dir", d.dir)
 	}
 	return nil

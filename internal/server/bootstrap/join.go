@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -100,7 +101,7 @@ func (d *dataDir) awaitPromotion(ctx context.Context, cfg *Config, at *Listeners
 func holdsCluster(ca identity.Fingerprint) func(context.Context, *consensus.Etcd) error {
 	return func(ctx context.Context, etcd *consensus.Etcd) error {
 		cluster, err := store.ReadCluster(ctx, etcd)
-		if err == nil && cluster.CA.Fingerprint() != ca {
+		if err == nil && !slices.Contains(cluster.Known, ca) {
 			return errors.New("etcd holds another cluster under this prefix; give the same --etcd-endpoints and --etcd-prefix as the other members have")
 		}
 		return err
@@ -138,6 +139,7 @@ func (d *dataDir) enrol(ctx context.Context, cfg *Config, at *Listeners) (*conse
 		}
 		s := &d.state
 		s.NodeID, s.Name, s.CA, s.PeerCA = self.GetId(), self.GetName(), authorityOf(joined.GetCa()), authorityOf(joined.GetPeerCa())
+		s.OtherPeerCAs = authoritiesOf(joined.GetOtherPeerCas())
 		if err := d.savePhase(phaseJoining); err != nil {
 			return nil, err
 		}

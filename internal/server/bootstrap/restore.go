@@ -72,8 +72,9 @@ func (d *dataDir) restoreFromSnapshot(ctx context.Context, cfg *Config, snapshot
 		return Restored{}, err
 	}
 	// Under a new peer CA, no former member's etcd can talk to this one.
-	d.state.NodeID, d.state.CA, d.state.PeerCA = self.Id, authorityOf(snapshot.Cluster.Ca), newAuthority("curator etcd peer CA")
-	snapshot.Cluster.PeerCa = d.state.PeerCA.record()
+	snapshot.Cluster.PeerCa, snapshot.Cluster.OtherPeerCas = newAuthority("curator etcd peer CA").record(), nil
+	d.state.NodeID = self.Id
+	d.state.takeAuthorities(snapshot.Cluster)
 
 	if err := d.savePhase(during); err != nil {
 		return Restored{}, err

@@ -7,6 +7,8 @@ import (
 	"net"
 	"net/url"
 	"strconv"
+
+	"github.com/nodecurator/nodecurator/internal/identity"
 )
 
 var (
@@ -37,6 +39,8 @@ type Membership interface {
 	Promote(ctx context.Context, address string) error
 	Move(ctx context.Context, from, to string) error
 	Remove(ctx context.Context, address string) error
+	// TrustPeers changes this member's own peer CAs, and needs no quorum.
+	TrustPeers(issuer *identity.CA, others []*identity.CA) error
 }
 
 // CheckAddress refuses an address that is not HOST:PORT.

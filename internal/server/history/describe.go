@@ -45,7 +45,9 @@ func Describe(e store.Effects) (entries []*Entry) {
 	for _, r := range records {
 		others.Add(r.Kind, r.Name, r.Before, r.After)
 	}
+	var rotation *storagev1.HistoryPage_RotationChange
 	if e.NewCluster != nil {
+		rotation = describeRotation(&others, e.OldCluster, e.NewCluster)
 		describeCluster(&others, e.OldCluster, e.NewCluster)
 	}
 	if len(others) > 0 {
@@ -54,7 +56,7 @@ func Describe(e store.Effects) (entries []*Entry) {
 			entries = append(entries, &Entry{Actor: actor(e.Caller)})
 		}
 		entry := entries[len(entries)-1]
-		entry.Changes = append(entry.Changes, others...)
+		entry.Changes, entry.CaRotation = append(entry.Changes, others...), rotation
 		addTypedFields(entry, records)
 		if e.NewCluster != nil {
 			entry.RemovedBackupRecipients = slices.DeleteFunc(slices.Clone(e.OldCluster.Config.GetBackupRecipients()), func(key string) bool {

@@ -64,6 +64,8 @@ func (l *Links) Forward(ctx context.Context, call Call, deliver func(*wire.Messa
 type changeRoute struct {
 	leader *leaderTerm
 	origin auth.Origin
+	// conn changes with the member's credentials, which leaves a busy stream on the former one to run dry.
+	conn *grpc.ClientConn
 }
 
 // forwardChange spares both members a stream for each call.
@@ -72,16 +74,19 @@ func (l *Links) forwardChange(ctx context.Context, call Call) ([]byte, error) {
 	if leader.ID == "" || leader.ID == l.self || leader.lacksChangeStream.Load() {
 		return nil, changestream.ErrNotSent
 	}
-	reply, err := l.changes.Call(ctx, changeRoute{leader, call.Origin}, call.Method, call.Request)
+	conn, err := l.conn(leader.Endpoint)
+	if err != nil {
+		return nil, changestream.ErrNotSent
+	}
+	reply, err := l.changes.Call(ctx, changeRoute{leader, call.Origin, conn}, call.Method, call.Request)
 	if errors.Is(err, changestream.ErrUnsupported) {
 		leader.lacksChangeStream.Store(true)
 	}
 	return reply, err
 }
 
-func (l *Links) connectChanges(route changeRoute) (context.Context, grpc.ClientConnInterface, error) {
-	conn, err := l.conn(route.leader.Endpoint)
-	return auth.Forwarding(route.leader.over, route.origin), conn, err
+func connectChanges(route changeRoute) (context.Context, grpc.ClientConnInterface, error) {
+	return auth.Forwarding(route.leader.over, route.origin), route.conn, nil
 }
 
 // failure returns what to tell the caller of an error that came after the call was sent.

@@ -23,19 +23,23 @@ import (
 const (
 	// handoverGrace lets a leader that steps down answer the calls that it has.
 	handoverGrace = 750 * time.Millisecond
+	// renewalGrace is the same for the calls on a connection that was made with former credentials.
+	renewalGrace  = 5 * time.Second
 	maxReplyBytes = 64 << 20
 )
 
 // Links holds this member's connections to the others.
 type Links struct {
 	self string
-	tls  *tls.Config
 	// changes has the streams on which changes to nodes go to the leader.
 	changes changestream.Pool[changeRoute]
 
-	mu     sync.Mutex
-	conns  map[string]*grpc.ClientConn
-	leader *leaderTerm
+	mu    sync.Mutex
+	tls   *tls.Config
+	conns map[string]*grpc.ClientConn
+	// replaced has the connections from before a Renew that are still open.
+	replaced map[*grpc.ClientConn]*time.Timer
+	leader   *leaderTerm
 }
 
 // leaderTerm is one claim to the leadership.
@@ -57,8 +61,8 @@ func newLeaderTerm(c consensus.Candidate) *leaderTerm {
 
 // NewLinks returns the links of the member with that node id.
 func NewLinks(self string, config *tls.Config) *Links {
-	l := &Links{self: self, tls: config, conns: map[string]*grpc.ClientConn{}, leader: newLeaderTerm(consensus.Candidate{})}
-	l.changes.Connect = l.connectChanges
+	l := &Links{self: self, tls: config, conns: map[string]*grpc.ClientConn{}, replaced: map[*grpc.ClientConn]*time.Timer{}, leader: newLeaderTerm(consensus.Candidate{})}
+	l.changes.Connect = connectChanges
 	return l
 }
 
@@ -81,7 +85,27 @@ func (l *Links) Run(ctx context.Context, etcd *consensus.Etcd) {
 	for _, conn := range l.conns {
 		_ = conn.Close() // fails only if closed already
 	}
+	for conn, timer := range l.replaced {
+		timer.Stop()
+		_ = conn.Close() // likewise
+	}
 	l.conns = nil
+}
+
+// Renew has every later call made on a new connection with these settings.
+func (l *Links) Renew(config *tls.Config) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.tls = config
+	for _, conn := range l.conns {
+		l.replaced[conn] = time.AfterFunc(renewalGrace, func() {
+			_ = conn.Close() // fails only if closed already
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			delete(l.replaced, conn)
+		})
+	}
+	clear(l.conns)
 }
 
 func (l *Links) current() *leaderTerm {

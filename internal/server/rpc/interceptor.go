@@ -109,6 +109,11 @@ func (i *interceptor) stream(service any, stream grpc.ServerStream, info *grpc.S
 	}
 	defer c.quota.Return(c.caller)
 	defer endWith(i.Store.Online(), end)()
+	if c.forwarded {
+		// The member that speaks for the caller can lose its key too.
+		forwarder := func() *auth.Caller { return auth.Identify(i.Store.Mirror, auth.Connection(ctx)) }
+		defer i.Streams.Guard(forwarder(), func() error { return forwarder().CheckForwarder() }, end)()
+	}
 	c.request, c.waited = c.method.request.New().Interface(), true
 	if !c.manyRequests {
 		if err := stream.RecvMsg(c.request); err != nil {

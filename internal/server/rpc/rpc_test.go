@@ -61,7 +61,7 @@ func TestRoutesAndQuotas(t *testing.T) {
 	want := map[string][]string{
 		"local":    {"Probe", "Heartbeat", "Watch", "WatchAndHeartbeat", "WhoAmI", "ChangeNodes"},
 		"watches":  {"Watch", "WatchAndHeartbeat", "ChangeNodes", "ListEvents", "WatchHealth"},
-		"listings": {"Backup", "ListHistory", "ListNodes", "ListReceipts", "ListTickets", "SetLabelsBySelector"},
+		"listings": {"Backup", "GetCARotation", "ListHistory", "ListNodes", "ListReceipts", "ListTickets", "SetLabelsBySelector"},
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)

@@ -9,7 +9,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/nodecurator/nodecurator/internal/identity"
 	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/internal/server/budget"
 	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
@@ -21,7 +20,7 @@ var ErrNoCluster = errors.New("etcd holds no cluster under this prefix; check --
 // Cluster is the cluster's own record, parsed. It never changes.
 type Cluster struct {
 	*storagev1.Cluster
-	CA       *identity.CA
+	Authorities
 	Networks []netip.Prefix
 	Policy   *budget.Policy
 }
@@ -49,8 +48,8 @@ func parseCluster(record *storagev1.Cluster) (c *Cluster, err error) {
 		return nil, fmt.Errorf("the cluster's data is in format %d, and this curatord reads up to format %d; run a newer curatord", record.Format, Format)
 	}
 	c = &Cluster{Cluster: record}
-	if c.CA, err = identity.ParseCA(record.Ca.GetCertificate(), record.Ca.GetKey()); err != nil {
-		return nil, fmt.Errorf("the cluster's CA: %w", err)
+	if c.Authorities, err = ParseAuthorities(record); err != nil {
+		return nil, err
 	}
 	if c.Policy, err = budget.ParsePolicy(record); err != nil {
 		return nil, err

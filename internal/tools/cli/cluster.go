@@ -27,7 +27,7 @@ const (
 func clusterCommand(e *env) *cobra.Command {
 	return group("cluster", "Check, back up, configure, protect, freeze and upgrade the cluster",
 		clusterStatusCommand(e), clusterBackupCommand(e), clusterConfigCommand(e), clusterUpgradeCommand(e),
-		clusterProtectCommand(e), clusterFreezeCommand(e), clusterUnfreezeCommand(e))
+		clusterProtectCommand(e), clusterFreezeCommand(e), clusterUnfreezeCommand(e), rotateCACommand(e))
 }
 
 func clusterStatusCommand(e *env) *cobra.Command {

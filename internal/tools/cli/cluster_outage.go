@@ -89,14 +89,14 @@ func askMember(ctx context.Context, endpoint string, settings *tls.Config) error
 }
 
 func tlsSettings(cfg client.Config) (*tls.Config, error) {
-	ca, err := identity.ParseCertificate([]byte(cfg.CA))
+	ca, err := identity.TrustedCA(cfg.CA, cfg.NextCA)
 	if err != nil {
 		return nil, err
 	}
-	settings, err := identity.ClientTLS(identity.FingerprintOf(ca), []byte(cfg.Certificate), []byte(cfg.Key))
+	settings, err := identity.ClientTLS(ca, []byte(cfg.Certificate), []byte(cfg.Key))
 	if err != nil {
 		return nil, err
 	}
-	settings.NextProtos = []string{"h2", identity.PriorityProtocol}
+	settings.NextProtos = []string{"h2", identity.PriorityProtocol, identity.CAProtocol(ca)}
 	return settings, nil
 }

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 )
@@ -21,7 +22,11 @@ func configExportCommand(e *env) *cobra.Command {
 		Use:   "export DIR",
 		Short: "Write ca.pem, cert.pem and key.pem, for grpcurl and other languages",
 		Long: `Write the config file's CA certificate, your certificate and your key to ca.pem,
-cert.pem and key.pem in DIR. It overwrites nothing, and needs no running cluster.`,
+cert.pem and key.pem in DIR. It needs no running cluster.
+
+During a rotation of the CA, ca.pem has both the old CA and the new one. To bring it up
+to date, run "curatorctl whoami" and export again to the same folder. Nothing else is
+ever overwritten.`,
 		Example: `  curatorctl config export creds
   grpcurl -cacert creds/ca.pem -cert creds/cert.pem -key creds/key.pem 127.0.0.1:7835 list`,
 		Args:              arguments(1, 1),
@@ -36,18 +41,25 @@ func (e *env) exportConfig(dir string) error {
 		return err
 	}
 	files := []struct {
-		path, text string
-		present    bool
+		path, text       string
+		present, differs bool
 	}{
 		{path: filepath.Join(dir, "ca.pem"), text: cfg.CA},
 		{path: filepath.Join(dir, "cert.pem"), text: cfg.Certificate},
 		{path: filepath.Join(dir, "key.pem"), text: cfg.Key},
 	}
-	// All are checked first, so that a refusal cannot leave one user's certificate beside another's key.
+	ca, key := &files[0], &files[2]
+	if cfg.NextCA != "" {
+		ca.text = strings.TrimSpace(cfg.CA) + "\n" + cfg.NextCA
+	}
 	for i, file := range files {
 		old, err := os.ReadFile(file.path)
-		files[i].present = err == nil
-		if err == nil && string(old) != file.text {
+		files[i].present, files[i].differs = err == nil, err == nil && string(old) != file.text
+	}
+	// All are checked first, so that a refusal cannot leave one user's certificate beside another's key.
+	for _, file := range files {
+		earlierExport := file.path == ca.path && key.present && !key.differs
+		if file.differs && !earlierExport {
 			return fmt.Errorf("%s exists and holds something else; remove it, or choose another folder", file.path)
 		}
 	}
@@ -55,10 +67,14 @@ func (e *env) exportConfig(dir string) error {
 		return err
 	}
 	for _, file := range files {
-		if !file.present {
-			if err := createFile(file.path, []byte(file.text)); err != nil {
-				return err
-			}
+		if file.differs {
+			// This keeps the file's owner and mode, which may be what lets a service read it.
+			err = os.WriteFile(file.path, []byte(file.text), 0o600)
+		} else if !file.present {
+			err = createFile(file.path, []byte(file.text))
+		}
+		if err != nil {
+			return err
 		}
 		e.resultf("%s", file.path)
 	}

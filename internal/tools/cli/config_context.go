@@ -192,5 +192,5 @@ func (e *env) checkUnusedContext(name string) error {
 func sameCluster(a, b contexts.Context) bool {
 	first, errFirst := client.LoadConfig(a.Path)
 	second, errSecond := client.LoadConfig(b.Path)
-	return errFirst == nil && errSecond == nil && first.CA == second.CA
+	return errFirst == nil && errSecond == nil && (first.CA == second.CA || first.CA == second.NextCA || first.NextCA == second.CA)
 }

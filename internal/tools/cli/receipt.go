@@ -6,6 +6,7 @@ import (
 	"encoding/pem"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -21,7 +22,7 @@ import (
 )
 
 func receiptCommand(e *env) *cobra.Command {
-	cmd := group("receipt", "List and check the signed records of decommissions", receiptListCommand(e), receiptVerifyCommand(e))
+	cmd := group("receipt", "List and check the signed records of decommissions", receiptListCommand(e), receiptVerifyCommand(e), receiptCAsCommand(e))
 	cmd.Aliases = []string{"receipts"}
 	return cmd
 }
@@ -106,7 +107,7 @@ show it. This needs no cluster and no config file. It exits 1 if the check fails
 A receipt that passes may still say that nothing was erased, so read its outcome.
 
 FILE has the certificate of the cluster's CA in PEM, such as the ca.pem that "config
-export" writes. It may have several.`,
+export" writes. It may have several: "receipt cas" prints all that the cluster has had.`,
 		Example: "  curatorctl receipt verify --ca ca.pem web-1.json",
 		Args:    arguments(1, 1),
 	}
@@ -133,6 +134,30 @@ export" writes. It may have several.`,
 		return err
 	}
 	return cmd
+}
+
+func receiptCAsCommand(e *env) *cobra.Command {
+	return &cobra.Command{
+		Use:   "cas",
+		Short: "Print the certificate of every CA that has signed receipts",
+		Long: `Print the certificates of the cluster's former CAs and of its current one, in PEM and
+oldest first, for "receipt verify --ca". Do not use them to verify a connection: a former
+CA's key may have been stolen.`,
+		Example: "  curatorctl receipt cas > cas.pem",
+		Args:    arguments(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			c, err := e.connect(cmd.Context())
+			if err != nil {
+				return err
+			}
+			cas, err := call(cmd.Context(), e, c.Curator().GetCACertificate, &curatorv1.GetCACertificateRequest{})
+			if err != nil {
+				return err
+			}
+			_, err = fmt.Fprint(e.stdout, strings.Join(cas.GetFormerCertificatesPem(), ""), cas.GetCertificatePem())
+			return err
+		},
+	}
 }
 
 func readSmallFile(ctx context.Context, path string) ([]byte, error) {

@@ -64,11 +64,11 @@ func unknownCommand(parent *cobra.Command, name string) error {
 	return usagef("unknown command %q for %s%s", name, parent.CommandPath(), hint)
 }
 
-// commandsNamed returns the paths from parent to each command of that name below it.
+// commandsNamed returns the paths from parent to the nearest commands of that name below it.
 func commandsNamed(parent *cobra.Command, name string) (paths []string) {
 	for _, sub := range parent.Commands() {
 		if sub.Name() == name {
-			paths = append(paths, name)
+			return []string{name}
 		}
 		for _, path := range commandsNamed(sub, name) {
 			paths = append(paths, sub.Name()+" "+path)

@@ -2340,11 +2340,13 @@ const file_curator_v1_curator_proto_rawDesc = "" +
 	"\fRollbackSign\x12\x1d\n" +
 	"\x19ROLLBACK_SIGN_UNSPECIFIED\x10\x00\x12\x1f\n" +
 	"\x1bROLLBACK_SIGN_OLDER_VERSION\x10\x01\x12\x1e\n" +
-	"\x1aROLLBACK_SIGN_ONCE_REFUSED\x10\x022\xa0\r\n" +
+	"\x1aROLLBACK_SIGN_ONCE_REFUSED\x10\x022\xf6\r\n" +
 	"\x0eCuratorService\x12L\n" +
 	"\x05Watch\x12\x18.curator.v1.WatchRequest\x1a\x16.curator.v1.WatchEvent\"\x0f\xf0\xa0&\x06\xf8\xa0&\x01\x80\xa1&\x01\x90\x02\x010\x01\x12f\n" +
 	"\x10GetCACertificate\x12#.curator.v1.GetCACertificateRequest\x1a$.curator.v1.GetCACertificateResponse\"\a\xf0\xa0&\x01\x90\x02\x01\x12L\n" +
-	"\x06WhoAmI\x12\x19.curator.v1.WhoAmIRequest\x1a\x1a.curator.v1.WhoAmIResponse\"\v\xf0\xa0&\x03\xf8\xa0&\x01\x90\x02\x01\x12N\n" +
+	"\x06WhoAmI\x12\x19.curator.v1.WhoAmIRequest\x1a\x1a.curator.v1.WhoAmIResponse\"\v\xf0\xa0&\x03\xf8\xa0&\x01\x90\x02\x01\x12T\n" +
+	"\n" +
+	"ReportMove\x12\x1d.curator.v1.ReportMoveRequest\x1a\x1e.curator.v1.ReportMoveResponse\"\a\xf0\xa0&\x03\x90\x02\x02\x12N\n" +
 	"\bRegister\x12\x1b.curator.v1.RegisterRequest\x1a\x1c.curator.v1.RegisterResponse\"\a\xf0\xa0&\x02\x90\x02\x02\x12H\n" +
 	"\x06Commit\x12\x19.curator.v1.CommitRequest\x1a\x1a.curator.v1.CommitResponse\"\a\xf0\xa0&\x04\x90\x02\x02\x12Z\n" +
 	"\fUpdateStatus\x12\x1f.curator.v1.UpdateStatusRequest\x1a .curator.v1.UpdateStatusResponse\"\a\xf0\xa0&\x05\x90\x02\x02\x12W\n" +
@@ -2430,10 +2432,12 @@ var file_curator_v1_curator_proto_goTypes = []any{
 	(*DiskProgress)(nil),                // 51: curator.v1.DiskProgress
 	(Cleanup)(0),                        // 52: curator.v1.Cleanup
 	(*SignedCleanupReport)(nil),         // 53: curator.v1.SignedCleanupReport
-	(*BeginRebootRequest)(nil),          // 54: curator.v1.BeginRebootRequest
-	(*ReportRebootRequest)(nil),         // 55: curator.v1.ReportRebootRequest
-	(*BeginRebootResponse)(nil),         // 56: curator.v1.BeginRebootResponse
-	(*ReportRebootResponse)(nil),        // 57: curator.v1.ReportRebootResponse
+	(*ReportMoveRequest)(nil),           // 54: curator.v1.ReportMoveRequest
+	(*BeginRebootRequest)(nil),          // 55: curator.v1.BeginRebootRequest
+	(*ReportRebootRequest)(nil),         // 56: curator.v1.ReportRebootRequest
+	(*ReportMoveResponse)(nil),          // 57: curator.v1.ReportMoveResponse
+	(*BeginRebootResponse)(nil),         // 58: curator.v1.BeginRebootResponse
+	(*ReportRebootResponse)(nil),        // 59: curator.v1.ReportRebootResponse
 }
 var file_curator_v1_curator_proto_depIdxs = []int32{
 	34, // 0: curator.v1.WatchRequest.node_in_cluster:type_name -> curator.v1.WatchRequest.NodeInCluster
@@ -2479,41 +2483,43 @@ var file_curator_v1_curator_proto_depIdxs = []int32{
 	2,  // 40: curator.v1.CuratorService.Watch:input_type -> curator.v1.WatchRequest
 	4,  // 41: curator.v1.CuratorService.GetCACertificate:input_type -> curator.v1.GetCACertificateRequest
 	6,  // 42: curator.v1.CuratorService.WhoAmI:input_type -> curator.v1.WhoAmIRequest
-	8,  // 43: curator.v1.CuratorService.Register:input_type -> curator.v1.RegisterRequest
-	10, // 44: curator.v1.CuratorService.Commit:input_type -> curator.v1.CommitRequest
-	12, // 45: curator.v1.CuratorService.UpdateStatus:input_type -> curator.v1.UpdateStatusRequest
-	14, // 46: curator.v1.CuratorService.UpdateFacts:input_type -> curator.v1.UpdateFactsRequest
-	16, // 47: curator.v1.CuratorService.UpdateClusternet:input_type -> curator.v1.UpdateClusternetRequest
-	18, // 48: curator.v1.CuratorService.Heartbeat:input_type -> curator.v1.HeartbeatRequest
-	20, // 49: curator.v1.CuratorService.WatchAndHeartbeat:input_type -> curator.v1.WatchAndHeartbeatRequest
-	22, // 50: curator.v1.CuratorService.RotateKey:input_type -> curator.v1.RotateKeyRequest
-	24, // 51: curator.v1.CuratorService.ReportHardware:input_type -> curator.v1.ReportHardwareRequest
-	26, // 52: curator.v1.CuratorService.ReportRollback:input_type -> curator.v1.ReportRollbackRequest
-	28, // 53: curator.v1.CuratorService.BeginDecommission:input_type -> curator.v1.BeginDecommissionRequest
-	30, // 54: curator.v1.CuratorService.ReportEraseProgress:input_type -> curator.v1.ReportEraseProgressRequest
-	32, // 55: curator.v1.CuratorService.ReportCleanup:input_type -> curator.v1.ReportCleanupRequest
-	54, // 56: curator.v1.CuratorService.BeginReboot:input_type -> curator.v1.BeginRebootRequest
-	55, // 57: curator.v1.CuratorService.ReportReboot:input_type -> curator.v1.ReportRebootRequest
-	3,  // 58: curator.v1.CuratorService.Watch:output_type -> curator.v1.WatchEvent
-	5,  // 59: curator.v1.CuratorService.GetCACertificate:output_type -> curator.v1.GetCACertificateResponse
-	7,  // 60: curator.v1.CuratorService.WhoAmI:output_type -> curator.v1.WhoAmIResponse
-	9,  // 61: curator.v1.CuratorService.Register:output_type -> curator.v1.RegisterResponse
-	11, // 62: curator.v1.CuratorService.Commit:output_type -> curator.v1.CommitResponse
-	13, // 63: curator.v1.CuratorService.UpdateStatus:output_type -> curator.v1.UpdateStatusResponse
-	15, // 64: curator.v1.CuratorService.UpdateFacts:output_type -> curator.v1.UpdateFactsResponse
-	17, // 65: curator.v1.CuratorService.UpdateClusternet:output_type -> curator.v1.UpdateClusternetResponse
-	19, // 66: curator.v1.CuratorService.Heartbeat:output_type -> curator.v1.HeartbeatResponse
-	21, // 67: curator.v1.CuratorService.WatchAndHeartbeat:output_type -> curator.v1.WatchAndHeartbeatResponse
-	23, // 68: curator.v1.CuratorService.RotateKey:output_type -> curator.v1.RotateKeyResponse
-	25, // 69: curator.v1.CuratorService.ReportHardware:output_type -> curator.v1.ReportHardwareResponse
-	27, // 70: curator.v1.CuratorService.ReportRollback:output_type -> curator.v1.ReportRollbackResponse
-	29, // 71: curator.v1.CuratorService.BeginDecommission:output_type -> curator.v1.BeginDecommissionResponse
-	31, // 72: curator.v1.CuratorService.ReportEraseProgress:output_type -> curator.v1.ReportEraseProgressResponse
-	33, // 73: curator.v1.CuratorService.ReportCleanup:output_type -> curator.v1.ReportCleanupResponse
-	56, // 74: curator.v1.CuratorService.BeginReboot:output_type -> curator.v1.BeginRebootResponse
-	57, // 75: curator.v1.CuratorService.ReportReboot:output_type -> curator.v1.ReportRebootResponse
-	58, // [58:76] is the sub-list for method output_type
-	40, // [40:58] is the sub-list for method input_type
+	54, // 43: curator.v1.CuratorService.ReportMove:input_type -> curator.v1.ReportMoveRequest
+	8,  // 44: curator.v1.CuratorService.Register:input_type -> curator.v1.RegisterRequest
+	10, // 45: curator.v1.CuratorService.Commit:input_type -> curator.v1.CommitRequest
+	12, // 46: curator.v1.CuratorService.UpdateStatus:input_type -> curator.v1.UpdateStatusRequest
+	14, // 47: curator.v1.CuratorService.UpdateFacts:input_type -> curator.v1.UpdateFactsRequest
+	16, // 48: curator.v1.CuratorService.UpdateClusternet:input_type -> curator.v1.UpdateClusternetRequest
+	18, // 49: curator.v1.CuratorService.Heartbeat:input_type -> curator.v1.HeartbeatRequest
+	20, // 50: curator.v1.CuratorService.WatchAndHeartbeat:input_type -> curator.v1.WatchAndHeartbeatRequest
+	22, // 51: curator.v1.CuratorService.RotateKey:input_type -> curator.v1.RotateKeyRequest
+	24, // 52: curator.v1.CuratorService.ReportHardware:input_type -> curator.v1.ReportHardwareRequest
+	26, // 53: curator.v1.CuratorService.ReportRollback:input_type -> curator.v1.ReportRollbackRequest
+	28, // 54: curator.v1.CuratorService.BeginDecommission:input_type -> curator.v1.BeginDecommissionRequest
+	30, // 55: curator.v1.CuratorService.ReportEraseProgress:input_type -> curator.v1.ReportEraseProgressRequest
+	32, // 56: curator.v1.CuratorService.ReportCleanup:input_type -> curator.v1.ReportCleanupRequest
+	55, // 57: curator.v1.CuratorService.BeginReboot:input_type -> curator.v1.BeginRebootRequest
+	56, // 58: curator.v1.CuratorService.ReportReboot:input_type -> curator.v1.ReportRebootRequest
+	3,  // 59: curator.v1.CuratorService.Watch:output_type -> curator.v1.WatchEvent
+	5,  // 60: curator.v1.CuratorService.GetCACertificate:output_type -> curator.v1.GetCACertificateResponse
+	7,  // 61: curator.v1.CuratorService.WhoAmI:output_type -> curator.v1.WhoAmIResponse
+	57, // 62: curator.v1.CuratorService.ReportMove:output_type -> curator.v1.ReportMoveResponse
+	9,  // 63: curator.v1.CuratorService.Register:output_type -> curator.v1.RegisterResponse
+	11, // 64: curator.v1.CuratorService.Commit:output_type -> curator.v1.CommitResponse
+	13, // 65: curator.v1.CuratorService.UpdateStatus:output_type -> curator.v1.UpdateStatusResponse
+	15, // 66: curator.v1.CuratorService.UpdateFacts:output_type -> curator.v1.UpdateFactsResponse
+	17, // 67: curator.v1.CuratorService.UpdateClusternet:output_type -> curator.v1.UpdateClusternetResponse
+	19, // 68: curator.v1.CuratorService.Heartbeat:output_type -> curator.v1.HeartbeatResponse
+	21, // 69: curator.v1.CuratorService.WatchAndHeartbeat:output_type -> curator.v1.WatchAndHeartbeatResponse
+	23, // 70: curator.v1.CuratorService.RotateKey:output_type -> curator.v1.RotateKeyResponse
+	25, // 71: curator.v1.CuratorService.ReportHardware:output_type -> curator.v1.ReportHardwareResponse
+	27, // 72: curator.v1.CuratorService.ReportRollback:output_type -> curator.v1.ReportRollbackResponse
+	29, // 73: curator.v1.CuratorService.BeginDecommission:output_type -> curator.v1.BeginDecommissionResponse
+	31, // 74: curator.v1.CuratorService.ReportEraseProgress:output_type -> curator.v1.ReportEraseProgressResponse
+	33, // 75: curator.v1.CuratorService.ReportCleanup:output_type -> curator.v1.ReportCleanupResponse
+	58, // 76: curator.v1.CuratorService.BeginReboot:output_type -> curator.v1.BeginRebootResponse
+	59, // 77: curator.v1.CuratorService.ReportReboot:output_type -> curator.v1.ReportRebootResponse
+	59, // [59:78] is the sub-list for method output_type
+	40, // [40:59] is the sub-list for method input_type
 	40, // [40:40] is the sub-list for extension type_name
 	40, // [40:40] is the sub-list for extension extendee
 	0,  // [0:40] is the sub-list for field type_name

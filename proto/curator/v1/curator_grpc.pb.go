@@ -22,6 +22,7 @@ const (
 	CuratorService_Watch_FullMethodName               = "/curator.v1.CuratorService/Watch"
 	CuratorService_GetCACertificate_FullMethodName    = "/curator.v1.CuratorService/GetCACertificate"
 	CuratorService_WhoAmI_FullMethodName              = "/curator.v1.CuratorService/WhoAmI"
+	CuratorService_ReportMove_FullMethodName          = "/curator.v1.CuratorService/ReportMove"
 	CuratorService_Register_FullMethodName            = "/curator.v1.CuratorService/Register"
 	CuratorService_Commit_FullMethodName              = "/curator.v1.CuratorService/Commit"
 	CuratorService_UpdateStatus_FullMethodName        = "/curator.v1.CuratorService/UpdateStatus"
@@ -54,11 +55,14 @@ type CuratorServiceClient interface {
 	// back and never misses a removal. The stream ends with UNAVAILABLE when its member stops or loses its quorum;
 	// call again, on any member, with the last cursor.
 	Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchEvent], error)
-	// Returns the certificate of the cluster's CA.
+	// Returns the certificates of the cluster's CAs.
 	GetCACertificate(ctx context.Context, in *GetCACertificateRequest, opts ...grpc.CallOption) (*GetCACertificateResponse, error)
 	// Says who the caller is and where the members are. Only a member that has a quorum and reaches the leader
 	// answers, so it also serves as a probe.
 	WhoAmI(ctx context.Context, in *WhoAmIRequest, opts ...grpc.CallOption) (*WhoAmIResponse, error)
+	// Says that the caller trusts only the CA that a rotation is moving to. Call it on a connection that was verified under
+	// that CA, after closing all others. It changes nothing if no rotation is moving to that CA.
+	ReportMove(ctx context.Context, in *ReportMoveRequest, opts ...grpc.CallOption) (*ReportMoveResponse, error)
 	// Enrols the caller's key. The node becomes NEW, or STANDBY if the ticket approves it. With a replacement ticket
 	// the key takes over that node, which is UP, and labels are ignored. If the key is enrolled already,
 	// its node is returned unchanged.
@@ -153,6 +157,16 @@ func (c *curatorServiceClient) WhoAmI(ctx context.Context, in *WhoAmIRequest, op
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(WhoAmIResponse)
 	err := c.cc.Invoke(ctx, CuratorService_WhoAmI_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *curatorServiceClient) ReportMove(ctx context.Context, in *ReportMoveRequest, opts ...grpc.CallOption) (*ReportMoveResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReportMoveResponse)
+	err := c.cc.Invoke(ctx, CuratorService_ReportMove_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -327,11 +341,14 @@ type CuratorServiceServer interface {
 	// back and never misses a removal. The stream ends with UNAVAILABLE when its member stops or loses its quorum;
 	// call again, on any member, with the last cursor.
 	Watch(*WatchRequest, grpc.ServerStreamingServer[WatchEvent]) error
-	// Returns the certificate of the cluster's CA.
+	// Returns the certificates of the cluster's CAs.
 	GetCACertificate(context.Context, *GetCACertificateRequest) (*GetCACertificateResponse, error)
 	// Says who the caller is and where the members are. Only a member that has a quorum and reaches the leader
 	// answers, so it also serves as a probe.
 	WhoAmI(context.Context, *WhoAmIRequest) (*WhoAmIResponse, error)
+	// Says that the caller trusts only the CA that a rotation is moving to. Call it on a connection that was verified under
+	// that CA, after closing all others. It changes nothing if no rotation is moving to that CA.
+	ReportMove(context.Context, *ReportMoveRequest) (*ReportMoveResponse, error)
 	// Enrols the caller's key. The node becomes NEW, or STANDBY if the ticket approves it. With a replacement ticket
 	// the key takes over that node, which is UP, and labels are ignored. If the key is enrolled already,
 	// its node is returned unchanged.
@@ -401,6 +418,9 @@ func (UnimplementedCuratorServiceServer) GetCACertificate(context.Context, *GetC
 }
 func (UnimplementedCuratorServiceServer) WhoAmI(context.Context, *WhoAmIRequest) (*WhoAmIResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method WhoAmI not implemented")
+}
+func (UnimplementedCuratorServiceServer) ReportMove(context.Context, *ReportMoveRequest) (*ReportMoveResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReportMove not implemented")
 }
 func (UnimplementedCuratorServiceServer) Register(context.Context, *RegisterRequest) (*RegisterResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Register not implemented")
@@ -511,6 +531,24 @@ func _CuratorService_WhoAmI_Handler(srv interface{}, ctx context.Context, dec fu
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(CuratorServiceServer).WhoAmI(ctx, req.(*WhoAmIRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _CuratorService_ReportMove_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReportMoveRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(CuratorServiceServer).ReportMove(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: CuratorService_ReportMove_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(CuratorServiceServer).ReportMove(ctx, req.(*ReportMoveRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -788,6 +826,10 @@ var CuratorService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "WhoAmI",
 			Handler:    _CuratorService_WhoAmI_Handler,
+		},
+		{
+			MethodName: "ReportMove",
+			Handler:    _CuratorService_ReportMove_Handler,
 		},
 		{
 			MethodName: "Register",

@@ -5767,7 +5767,7 @@ var File_curator_v1_management_proto protoreflect.FileDescriptor
 const file_curator_v1_management_proto_rawDesc = "" +
 	"\n" +
 	"\x1bcurator/v1/management.proto\x12\n" +
-	"curator.v1\x1a\x17curator/v1/access.proto\x1a\x17curator/v1/budget.proto\x1a\x18curator/v1/cluster.proto\x1a\x17curator/v1/errors.proto\x1a\x17curator/v1/events.proto\x1a\x1ccurator/v1/maintenance.proto\x1a\x15curator/v1/node.proto\x1a\x18curator/v1/receipt.proto\x1a\x1egoogle/protobuf/duration.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"P\n" +
+	"curator.v1\x1a\x17curator/v1/access.proto\x1a\x17curator/v1/budget.proto\x1a\x18curator/v1/cluster.proto\x1a\x17curator/v1/errors.proto\x1a\x17curator/v1/events.proto\x1a\x1ccurator/v1/maintenance.proto\x1a\x15curator/v1/node.proto\x1a\x18curator/v1/receipt.proto\x1a\x19curator/v1/rotation.proto\x1a\x1egoogle/protobuf/duration.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"P\n" +
 	"\x0eGetNodeRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12.\n" +
 	"\x13with_hosted_members\x18\x02 \x01(\bR\x11withHostedMembers\"7\n" +
@@ -6149,7 +6149,7 @@ const file_curator_v1_management_proto_rawDesc = "" +
 	"recipients\"O\n" +
 	"\x14ConfirmBackupRequest\x127\n" +
 	"\ttake_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\btakeTime\"\x17\n" +
-	"\x15ConfirmBackupResponse2\xb7$\n" +
+	"\x15ConfirmBackupResponse2\xc3'\n" +
 	"\x11ManagementService\x12K\n" +
 	"\aGetNode\x12\x1a.curator.v1.GetNodeRequest\x1a\x1b.curator.v1.GetNodeResponse\"\a\xf0\xa0&\a\x90\x02\x01\x12W\n" +
 	"\tListNodes\x12\x1c.curator.v1.ListNodesRequest\x1a\x1d.curator.v1.ListNodesResponse\"\v\xf0\xa0&\a\x80\xa1&\x02\x90\x02\x010\x01\x12]\n" +
@@ -6206,7 +6206,11 @@ const file_curator_v1_management_proto_rawDesc = "" +
 	"\n" +
 	"ListEvents\x12\x1d.curator.v1.ListEventsRequest\x1a\x1e.curator.v1.ListEventsResponse\"\v\xf0\xa0&\a\x80\xa1&\x01\x90\x02\x010\x01\x12`\n" +
 	"\x0eGetClusterInfo\x12!.curator.v1.GetClusterInfoRequest\x1a\".curator.v1.GetClusterInfoResponse\"\a\xf0\xa0&\a\x90\x02\x01\x12l\n" +
-	"\x13UpdateClusterConfig\x12&.curator.v1.UpdateClusterConfigRequest\x1a'.curator.v1.UpdateClusterConfigResponse\"\x04\xf0\xa0&\t\x12c\n" +
+	"\x13UpdateClusterConfig\x12&.curator.v1.UpdateClusterConfigRequest\x1a'.curator.v1.UpdateClusterConfigResponse\"\x04\xf0\xa0&\t\x12`\n" +
+	"\x0fStartCARotation\x12\".curator.v1.StartCARotationRequest\x1a#.curator.v1.StartCARotationResponse\"\x04\xf0\xa0&\t\x12a\n" +
+	"\rGetCARotation\x12 .curator.v1.GetCARotationRequest\x1a!.curator.v1.GetCARotationResponse\"\v\xf0\xa0&\a\x80\xa1&\x02\x90\x02\x01\x12c\n" +
+	"\x10FinishCARotation\x12#.curator.v1.FinishCARotationRequest\x1a$.curator.v1.FinishCARotationResponse\"\x04\xf0\xa0&\t\x12`\n" +
+	"\x0fAbortCARotation\x12\".curator.v1.AbortCARotationRequest\x1a#.curator.v1.AbortCARotationResponse\"\x04\xf0\xa0&\t\x12c\n" +
 	"\x0fFinalizeUpgrade\x12\".curator.v1.FinalizeUpgradeRequest\x1a#.curator.v1.FinalizeUpgradeResponse\"\a\xf0\xa0&\t\x90\x02\x02\x12N\n" +
 	"\x06Backup\x12\x19.curator.v1.BackupRequest\x1a\x1a.curator.v1.BackupResponse\"\v\xf0\xa0&\v\x80\xa1&\x02\x90\x02\x010\x01\x12]\n" +
 	"\rConfirmBackup\x12 .curator.v1.ConfirmBackupRequest\x1a!.curator.v1.ConfirmBackupResponse\"\a\xf0\xa0&\v\x90\x02\x02B?Z=github.com/nodecurator/nodecurator/proto/curator/v1;curatorv1b\x06proto3"
@@ -6352,14 +6356,22 @@ var file_curator_v1_management_proto_goTypes = []any{
 	(*UnfreezeClusterRequest)(nil),                 // 123: curator.v1.UnfreezeClusterRequest
 	(*ProtectClusterRequest)(nil),                  // 124: curator.v1.ProtectClusterRequest
 	(*ListEventsRequest)(nil),                      // 125: curator.v1.ListEventsRequest
-	(*ForecastResponse)(nil),                       // 126: curator.v1.ForecastResponse
-	(*SetBudgetResponse)(nil),                      // 127: curator.v1.SetBudgetResponse
-	(*DeleteBudgetResponse)(nil),                   // 128: curator.v1.DeleteBudgetResponse
-	(*ListBudgetsResponse)(nil),                    // 129: curator.v1.ListBudgetsResponse
-	(*FreezeClusterResponse)(nil),                  // 130: curator.v1.FreezeClusterResponse
-	(*UnfreezeClusterResponse)(nil),                // 131: curator.v1.UnfreezeClusterResponse
-	(*ProtectClusterResponse)(nil),                 // 132: curator.v1.ProtectClusterResponse
-	(*ListEventsResponse)(nil),                     // 133: curator.v1.ListEventsResponse
+	(*StartCARotationRequest)(nil),                 // 126: curator.v1.StartCARotationRequest
+	(*GetCARotationRequest)(nil),                   // 127: curator.v1.GetCARotationRequest
+	(*FinishCARotationRequest)(nil),                // 128: curator.v1.FinishCARotationRequest
+	(*AbortCARotationRequest)(nil),                 // 129: curator.v1.AbortCARotationRequest
+	(*ForecastResponse)(nil),                       // 130: curator.v1.ForecastResponse
+	(*SetBudgetResponse)(nil),                      // 131: curator.v1.SetBudgetResponse
+	(*DeleteBudgetResponse)(nil),                   // 132: curator.v1.DeleteBudgetResponse
+	(*ListBudgetsResponse)(nil),                    // 133: curator.v1.ListBudgetsResponse
+	(*FreezeClusterResponse)(nil),                  // 134: curator.v1.FreezeClusterResponse
+	(*UnfreezeClusterResponse)(nil),                // 135: curator.v1.UnfreezeClusterResponse
+	(*ProtectClusterResponse)(nil),                 // 136: curator.v1.ProtectClusterResponse
+	(*ListEventsResponse)(nil),                     // 137: curator.v1.ListEventsResponse
+	(*StartCARotationResponse)(nil),                // 138: curator.v1.StartCARotationResponse
+	(*GetCARotationResponse)(nil),                  // 139: curator.v1.GetCARotationResponse
+	(*FinishCARotationResponse)(nil),               // 140: curator.v1.FinishCARotationResponse
+	(*AbortCARotationResponse)(nil),                // 141: curator.v1.AbortCARotationResponse
 }
 var file_curator_v1_management_proto_depIdxs = []int32{
 	89,  // 0: curator.v1.GetNodeResponse.node:type_name -> curator.v1.Node
@@ -6523,62 +6535,70 @@ var file_curator_v1_management_proto_depIdxs = []int32{
 	125, // 158: curator.v1.ManagementService.ListEvents:input_type -> curator.v1.ListEventsRequest
 	71,  // 159: curator.v1.ManagementService.GetClusterInfo:input_type -> curator.v1.GetClusterInfoRequest
 	73,  // 160: curator.v1.ManagementService.UpdateClusterConfig:input_type -> curator.v1.UpdateClusterConfigRequest
-	75,  // 161: curator.v1.ManagementService.FinalizeUpgrade:input_type -> curator.v1.FinalizeUpgradeRequest
-	77,  // 162: curator.v1.ManagementService.Backup:input_type -> curator.v1.BackupRequest
-	80,  // 163: curator.v1.ManagementService.ConfirmBackup:input_type -> curator.v1.ConfirmBackupRequest
-	2,   // 164: curator.v1.ManagementService.GetNode:output_type -> curator.v1.GetNodeResponse
-	4,   // 165: curator.v1.ManagementService.ListNodes:output_type -> curator.v1.ListNodesResponse
-	6,   // 166: curator.v1.ManagementService.WatchHealth:output_type -> curator.v1.WatchHealthResponse
-	8,   // 167: curator.v1.ManagementService.SetNodeLabels:output_type -> curator.v1.SetNodeLabelsResponse
-	12,  // 168: curator.v1.ManagementService.SetLabelsBySelector:output_type -> curator.v1.SetLabelsBySelectorResponse
-	10,  // 169: curator.v1.ManagementService.ChangeNodes:output_type -> curator.v1.ChangeNodesResponse
-	14,  // 170: curator.v1.ManagementService.UpdateNode:output_type -> curator.v1.UpdateNodeResponse
-	16,  // 171: curator.v1.ManagementService.AnnotateNode:output_type -> curator.v1.AnnotateNodeResponse
-	18,  // 172: curator.v1.ManagementService.RenameNode:output_type -> curator.v1.RenameNodeResponse
-	20,  // 173: curator.v1.ManagementService.JoinNodes:output_type -> curator.v1.JoinNodesResponse
-	22,  // 174: curator.v1.ManagementService.ApproveNode:output_type -> curator.v1.ApproveNodeResponse
-	24,  // 175: curator.v1.ManagementService.RejectNode:output_type -> curator.v1.RejectNodeResponse
-	26,  // 176: curator.v1.ManagementService.UpdateNodeRoles:output_type -> curator.v1.UpdateNodeRolesResponse
-	28,  // 177: curator.v1.ManagementService.HoldNode:output_type -> curator.v1.HoldNodeResponse
-	30,  // 178: curator.v1.ManagementService.ReleaseNode:output_type -> curator.v1.ReleaseNodeResponse
-	32,  // 179: curator.v1.ManagementService.DecommissionNode:output_type -> curator.v1.DecommissionNodeResponse
-	34,  // 180: curator.v1.ManagementService.CancelDecommission:output_type -> curator.v1.CancelDecommissionResponse
-	36,  // 181: curator.v1.ManagementService.AttestNode:output_type -> curator.v1.AttestNodeResponse
-	38,  // 182: curator.v1.ManagementService.ListReceipts:output_type -> curator.v1.ListReceiptsResponse
-	40,  // 183: curator.v1.ManagementService.DeleteNode:output_type -> curator.v1.DeleteNodeResponse
-	42,  // 184: curator.v1.ManagementService.ReplaceNode:output_type -> curator.v1.ReplaceNodeResponse
-	44,  // 185: curator.v1.ManagementService.RequestKeyRotation:output_type -> curator.v1.RequestKeyRotationResponse
-	46,  // 186: curator.v1.ManagementService.AcceptHardware:output_type -> curator.v1.AcceptHardwareResponse
-	113, // 187: curator.v1.ManagementService.StartMaintenance:output_type -> curator.v1.StartMaintenanceResponse
-	114, // 188: curator.v1.ManagementService.EndMaintenance:output_type -> curator.v1.EndMaintenanceResponse
-	115, // 189: curator.v1.ManagementService.ReportDrain:output_type -> curator.v1.ReportDrainResponse
-	126, // 190: curator.v1.ManagementService.Forecast:output_type -> curator.v1.ForecastResponse
-	127, // 191: curator.v1.ManagementService.SetBudget:output_type -> curator.v1.SetBudgetResponse
-	128, // 192: curator.v1.ManagementService.DeleteBudget:output_type -> curator.v1.DeleteBudgetResponse
-	129, // 193: curator.v1.ManagementService.ListBudgets:output_type -> curator.v1.ListBudgetsResponse
-	130, // 194: curator.v1.ManagementService.FreezeCluster:output_type -> curator.v1.FreezeClusterResponse
-	131, // 195: curator.v1.ManagementService.UnfreezeCluster:output_type -> curator.v1.UnfreezeClusterResponse
-	132, // 196: curator.v1.ManagementService.ProtectCluster:output_type -> curator.v1.ProtectClusterResponse
-	48,  // 197: curator.v1.ManagementService.ImportMachines:output_type -> curator.v1.ImportMachinesResponse
-	50,  // 198: curator.v1.ManagementService.PruneMachines:output_type -> curator.v1.PruneMachinesResponse
-	52,  // 199: curator.v1.ManagementService.CreateTicket:output_type -> curator.v1.CreateTicketResponse
-	54,  // 200: curator.v1.ManagementService.ListTickets:output_type -> curator.v1.ListTicketsResponse
-	56,  // 201: curator.v1.ManagementService.RevokeTicket:output_type -> curator.v1.RevokeTicketResponse
-	58,  // 202: curator.v1.ManagementService.ResumeTicket:output_type -> curator.v1.ResumeTicketResponse
-	60,  // 203: curator.v1.ManagementService.AddUser:output_type -> curator.v1.AddUserResponse
-	62,  // 204: curator.v1.ManagementService.UpdateUser:output_type -> curator.v1.UpdateUserResponse
-	64,  // 205: curator.v1.ManagementService.CheckAccess:output_type -> curator.v1.CheckAccessResponse
-	66,  // 206: curator.v1.ManagementService.ListUsers:output_type -> curator.v1.ListUsersResponse
-	68,  // 207: curator.v1.ManagementService.RevokeUser:output_type -> curator.v1.RevokeUserResponse
-	70,  // 208: curator.v1.ManagementService.ListHistory:output_type -> curator.v1.ListHistoryResponse
-	133, // 209: curator.v1.ManagementService.ListEvents:output_type -> curator.v1.ListEventsResponse
-	72,  // 210: curator.v1.ManagementService.GetClusterInfo:output_type -> curator.v1.GetClusterInfoResponse
-	74,  // 211: curator.v1.ManagementService.UpdateClusterConfig:output_type -> curator.v1.UpdateClusterConfigResponse
-	76,  // 212: curator.v1.ManagementService.FinalizeUpgrade:output_type -> curator.v1.FinalizeUpgradeResponse
-	78,  // 213: curator.v1.ManagementService.Backup:output_type -> curator.v1.BackupResponse
-	81,  // 214: curator.v1.ManagementService.ConfirmBackup:output_type -> curator.v1.ConfirmBackupResponse
-	164, // [164:215] is the sub-list for method output_type
-	113, // [113:164] is the sub-list for method input_type
+	126, // 161: curator.v1.ManagementService.StartCARotation:input_type -> curator.v1.StartCARotationRequest
+	127, // 162: curator.v1.ManagementService.GetCARotation:input_type -> curator.v1.GetCARotationRequest
+	128, // 163: curator.v1.ManagementService.FinishCARotation:input_type -> curator.v1.FinishCARotationRequest
+	129, // 164: curator.v1.ManagementService.AbortCARotation:input_type -> curator.v1.AbortCARotationRequest
+	75,  // 165: curator.v1.ManagementService.FinalizeUpgrade:input_type -> curator.v1.FinalizeUpgradeRequest
+	77,  // 166: curator.v1.ManagementService.Backup:input_type -> curator.v1.BackupRequest
+	80,  // 167: curator.v1.ManagementService.ConfirmBackup:input_type -> curator.v1.ConfirmBackupRequest
+	2,   // 168: curator.v1.ManagementService.GetNode:output_type -> curator.v1.GetNodeResponse
+	4,   // 169: curator.v1.ManagementService.ListNodes:output_type -> curator.v1.ListNodesResponse
+	6,   // 170: curator.v1.ManagementService.WatchHealth:output_type -> curator.v1.WatchHealthResponse
+	8,   // 171: curator.v1.ManagementService.SetNodeLabels:output_type -> curator.v1.SetNodeLabelsResponse
+	12,  // 172: curator.v1.ManagementService.SetLabelsBySelector:output_type -> curator.v1.SetLabelsBySelectorResponse
+	10,  // 173: curator.v1.ManagementService.ChangeNodes:output_type -> curator.v1.ChangeNodesResponse
+	14,  // 174: curator.v1.ManagementService.UpdateNode:output_type -> curator.v1.UpdateNodeResponse
+	16,  // 175: curator.v1.ManagementService.AnnotateNode:output_type -> curator.v1.AnnotateNodeResponse
+	18,  // 176: curator.v1.ManagementService.RenameNode:output_type -> curator.v1.RenameNodeResponse
+	20,  // 177: curator.v1.ManagementService.JoinNodes:output_type -> curator.v1.JoinNodesResponse
+	22,  // 178: curator.v1.ManagementService.ApproveNode:output_type -> curator.v1.ApproveNodeResponse
+	24,  // 179: curator.v1.ManagementService.RejectNode:output_type -> curator.v1.RejectNodeResponse
+	26,  // 180: curator.v1.ManagementService.UpdateNodeRoles:output_type -> curator.v1.UpdateNodeRolesResponse
+	28,  // 181: curator.v1.ManagementService.HoldNode:output_type -> curator.v1.HoldNodeResponse
+	30,  // 182: curator.v1.ManagementService.ReleaseNode:output_type -> curator.v1.ReleaseNodeResponse
+	32,  // 183: curator.v1.ManagementService.DecommissionNode:output_type -> curator.v1.DecommissionNodeResponse
+	34,  // 184: curator.v1.ManagementService.CancelDecommission:output_type -> curator.v1.CancelDecommissionResponse
+	36,  // 185: curator.v1.ManagementService.AttestNode:output_type -> curator.v1.AttestNodeResponse
+	38,  // 186: curator.v1.ManagementService.ListReceipts:output_type -> curator.v1.ListReceiptsResponse
+	40,  // 187: curator.v1.ManagementService.DeleteNode:output_type -> curator.v1.DeleteNodeResponse
+	42,  // 188: curator.v1.ManagementService.ReplaceNode:output_type -> curator.v1.ReplaceNodeResponse
+	44,  // 189: curator.v1.ManagementService.RequestKeyRotation:output_type -> curator.v1.RequestKeyRotationResponse
+	46,  // 190: curator.v1.ManagementService.AcceptHardware:output_type -> curator.v1.AcceptHardwareResponse
+	113, // 191: curator.v1.ManagementService.StartMaintenance:output_type -> curator.v1.StartMaintenanceResponse
+	114, // 192: curator.v1.ManagementService.EndMaintenance:output_type -> curator.v1.EndMaintenanceResponse
+	115, // 193: curator.v1.ManagementService.ReportDrain:output_type -> curator.v1.ReportDrainResponse
+	130, // 194: curator.v1.ManagementService.Forecast:output_type -> curator.v1.ForecastResponse
+	131, // 195: curator.v1.ManagementService.SetBudget:output_type -> curator.v1.SetBudgetResponse
+	132, // 196: curator.v1.ManagementService.DeleteBudget:output_type -> curator.v1.DeleteBudgetResponse
+	133, // 197: curator.v1.ManagementService.ListBudgets:output_type -> curator.v1.ListBudgetsResponse
+	134, // 198: curator.v1.ManagementService.FreezeCluster:output_type -> curator.v1.FreezeClusterResponse
+	135, // 199: curator.v1.ManagementService.UnfreezeCluster:output_type -> curator.v1.UnfreezeClusterResponse
+	136, // 200: curator.v1.ManagementService.ProtectCluster:output_type -> curator.v1.ProtectClusterResponse
+	48,  // 201: curator.v1.ManagementService.ImportMachines:output_type -> curator.v1.ImportMachinesResponse
+	50,  // 202: curator.v1.ManagementService.PruneMachines:output_type -> curator.v1.PruneMachinesResponse
+	52,  // 203: curator.v1.ManagementService.CreateTicket:output_type -> curator.v1.CreateTicketResponse
+	54,  // 204: curator.v1.ManagementService.ListTickets:output_type -> curator.v1.ListTicketsResponse
+	56,  // 205: curator.v1.ManagementService.RevokeTicket:output_type -> curator.v1.RevokeTicketResponse
+	58,  // 206: curator.v1.ManagementService.ResumeTicket:output_type -> curator.v1.ResumeTicketResponse
+	60,  // 207: curator.v1.ManagementService.AddUser:output_type -> curator.v1.AddUserResponse
+	62,  // 208: curator.v1.ManagementService.UpdateUser:output_type -> curator.v1.UpdateUserResponse
+	64,  // 209: curator.v1.ManagementService.CheckAccess:output_type -> curator.v1.CheckAccessResponse
+	66,  // 210: curator.v1.ManagementService.ListUsers:output_type -> curator.v1.ListUsersResponse
+	68,  // 211: curator.v1.ManagementService.RevokeUser:output_type -> curator.v1.RevokeUserResponse
+	70,  // 212: curator.v1.ManagementService.ListHistory:output_type -> curator.v1.ListHistoryResponse
+	137, // 213: curator.v1.ManagementService.ListEvents:output_type -> curator.v1.ListEventsResponse
+	72,  // 214: curator.v1.ManagementService.GetClusterInfo:output_type -> curator.v1.GetClusterInfoResponse
+	74,  // 215: curator.v1.ManagementService.UpdateClusterConfig:output_type -> curator.v1.UpdateClusterConfigResponse
+	138, // 216: curator.v1.ManagementService.StartCARotation:output_type -> curator.v1.StartCARotationResponse
+	139, // 217: curator.v1.ManagementService.GetCARotation:output_type -> curator.v1.GetCARotationResponse
+	140, // 218: curator.v1.ManagementService.FinishCARotation:output_type -> curator.v1.FinishCARotationResponse
+	141, // 219: curator.v1.ManagementService.AbortCARotation:output_type -> curator.v1.AbortCARotationResponse
+	76,  // 220: curator.v1.ManagementService.FinalizeUpgrade:output_type -> curator.v1.FinalizeUpgradeResponse
+	78,  // 221: curator.v1.ManagementService.Backup:output_type -> curator.v1.BackupResponse
+	81,  // 222: curator.v1.ManagementService.ConfirmBackup:output_type -> curator.v1.ConfirmBackupResponse
+	168, // [168:223] is the sub-list for method output_type
+	113, // [113:168] is the sub-list for method input_type
 	113, // [113:113] is the sub-list for extension type_name
 	113, // [113:113] is the sub-list for extension extendee
 	0,   // [0:113] is the sub-list for field type_name
@@ -6597,6 +6617,7 @@ func file_curator_v1_management_proto_init() {
 	file_curator_v1_maintenance_proto_init()
 	file_curator_v1_node_proto_init()
 	file_curator_v1_receipt_proto_init()
+	file_curator_v1_rotation_proto_init()
 	file_curator_v1_management_proto_msgTypes[10].OneofWrappers = []any{
 		(*SetLabelsBySelectorRequest_Selector)(nil),
 		(*SetLabelsBySelectorRequest_All)(nil),

@@ -67,6 +67,10 @@ const (
 	ManagementService_ListEvents_FullMethodName          = "/curator.v1.ManagementService/ListEvents"
 	ManagementService_GetClusterInfo_FullMethodName      = "/curator.v1.ManagementService/GetClusterInfo"
 	ManagementService_UpdateClusterConfig_FullMethodName = "/curator.v1.ManagementService/UpdateClusterConfig"
+	ManagementService_StartCARotation_FullMethodName     = "/curator.v1.ManagementService/StartCARotation"
+	ManagementService_GetCARotation_FullMethodName       = "/curator.v1.ManagementService/GetCARotation"
+	ManagementService_FinishCARotation_FullMethodName    = "/curator.v1.ManagementService/FinishCARotation"
+	ManagementService_AbortCARotation_FullMethodName     = "/curator.v1.ManagementService/AbortCARotation"
 	ManagementService_FinalizeUpgrade_FullMethodName     = "/curator.v1.ManagementService/FinalizeUpgrade"
 	ManagementService_Backup_FullMethodName              = "/curator.v1.ManagementService/Backup"
 	ManagementService_ConfirmBackup_FullMethodName       = "/curator.v1.ManagementService/ConfirmBackup"
@@ -212,6 +216,16 @@ type ManagementServiceClient interface {
 	GetClusterInfo(ctx context.Context, in *GetClusterInfoRequest, opts ...grpc.CallOption) (*GetClusterInfoResponse, error)
 	// Changes the cluster's settings. The networks must go on covering every node's prefixes.
 	UpdateClusterConfig(ctx context.Context, in *UpdateClusterConfigRequest, opts ...grpc.CallOption) (*UpdateClusterConfigResponse, error)
+	// Starts to replace the members' keys, etcd's peer CA and the cluster's CA. The members go on by themselves up to
+	// ROTATION_STEP_MOVE_CLIENTS. It fails with WRONG_STATE during another rotation, and needs feature level 2.
+	StartCARotation(ctx context.Context, in *StartCARotationRequest, opts ...grpc.CallOption) (*StartCARotationResponse, error)
+	// Says how far a rotation of the CA has come, and who has yet to follow it.
+	GetCARotation(ctx context.Context, in *GetCARotationRequest, opts ...grpc.CallOption) (*GetCARotationResponse, error)
+	// Makes the new CA the only one, deletes the old one's key and revokes its tickets. It fails with WRONG_STATE while a
+	// member is behind, and unless forced while a node or a user has not moved.
+	FinishCARotation(ctx context.Context, in *FinishCARotationRequest, opts ...grpc.CallOption) (*FinishCARotationResponse, error)
+	// Ends a rotation and keeps the old CA. Nodes and users that have moved move back when they next connect.
+	AbortCARotation(ctx context.Context, in *AbortCARotationRequest, opts ...grpc.CallOption) (*AbortCARotationResponse, error)
 	// Raises the feature level in use to the highest that the leader supports, as the first use of a new feature would.
 	// From then on no member can go back to an older release. It fails with MEMBER_TOO_OLD until every member supports
 	// that level.
@@ -778,6 +792,46 @@ func (c *managementServiceClient) UpdateClusterConfig(ctx context.Context, in *U
 	return out, nil
 }
 
+func (c *managementServiceClient) StartCARotation(ctx context.Context, in *StartCARotationRequest, opts ...grpc.CallOption) (*StartCARotationResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(StartCARotationResponse)
+	err := c.cc.Invoke(ctx, ManagementService_StartCARotation_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *managementServiceClient) GetCARotation(ctx context.Context, in *GetCARotationRequest, opts ...grpc.CallOption) (*GetCARotationResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetCARotationResponse)
+	err := c.cc.Invoke(ctx, ManagementService_GetCARotation_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *managementServiceClient) FinishCARotation(ctx context.Context, in *FinishCARotationRequest, opts ...grpc.CallOption) (*FinishCARotationResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FinishCARotationResponse)
+	err := c.cc.Invoke(ctx, ManagementService_FinishCARotation_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *managementServiceClient) AbortCARotation(ctx context.Context, in *AbortCARotationRequest, opts ...grpc.CallOption) (*AbortCARotationResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AbortCARotationResponse)
+	err := c.cc.Invoke(ctx, ManagementService_AbortCARotation_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *managementServiceClient) FinalizeUpgrade(ctx context.Context, in *FinalizeUpgradeRequest, opts ...grpc.CallOption) (*FinalizeUpgradeResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(FinalizeUpgradeResponse)
@@ -957,6 +1011,16 @@ type ManagementServiceServer interface {
 	GetClusterInfo(context.Context, *GetClusterInfoRequest) (*GetClusterInfoResponse, error)
 	// Changes the cluster's settings. The networks must go on covering every node's prefixes.
 	UpdateClusterConfig(context.Context, *UpdateClusterConfigRequest) (*UpdateClusterConfigResponse, error)
+	// Starts to replace the members' keys, etcd's peer CA and the cluster's CA. The members go on by themselves up to
+	// ROTATION_STEP_MOVE_CLIENTS. It fails with WRONG_STATE during another rotation, and needs feature level 2.
+	StartCARotation(context.Context, *StartCARotationRequest) (*StartCARotationResponse, error)
+	// Says how far a rotation of the CA has come, and who has yet to follow it.
+	GetCARotation(context.Context, *GetCARotationRequest) (*GetCARotationResponse, error)
+	// Makes the new CA the only one, deletes the old one's key and revokes its tickets. It fails with WRONG_STATE while a
+	// member is behind, and unless forced while a node or a user has not moved.
+	FinishCARotation(context.Context, *FinishCARotationRequest) (*FinishCARotationResponse, error)
+	// Ends a rotation and keeps the old CA. Nodes and users that have moved move back when they next connect.
+	AbortCARotation(context.Context, *AbortCARotationRequest) (*AbortCARotationResponse, error)
 	// Raises the feature level in use to the highest that the leader supports, as the first use of a new feature would.
 	// From then on no member can go back to an older release. It fails with MEMBER_TOO_OLD until every member supports
 	// that level.
@@ -1120,6 +1184,18 @@ func (UnimplementedManagementServiceServer) GetClusterInfo(context.Context, *Get
 }
 func (UnimplementedManagementServiceServer) UpdateClusterConfig(context.Context, *UpdateClusterConfigRequest) (*UpdateClusterConfigResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method UpdateClusterConfig not implemented")
+}
+func (UnimplementedManagementServiceServer) StartCARotation(context.Context, *StartCARotationRequest) (*StartCARotationResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method StartCARotation not implemented")
+}
+func (UnimplementedManagementServiceServer) GetCARotation(context.Context, *GetCARotationRequest) (*GetCARotationResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetCARotation not implemented")
+}
+func (UnimplementedManagementServiceServer) FinishCARotation(context.Context, *FinishCARotationRequest) (*FinishCARotationResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method FinishCARotation not implemented")
+}
+func (UnimplementedManagementServiceServer) AbortCARotation(context.Context, *AbortCARotationRequest) (*AbortCARotationResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AbortCARotation not implemented")
 }
 func (UnimplementedManagementServiceServer) FinalizeUpgrade(context.Context, *FinalizeUpgradeRequest) (*FinalizeUpgradeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method FinalizeUpgrade not implemented")
@@ -1955,6 +2031,78 @@ func _ManagementService_UpdateClusterConfig_Handler(srv interface{}, ctx context
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ManagementService_StartCARotation_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(StartCARotationRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ManagementServiceServer).StartCARotation(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ManagementService_StartCARotation_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ManagementServiceServer).StartCARotation(ctx, req.(*StartCARotationRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ManagementService_GetCARotation_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetCARotationRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ManagementServiceServer).GetCARotation(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ManagementService_GetCARotation_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ManagementServiceServer).GetCARotation(ctx, req.(*GetCARotationRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ManagementService_FinishCARotation_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FinishCARotationRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ManagementServiceServer).FinishCARotation(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ManagementService_FinishCARotation_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ManagementServiceServer).FinishCARotation(ctx, req.(*FinishCARotationRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ManagementService_AbortCARotation_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AbortCARotationRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ManagementServiceServer).AbortCARotation(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ManagementService_AbortCARotation_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ManagementServiceServer).AbortCARotation(ctx, req.(*AbortCARotationRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _ManagementService_FinalizeUpgrade_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(FinalizeUpgradeRequest)
 	if err := dec(in); err != nil {
@@ -2168,6 +2316,22 @@ var ManagementService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "UpdateClusterConfig",
 			Handler:    _ManagementService_UpdateClusterConfig_Handler,
+		},
+		{
+			MethodName: "StartCARotation",
+			Handler:    _ManagementService_StartCARotation_Handler,
+		},
+		{
+			MethodName: "GetCARotation",
+			Handler:    _ManagementService_GetCARotation_Handler,
+		},
+		{
+			MethodName: "FinishCARotation",
+			Handler:    _ManagementService_FinishCARotation_Handler,
+		},
+		{
+			MethodName: "AbortCARotation",
+			Handler:    _ManagementService_AbortCARotation_Handler,
 		},
 		{
 			MethodName: "FinalizeUpgrade",

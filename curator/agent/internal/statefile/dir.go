@@ -24,10 +24,11 @@ type Dir struct {
 	dir  string
 	lock *flock.Flock
 
-	mu            sync.Mutex
-	current       State
-	unsaved       bool // current is ahead of the state file
-	savedVersions Versions
+	mu             sync.Mutex
+	current        State
+	unsaved        bool // current is ahead of the state file
+	savedVersions  Versions
+	savedFormerCAs [][]byte
 }
 
 // Open makes the folder if it is missing, locks it and reads its state.
@@ -42,7 +43,7 @@ func Open(dir string) (*Dir, error) {
 	} else if !locked {
 		return nil, fmt.Errorf("%s is in use by another agent; stop that one, or give this one a folder of its own", dir)
 	}
-	if err := cmp.Or(d.load(), d.loadVersions()); err != nil {
+	if err := cmp.Or(d.load(), d.loadVersions(), d.loadFormerCAs()); err != nil {
 		d.Close()
 		return nil, err
 	}
@@ -80,7 +81,7 @@ func (d *Dir) Move(unmount func() error) error {
 	err := unmount()
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.unsaved, d.savedVersions = true, Versions{}
+	d.unsaved, d.savedVersions, d.savedFormerCAs = true, Versions{}, nil
 	_ = d.saveLocked()
 	_, _ = d.lock.TryLock()
 	return err
@@ -115,6 +116,9 @@ func (d *Dir) Save() error {
 }
 
 func (d *Dir) saveLocked() error {
+	if err := d.saveFormerCAs(); err != nil {
+		return err
+	}
 	if !d.unsaved {
 		return d.saveVersions()
 	}

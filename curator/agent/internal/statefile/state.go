@@ -15,13 +15,15 @@ import (
 
 const stateFormat = 1
 
-// State is all that the agent must remember. But for [Versions] it is one file, so that no crash can leave its
+// State is all that the agent must remember. But for [Versions] and FormerCAs it is one file, so that no crash can leave its
 // parts at odds.
 type State struct {
 	Format int `json:"format"`
 	// CA is the fingerprint of the cluster's CA.
 	CA        []byte   `json:"ca,omitempty"`
 	Endpoints []string `json:"endpoints,omitempty"`
+	// FormerCAs are those of the cluster's other CAs, sorted. No ticket takes the agent to one of them.
+	FormerCAs [][]byte `json:"-"`
 
 	// Key is on disk before the cluster hears of it, and so is NextKey. While there is a NextKey, the cluster may
 	// have either on record.

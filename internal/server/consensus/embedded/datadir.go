@@ -13,7 +13,6 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/datadir"
 
 	"github.com/nodecurator/nodecurator/internal/atomicfile"
-	"github.com/nodecurator/nodecurator/internal/identity"
 )
 
 // dataDir is where an embedded etcd keeps its files.
@@ -99,8 +98,8 @@ func (f dataDir) keep(id types.ID) error {
 // memberID holds etcd's id for this member, which etcd itself keeps only inside its log.
 func (f dataDir) memberID() string { return filepath.Join(string(f), "member-id") }
 
-// writePeerTLS issues a fresh certificate. etcd takes it only from files.
-func (f dataDir) writePeerTLS(ca *identity.CA, address string) (transport.TLSInfo, error) {
+// writePeerTLS gives etcd the member's credentials, which it takes only from files. It uses them only while it starts.
+func (f dataDir) writePeerTLS(trust *peerTrust) (transport.TLSInfo, error) {
 	info := transport.TLSInfo{
 		// One file, so that no crash can part the certificate from its key.
 		CertFile:       filepath.Join(string(f), "peer.pem"),
@@ -109,16 +108,12 @@ func (f dataDir) writePeerTLS(ca *identity.CA, address string) (transport.TLSInf
 		ClientCertAuth: true,
 		MinVersion:     tls.VersionTLS13,
 		// With this name, no address is checked, so that proxies and NAT work.
-		ServerName: PeerName(address),
+		ServerName: PeerName(trust.address),
 	}
-	// etcd checks dates, and no expiry may lock a member out.
-	ca = ca.WithoutExpiry()
-	key := identity.NewKey()
-	cert, err := ca.IssueServer(key, "*"+peerDomain)
-	if err != nil {
-		return info, err
+	credentials := trust.current.Load()
+	var trusted []byte
+	for _, ca := range credentials.trusted {
+		trusted = append(trusted, ca.WithoutExpiry().CertificatePEM()...)
 	}
-	return info, errors.Join(
-		atomicfile.Write(info.CertFile, append(cert, key.PEM()...)),
-		atomicfile.Write(info.TrustedCAFile, ca.CertificatePEM()))
+	return info, errors.Join(atomicfile.Write(info.CertFile, credentials.pem), atomicfile.Write(info.TrustedCAFile, trusted))
 }

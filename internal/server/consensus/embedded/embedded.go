@@ -42,6 +42,8 @@ type Config struct {
 	PeerListen, PeerAddress string
 	// PeerCA issues this member's certificate at each start. Whoever has one of its certificates is a peer.
 	PeerCA *identity.CA
+	// OtherPeerCAs are trusted too.
+	OtherPeerCAs []*identity.CA
 	// Peers is, on a joiner's first start, the peer address of every member, this one included. Empty founds a
 	// cluster. It is ignored once Dir has data.
 	Peers []string
@@ -84,12 +86,16 @@ func Start(cfg Config) (*consensus.Etcd, error) {
 	if err != nil {
 		return nil, err
 	}
-	tlsInfo, err := dir.writePeerTLS(cfg.PeerCA, cfg.PeerAddress)
+	trust := &peerTrust{address: cfg.PeerAddress}
+	if _, err := trust.set(cfg.PeerCA, cfg.OtherPeerCAs); err != nil {
+		return nil, fmt.Errorf("issuing the peer certificate: %w", err)
+	}
+	tlsInfo, err := dir.writePeerTLS(trust)
 	if err != nil {
 		return nil, fmt.Errorf("writing the peer certificate: %w", err)
 	}
 	// Listening comes first, so that a port that is taken leaves the data alone.
-	peers, err := listenForPeers(cfg.PeerListen, tlsInfo)
+	peers, err := listenForPeers(cfg.PeerListen, trust)
 	if err != nil {
 		return nil, fmt.Errorf("listening for other members on %s: %w", cfg.PeerListen, err)
 	}
@@ -113,7 +119,8 @@ func Start(cfg Config) (*consensus.Etcd, error) {
 	if first {
 		acks.begin(server.MemberID(), 0)
 	}
-	if joining {
+	err = divertTransports(server, trust)
+	if joining && err == nil {
 		// From its first answer on, the leader relies on what a joiner's log holds.
 		err = dir.keep(server.MemberID())
 	}
@@ -206,7 +213,7 @@ func (m *Member) Close() {
 		m.server.HardStop()
 		m.peers.wait()
 		m.closeLedger()
-		m.peers.client.CloseIdleConnections()
+		m.peers.trust.current.Load().invalidate()
 	})
 }
 

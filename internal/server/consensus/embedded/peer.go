@@ -41,35 +41,28 @@ func peerURL(address string) url.URL { return url.URL{Scheme: "https", Host: add
 
 // peerServer is a member's port for the others, and its client for theirs.
 type peerServer struct {
-	client  *http.Client
-	server  *http.Server
-	handler atomic.Pointer[http.ServeMux] // nil until etcd has started
-	running sync.WaitGroup
+	trust    *peerTrust
+	listener *connlimit.Listener
+	client   *http.Client
+	server   *http.Server
+	handler  atomic.Pointer[http.ServeMux] // nil until etcd has started
+	running  sync.WaitGroup
 }
 
 // listenForPeers turns callers away until serve is called. Two joiners ask each other's version as they start, and
 // would wait out a time-out if neither answered.
-func listenForPeers(address string, tlsInfo transport.TLSInfo) (*peerServer, error) {
-	tlsConfig, err := tlsInfo.ClientConfig()
-	if err != nil {
-		return nil, err
-	}
-	serverTLS, err := tlsInfo.ServerConfig()
-	if err != nil {
-		return nil, err
-	}
-	serverTLS.NextProtos = nil // etcd's peers speak HTTP/1
+func listenForPeers(address string, trust *peerTrust) (*peerServer, error) {
 	// etcd's own listener also sets a deadline at each read. That races with net/http, and stalls a connection for 5 s.
 	listener, err := transport.NewListenerWithOpts(address, "tcp", transport.WithTimeout(0, rafthttp.ConnWriteTimeout))
 	if err != nil {
 		return nil, err
 	}
-	p := &peerServer{client: &http.Client{Transport: &http.Transport{
-		TLSClientConfig:     tlsConfig,
+	p := &peerServer{trust: trust, listener: connlimit.Listen(listener, connlimit.ForProcess().Peers)}
+	p.client = &http.Client{Transport: trust.secure(&http.Transport{
 		TLSHandshakeTimeout: askTimeout,
 		DialContext:         (&net.Dialer{Timeout: askTimeout}).DialContext,
 		Proxy:               http.ProxyFromEnvironment, // the way that etcd's own requests take
-	}}}
+	})}
 	p.server = &http.Server{
 		Handler:           p,
 		ReadHeaderTimeout: 10 * time.Second,
@@ -89,7 +82,7 @@ func listenForPeers(address string, tlsInfo transport.TLSInfo) (*peerServer, err
 		},
 	}
 	p.running.Go(func() {
-		_ = p.server.Serve(tls.NewListener(connlimit.Listen(listener, connlimit.ForProcess().Peers), serverTLS))
+		_ = p.server.Serve(tls.NewListener(p.listener, trust.tls())) // with no ALPN, since etcd's peers speak HTTP/1
 	})
 	return p, nil
 }

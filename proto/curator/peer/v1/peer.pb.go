@@ -772,7 +772,7 @@ const file_curator_peer_v1_peer_proto_rawDesc = "" +
 	"\x04step\x18\x02 \x01(\x0e2 .curator.storage.v1.RotationStepR\x04step\x12\x1d\n" +
 	"\n" +
 	"public_key\x18\x03 \x01(\fR\tpublicKey\"\x1c\n" +
-	"\x1aReportRotationStepResponse2\xd9\x03\n" +
+	"\x1aReportRotationStepResponse2\xd1\x04\n" +
 	"\vPeerService\x12L\n" +
 	"\x04Join\x12\x1c.curator.peer.v1.JoinRequest\x1a\x1d.curator.peer.v1.JoinResponse\"\a\xf0\xa0&\n" +
 	"\x90\x02\x02\x12X\n" +
@@ -781,7 +781,9 @@ const file_curator_peer_v1_peer_proto_rawDesc = "" +
 	"\x0fRelayHeartbeats\x12'.curator.peer.v1.RelayHeartbeatsRequest\x1a(.curator.peer.v1.RelayHeartbeatsResponse\"\a\xf0\xa0&\n" +
 	"\x90\x02\x02\x12S\n" +
 	"\x05Probe\x12\x1d.curator.peer.v1.ProbeRequest\x1a\x1e.curator.peer.v1.ProbeResponse\"\v\xf0\xa0&\n" +
-	"\xf8\xa0&\x01\x90\x02\x01\x12^\n" +
+	"\xf8\xa0&\x01\x90\x02\x01\x12v\n" +
+	"\x12ReportRotationStep\x12*.curator.peer.v1.ReportRotationStepRequest\x1a+.curator.peer.v1.ReportRotationStepResponse\"\a\xf0\xa0&\n" +
+	"\x90\x02\x02\x12^\n" +
 	"\n" +
 	"IssueAdmin\x12\".curator.peer.v1.IssueAdminRequest\x1a#.curator.peer.v1.IssueAdminResponse\"\a\xf0\xa0&\n" +
 	"\x90\x02\x02BAZ?github.com/nodecurator/nodecurator/proto/curator/peer/v1;peerv1b\x06proto3"
@@ -828,14 +830,16 @@ var file_curator_peer_v1_peer_proto_depIdxs = []int32{
 	2,  // 7: curator.peer.v1.PeerService.Announce:input_type -> curator.peer.v1.AnnounceRequest
 	4,  // 8: curator.peer.v1.PeerService.RelayHeartbeats:input_type -> curator.peer.v1.RelayHeartbeatsRequest
 	6,  // 9: curator.peer.v1.PeerService.Probe:input_type -> curator.peer.v1.ProbeRequest
-	8,  // 10: curator.peer.v1.PeerService.IssueAdmin:input_type -> curator.peer.v1.IssueAdminRequest
-	1,  // 11: curator.peer.v1.PeerService.Join:output_type -> curator.peer.v1.JoinResponse
-	3,  // 12: curator.peer.v1.PeerService.Announce:output_type -> curator.peer.v1.AnnounceResponse
-	5,  // 13: curator.peer.v1.PeerService.RelayHeartbeats:output_type -> curator.peer.v1.RelayHeartbeatsResponse
-	7,  // 14: curator.peer.v1.PeerService.Probe:output_type -> curator.peer.v1.ProbeResponse
-	9,  // 15: curator.peer.v1.PeerService.IssueAdmin:output_type -> curator.peer.v1.IssueAdminResponse
-	11, // [11:16] is the sub-list for method output_type
-	6,  // [6:11] is the sub-list for method input_type
+	10, // 10: curator.peer.v1.PeerService.ReportRotationStep:input_type -> curator.peer.v1.ReportRotationStepRequest
+	8,  // 11: curator.peer.v1.PeerService.IssueAdmin:input_type -> curator.peer.v1.IssueAdminRequest
+	1,  // 12: curator.peer.v1.PeerService.Join:output_type -> curator.peer.v1.JoinResponse
+	3,  // 13: curator.peer.v1.PeerService.Announce:output_type -> curator.peer.v1.AnnounceResponse
+	5,  // 14: curator.peer.v1.PeerService.RelayHeartbeats:output_type -> curator.peer.v1.RelayHeartbeatsResponse
+	7,  // 15: curator.peer.v1.PeerService.Probe:output_type -> curator.peer.v1.ProbeResponse
+	11, // 16: curator.peer.v1.PeerService.ReportRotationStep:output_type -> curator.peer.v1.ReportRotationStepResponse
+	9,  // 17: curator.peer.v1.PeerService.IssueAdmin:output_type -> curator.peer.v1.IssueAdminResponse
+	12, // [12:18] is the sub-list for method output_type
+	6,  // [6:12] is the sub-list for method input_type
 	6,  // [6:6] is the sub-list for extension type_name
 	6,  // [6:6] is the sub-list for extension extendee
 	0,  // [0:6] is the sub-list for field type_name

@@ -21,11 +21,12 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	PeerService_Join_FullMethodName            = "/curator.peer.v1.PeerService/Join"
-	PeerService_Announce_FullMethodName        = "/curator.peer.v1.PeerService/Announce"
-	PeerService_RelayHeartbeats_FullMethodName = "/curator.peer.v1.PeerService/RelayHeartbeats"
-	PeerService_Probe_FullMethodName           = "/curator.peer.v1.PeerService/Probe"
-	PeerService_IssueAdmin_FullMethodName      = "/curator.peer.v1.PeerService/IssueAdmin"
+	PeerService_Join_FullMethodName               = "/curator.peer.v1.PeerService/Join"
+	PeerService_Announce_FullMethodName           = "/curator.peer.v1.PeerService/Announce"
+	PeerService_RelayHeartbeats_FullMethodName    = "/curator.peer.v1.PeerService/RelayHeartbeats"
+	PeerService_Probe_FullMethodName              = "/curator.peer.v1.PeerService/Probe"
+	PeerService_ReportRotationStep_FullMethodName = "/curator.peer.v1.PeerService/ReportRotationStep"
+	PeerService_IssueAdmin_FullMethodName         = "/curator.peer.v1.PeerService/IssueAdmin"
 )
 
 // PeerServiceClient is the client API for PeerService service.
@@ -42,6 +43,8 @@ type PeerServiceClient interface {
 	RelayHeartbeats(ctx context.Context, in *RelayHeartbeatsRequest, opts ...grpc.CallOption) (*RelayHeartbeatsResponse, error)
 	// Describes the member that is called.
 	Probe(ctx context.Context, in *ProbeRequest, opts ...grpc.CallOption) (*ProbeResponse, error)
+	// Says that the caller has taken a step of a rotation. The first report replaces its key.
+	ReportRotationStep(ctx context.Context, in *ReportRotationStepRequest, opts ...grpc.CallOption) (*ReportRotationStepResponse, error)
 	// Makes a key the admin of that name, for whoever holds a member's data folder.
 	IssueAdmin(ctx context.Context, in *IssueAdminRequest, opts ...grpc.CallOption) (*IssueAdminResponse, error)
 }
@@ -94,6 +97,16 @@ func (c *peerServiceClient) Probe(ctx context.Context, in *ProbeRequest, opts ..
 	return out, nil
 }
 
+func (c *peerServiceClient) ReportRotationStep(ctx context.Context, in *ReportRotationStepRequest, opts ...grpc.CallOption) (*ReportRotationStepResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReportRotationStepResponse)
+	err := c.cc.Invoke(ctx, PeerService_ReportRotationStep_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *peerServiceClient) IssueAdmin(ctx context.Context, in *IssueAdminRequest, opts ...grpc.CallOption) (*IssueAdminResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(IssueAdminResponse)
@@ -118,6 +131,8 @@ type PeerServiceServer interface {
 	RelayHeartbeats(context.Context, *RelayHeartbeatsRequest) (*RelayHeartbeatsResponse, error)
 	// Describes the member that is called.
 	Probe(context.Context, *ProbeRequest) (*ProbeResponse, error)
+	// Says that the caller has taken a step of a rotation. The first report replaces its key.
+	ReportRotationStep(context.Context, *ReportRotationStepRequest) (*ReportRotationStepResponse, error)
 	// Makes a key the admin of that name, for whoever holds a member's data folder.
 	IssueAdmin(context.Context, *IssueAdminRequest) (*IssueAdminResponse, error)
 	mustEmbedUnimplementedPeerServiceServer()
@@ -141,6 +156,9 @@ func (UnimplementedPeerServiceServer) RelayHeartbeats(context.Context, *RelayHea
 }
 func (UnimplementedPeerServiceServer) Probe(context.Context, *ProbeRequest) (*ProbeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Probe not implemented")
+}
+func (UnimplementedPeerServiceServer) ReportRotationStep(context.Context, *ReportRotationStepRequest) (*ReportRotationStepResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReportRotationStep not implemented")
 }
 func (UnimplementedPeerServiceServer) IssueAdmin(context.Context, *IssueAdminRequest) (*IssueAdminResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method IssueAdmin not implemented")
@@ -238,6 +256,24 @@ func _PeerService_Probe_Handler(srv interface{}, ctx context.Context, dec func(i
 	return interceptor(ctx, in, info, handler)
 }
 
+func _PeerService_ReportRotationStep_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReportRotationStepRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServiceServer).ReportRotationStep(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PeerService_ReportRotationStep_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServiceServer).ReportRotationStep(ctx, req.(*ReportRotationStepRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _PeerService_IssueAdmin_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(IssueAdminRequest)
 	if err := dec(in); err != nil {
@@ -278,6 +314,10 @@ var PeerService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Probe",
 			Handler:    _PeerService_Probe_Handler,
+		},
+		{
+			MethodName: "ReportRotationStep",
+			Handler:    _PeerService_ReportRotationStep_Handler,
 		},
 		{
 			MethodName: "IssueAdmin",

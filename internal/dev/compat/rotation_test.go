@@ -1,0 +1,51 @@
+package compat
+
+import (
+	"fmt"
+	"regexp"
+	"testing"
+
+	"github.com/nodecurator/nodecurator/internal/dev/testenv"
+)
+
+func TestReleasedProgramsAndARotationOfTheCA(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, today)
+	awaitStatus := func(pattern string) {
+		t.Helper()
+		testenv.Eventually(t, "the status matches "+pattern, func() error {
+			if status := s.ctl(today, "cluster rotate-ca status"); !regexp.MustCompile(pattern).MatchString(status) {
+				return fmt.Errorf("it is %q", status)
+			}
+			return nil
+		})
+	}
+	restart := func(tools build, name, ticket string) {
+		t.Helper()
+		s.stop(name)
+		s.ctl(today, "node wait "+name+" --for health=HEARTBEAT_TIMEOUT")
+		s.startAgent(tools, name, ticket)
+	}
+	oldTicket := s.ctl(released, "ticket create --auto-approve")
+	for _, name := range []string{"upgraded", "left"} {
+		s.startAgent(released, name, oldTicket)
+	}
+
+	// They work until the finish, even with a config file that today's curatorctl has moved.
+	s.ctl(today, "cluster rotate-ca start")
+	awaitStatus(`left +too-old .*\nupgraded +too-old`)
+	restart(released, "left", oldTicket)
+	s.ctl(released, "node label left during=rotation")
+	restart(today, "upgraded", oldTicket)
+	awaitStatus(`Nodes moved: +1 of 2`)
+	s.ctl(today, "cluster rotate-ca finish --force")
+
+	// An agent that is rolled back keeps the new CA, and its stale ticket does nothing once it is upgraded again.
+	restart(released, "upgraded", oldTicket)
+	restart(today, "upgraded", oldTicket)
+	newTicket := s.ctl(released, "ticket create --auto-approve")
+	restart(today, "left", newTicket)
+	s.startAgent(released, "new", newTicket)
+	s.ctl(released, "node decommission new --wait")
+	s.wantWiped("new")
+}
