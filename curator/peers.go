@@ -22,11 +22,12 @@ type peerService struct {
 }
 
 func (s *peerService) Join(ctx context.Context, _ *peerv1.JoinRequest) (*peerv1.JoinResponse, error) {
+	// Joining can wait for seconds, in which a rotation may retire the caller's key and make a CA that it must not get.
+	cluster := s.store.Cluster()
 	addresses, err := s.members.Join(ctx, auth.From(ctx).Node.Id)
 	if err != nil {
 		return nil, err
 	}
-	cluster := s.store.Cluster()
 	return &peerv1.JoinResponse{Ca: cluster.Ca, PeerCa: cluster.PeerCa, OtherPeerCas: cluster.OtherPeerCas, PeerAddresses: addresses}, nil
 }
 

@@ -43,7 +43,7 @@ func (m *member) followRecords() (*peerv1.ReportRotationStepRequest, error) {
 	cluster := m.store.Cluster()
 	self, err := k.record(m.store.Mirror)
 	if err != nil {
-		return nil, nil //nolint:nilerr // supervise reports it
+		return nil, nil // supervise reports it
 	}
 	if old := k.inForce.Load(); old == nil || old.cluster != cluster || old.key != self.Fingerprint() {
 		if err := m.putInForce(cluster, self.Fingerprint()); err != nil {

@@ -142,7 +142,7 @@ func (l *conn) followTrust(ctx context.Context, named *curatorv1.Trust) error {
 		ctx, cancel := context.WithTimeout(ctx, reportTimeout)
 		defer cancel()
 		if _, err := curatorv1.NewCuratorServiceClient(l.grpc).ReportMove(ctx, &curatorv1.ReportMoveRequest{Ca: l.pin.ca[:], Move: move}); err != nil {
-			return nil //nolint:nilerr // it is not settled, so it is tried again
+			return nil // it is not settled, so it is tried again
 		}
 	}
 	if stored || t.save == nil {

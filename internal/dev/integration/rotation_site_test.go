@@ -31,11 +31,11 @@ func quickConfig(t testing.TB, name string) curator.Config {
 }
 
 // dialFile saves a config, and returns a client that keeps that file up to date.
-func dialFile(t testing.TB, config client.Config, opts ...client.Option) (_ *client.Client, path string) {
+func dialFile(t testing.TB, config client.Config) (_ *client.Client, path string) {
 	t.Helper()
 	path = filepath.Join(t.TempDir(), "config.yaml")
 	must(t, config.Save(path))
-	c := is(client.DialFile(path, opts...)).ok(t)
+	c := is(client.DialFile(path)).ok(t)
 	t.Cleanup(func() { _ = c.Close() })
 	return c, path
 }
