@@ -145,7 +145,7 @@ func TestAfterARotationAThiefsCopiesAreWorthless(t *testing.T) {
 	startRotation(t, admin)
 	ready := awaitStep(t, admin, moveClients)
 	equal(t, 100, int(ready.MovedNodes))
-	is(collect(forwarded, nil)).refused(t, fault.NotServing, "not a member")
+	is(collect(forwarded, nil)).refused(t, fault.NotServing, "has replaced its key")
 	for _, conn := range append(dialedThief, openPeer) {
 		awaitClose(t, conn)
 	}

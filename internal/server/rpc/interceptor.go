@@ -110,9 +110,7 @@ func (i *interceptor) stream(service any, stream grpc.ServerStream, info *grpc.S
 	defer c.quota.Return(c.caller)
 	defer endWith(i.Store.Online(), end)()
 	if c.forwarded {
-		// The member that speaks for the caller can lose its key too.
-		forwarder := func() *auth.Caller { return auth.Identify(i.Store.Mirror, auth.Connection(ctx)) }
-		defer i.Streams.Guard(forwarder(), func() error { return forwarder().CheckForwarder() }, end)()
+		defer i.guardForwarder(ctx, end)()
 	}
 	c.request, c.waited = c.method.request.New().Interface(), true
 	if !c.manyRequests {
@@ -137,6 +135,19 @@ func (i *interceptor) stream(service any, stream grpc.ServerStream, info *grpc.S
 		c.replied = true
 		return stream.SendMsg(m)
 	})
+}
+
+var errForwarderLostKey = fault.New(fault.NotServing, "the member that passed this call on has replaced its key or was removed; try again")
+
+// guardForwarder ends a stream once the key that speaks for its caller is no member's, until the returned function is called.
+func (i *interceptor) guardForwarder(ctx context.Context, end context.CancelCauseFunc) (release func()) {
+	origin := auth.Connection(ctx)
+	return i.Streams.Guard(auth.Identify(i.Store.Mirror, origin), func() error {
+		if auth.Identify(i.Store.Mirror, origin).CheckForwarder() != nil {
+			return errForwarderLostKey
+		}
+		return nil
+	}, end)
 }
 
 // endWith calls end with the cause of ctx when that ends, until the returned function is called.
