@@ -73,10 +73,12 @@ func (s sample) checkBackup(t *testing.T) {
 	s.check(t, config, true)
 }
 
-func (s sample) checkFolder(t *testing.T) {
+func (s sample) checkFolder(t *testing.T) { s.check(t, s.unpackFolder(t), false) }
+
+func (s sample) unpackFolder(t *testing.T) curator.Config {
 	config, archive := sampleConfig(t), s.read(t, "member.zip")
 	must(t, os.CopyFS(config.DataDir, is(zip.NewReader(bytes.NewReader(archive), int64(len(archive)))).ok(t)))
-	s.check(t, config, false)
+	return config
 }
 
 func (s sample) check(t *testing.T, config curator.Config, restored bool) {

@@ -70,7 +70,7 @@ func TestANewSample(t *testing.T) {
 		backup = takeBackup(t, admin)
 		missing = unusedInStorage(t, backup)
 	}
-	missing = slices.DeleteFunc(missing, func(name string) bool {
+	missing = slices.DeleteFunc(withoutRotationFields(t, missing), func(name string) bool {
 		return name == movedFrom && !keep || name == provisional || slices.Contains(fromRestore, name)
 	})
 	if len(missing) > 0 {
@@ -88,15 +88,19 @@ func TestANewSample(t *testing.T) {
 		return
 	}
 
-	var archive bytes.Buffer
-	zipper := zip.NewWriter(&archive)
-	must(t, zipper.AddFS(os.DirFS(config.DataDir)))
-	must(t, zipper.Close())
-	s.write(t, archive.Bytes(), "member.zip")
+	s.writeFolder(t, config.DataDir)
 	s.checkFolder(t)
 	if !t.Failed() {
 		must(t, os.CopyFS(kept, os.DirFS(s.path())))
 	}
+}
+
+func (s sample) writeFolder(t *testing.T, dataDir string) {
+	var archive bytes.Buffer
+	zipper := zip.NewWriter(&archive)
+	must(t, zipper.AddFS(os.DirFS(dataDir)))
+	must(t, zipper.Close())
+	s.write(t, archive.Bytes(), "member.zip")
 }
 
 func (s sample) write(t *testing.T, content []byte, name ...string) {
@@ -119,7 +123,7 @@ func unusedInStorage(t *testing.T, backup []byte) []string {
 			"data/tickets/": &storagev1.Ticket{}, "data/users/": &storagev1.User{}, "data/wipes/": &storagev1.Wipe{}, "history/0": &storagev1.HistoryPage{},
 			"data/facts/": &storagev1.FactSheet{}, "data/dossiers/": &storagev1.Dossier{}, "data/erasures/": &storagev1.Erasure{}, "history/receipts/": &storagev1.Receipt{},
 			"data/outages/": &storagev1.Outage{}, "history/health/": &storagev1.HistoryPage{},
-			"data/backups/": &storagev1.LastBackup{},
+			"data/backups/": &storagev1.LastBackup{}, "data/moves/": &storagev1.Move{},
 		} {
 			if strings.HasPrefix(record.Key, prefix) {
 				must(t, proto.Unmarshal(record.Value, message))
