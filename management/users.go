@@ -144,7 +144,7 @@ func (s *service) CheckAccess(ctx context.Context, req *curatorv1.CheckAccessReq
 		if n == nil {
 			return nil, s.noSuchNode(ref)
 		}
-		refusal = cmp.Or(refusal, caller.CheckNode(action, n.Node))
+		refusal = cmp.Or(refusal, caller.CheckNode(action, n.Node), caller.CheckMember(action, n.Node))
 	}
 	reply := &curatorv1.CheckAccessResponse{Allowed: refusal == nil}
 	if refusal != nil {

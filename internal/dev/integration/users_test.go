@@ -49,6 +49,23 @@ func madeBy(t testing.TB, c *curatortest.Cluster, by *client.Client, name string
 	return c.Dial(addUser(t, c, by, &v1.AddUserRequest{Name: name, Role: role}))
 }
 
+// trimHistory returns once history says nothing of any user, and is kept again.
+func trimHistory(t *testing.T, admin *client.Client) {
+	t.Helper()
+	ctx := limit(t)
+	is(admin.Management().UpdateClusterConfig(ctx, &v1.UpdateClusterConfigRequest{
+		Config: &v1.ClusterConfig{HistoryMaxAge: durationpb.New(time.Nanosecond)}, UpdateMask: mask("history_max_age"),
+	})).ok(t)
+	becomes(t, "history is trimmed", 0, func() int {
+		parts, err := collect(admin.Management().ListEvents(ctx, &v1.ListEventsRequest{Kinds: []string{"user"}}))
+		if err != nil || slices.ContainsFunc(parts, func(p *v1.ListEventsResponse) bool { return len(p.Events) > 0 }) {
+			return 1
+		}
+		return 0
+	})
+	is(admin.Management().UpdateClusterConfig(ctx, &v1.UpdateClusterConfigRequest{UpdateMask: mask("history_max_age")})).ok(t)
+}
+
 func TestAScopeMustFitItsRole(t *testing.T) {
 	t.Parallel()
 	c, ctx := curatortest.New(t), limit(t)
@@ -110,6 +127,7 @@ func TestAChangeOfRightsReachesOpenConnectionsOnEveryMember(t *testing.T) {
 
 		m, write := v1.NewManagementServiceClient(conn), &v1.SetNodeLabelsRequest{Id: "b", Upsert: pairs("k", "v")}
 		setScope(t, c, "ann", &v1.Scope{Selector: "team=a"})
+		equal(t, false, is(m.CheckAccess(ctx, &v1.CheckAccessRequest{Action: mayLabel, Id: "b"})).ok(t).Allowed)
 		is(m.SetNodeLabels(ctx, write)).refused(t, fault.Denied, "team=a")
 		setScope(t, c, "ann", nil)
 		is(m.SetNodeLabels(ctx, write)).ok(t)
@@ -153,23 +171,13 @@ func TestACascadeTakesWhatThatUserMadeAndNothingElse(t *testing.T) {
 	decommission(carol, "doomed")
 
 	// The records must be enough, since history is trimmed.
-	is(admin.Management().UpdateClusterConfig(ctx, &v1.UpdateClusterConfigRequest{
-		Config: &v1.ClusterConfig{HistoryMaxAge: durationpb.New(time.Nanosecond)}, UpdateMask: mask("history_max_age"),
-	})).ok(t)
+	trimHistory(t, admin)
 	events := func(cursor string) (all []*v1.Event, next string) {
 		for _, part := range is(collect(admin.Management().ListEvents(ctx, &v1.ListEventsRequest{Cursor: cursor, Kinds: []string{"user", "ticket"}}))).ok(t) {
 			all, next = append(all, part.Events...), part.Cursor
 		}
 		return all, next
 	}
-	becomes(t, "history is trimmed", 0, func() int {
-		parts, err := collect(admin.Management().ListEvents(ctx, &v1.ListEventsRequest{Kinds: []string{"user"}}))
-		if err != nil || slices.ContainsFunc(parts, func(p *v1.ListEventsResponse) bool { return len(p.Events) > 0 }) {
-			return 1
-		}
-		return 0
-	})
-	is(admin.Management().UpdateClusterConfig(ctx, &v1.UpdateClusterConfigRequest{UpdateMask: mask("history_max_age")})).ok(t)
 	_, cursor := events("")
 
 	plan := revoke(&v1.RevokeUserRequest{Name: "alice", Cascade: true, DryRun: true})
@@ -203,6 +211,67 @@ func TestACascadeTakesWhatThatUserMadeAndNothingElse(t *testing.T) {
 	equal(t, nil, revoke(&v1.RevokeUserRequest{Name: "alice", Cascade: true}).Users)
 	is(newMachine(t, c, "").Register(ctx, &v1.RegisterRequest{Name: "late", Ticket: earlierTicket})).ok(t)
 	is(admin.Management().RevokeUser(ctx, &v1.RevokeUserRequest{Name: "nobody", Cascade: true})).refused(t, fault.NotFound, "no user")
+}
+
+func TestACascadeTellsWhoMadeAUser(t *testing.T) {
+	t.Parallel()
+	c, ctx := curatortest.New(t), limit(t)
+	admin := c.Admin()
+	revoke := func(name string) { is(admin.Management().RevokeUser(ctx, &v1.RevokeUserRequest{Name: name})).ok(t) }
+	expire := func(by *client.Client, name string) {
+		is(by.Management().UpdateUser(ctx, &v1.UpdateUserRequest{Name: name, Ttl: durationpb.New(time.Nanosecond), UpdateMask: mask("ttl")})).ok(t)
+	}
+	editor := madeBy(t, c, admin, "editor", adminRole)
+	madeBy(t, c, admin, "edited", operatorRole)
+	between := madeBy(t, c, madeBy(t, c, admin, "gone", adminRole), "between", adminRole)
+	trimHistory(t, admin)
+
+	// An update is all that history has of this user.
+	expire(editor, "edited")
+
+	// The link is made after the first user has left, and then leaves too.
+	revoke("gone")
+	madeBy(t, c, between, "heir", adminRole)
+	revoke("between")
+
+	// Two users give each other new keys.
+	first := madeBy(t, c, madeBy(t, c, admin, "founder", adminRole), "first", adminRole)
+	revoke("founder")
+	second := madeBy(t, c, first, "second", adminRole)
+	expire(second, "first")
+	madeBy(t, c, second, "first", adminRole)
+
+	// Someone else gives a user the key with which they make another.
+	madeBy(t, c, madeBy(t, c, admin, "sponsor", adminRole), "renewed", adminRole)
+	expire(admin, "renewed")
+	madeBy(t, c, madeBy(t, c, admin, "renewed", adminRole), "innocent", viewerRole)
+	revoke("renewed")
+
+	for name, want := range map[string][]string{"editor": nil, "gone": {"heir"}, "founder": {"first", "second"}, "sponsor": nil} {
+		plan := is(admin.Management().RevokeUser(ctx, &v1.RevokeUserRequest{Name: name, Cascade: true, DryRun: true})).ok(t)
+		if got := userNames(plan.Users); !slices.Equal(got, want) {
+			t.Errorf("a cascade from %s takes %v, want %v", name, got, want)
+		}
+	}
+}
+
+func TestCheckAccessKnowsThatMembersAreForAdmins(t *testing.T) {
+	t.Parallel()
+	c, ctx := curatortest.New(t), limit(t)
+	m := madeBy(t, c, c.Admin(), "operator", operatorRole).Management()
+	id := is(c.Admin().ListNodes(ctx, &v1.ListNodesRequest{})).ok(t)[0].Id
+	for action, err := range map[v1.UserAction]error{
+		mayLabel:   is(m.SetNodeLabels(ctx, &v1.SetNodeLabelsRequest{Id: id, Upsert: pairs("k", "v")})).err,
+		mayApprove: is(m.ApproveNode(ctx, &v1.ApproveNodeRequest{Id: id})).err,
+		mayReplace: is(m.ReplaceNode(ctx, &v1.ReplaceNodeRequest{Id: id})).err,
+		mayDelete:  is(m.DeleteNode(ctx, &v1.DeleteNodeRequest{Id: id, Force: true})).err,
+	} {
+		req := &v1.CheckAccessRequest{Action: action, Id: id}
+		if reply := is(m.CheckAccess(ctx, req)).ok(t); reply.Allowed == (client.Reason(err) == fault.Denied) {
+			t.Errorf("%v: the answer is {%v}, and the call gives %v", action, reply, err)
+		}
+		equal(t, true, is(c.Admin().Management().CheckAccess(ctx, req)).ok(t).Allowed)
+	}
 }
 
 func TestACascadeKeepsTheLastAdminAndOutgrowsATransaction(t *testing.T) {

@@ -25,6 +25,14 @@ func adminForMembers(w Write) error {
 	return nil
 }
 
+// CheckMember says what adminForMembers will say of the actions that only an admin may take on a member.
+func (c Caller) CheckMember(actions UserActions, n *node.Node) error {
+	if forAdmins := actions & (MayApprove | MayReplace | MayDelete); forAdmins != 0 && hasMemberRole(n) {
+		return c.RequireAdmin(forAdmins.String() + " a member")
+	}
+	return nil
+}
+
 // QuorumUnchecked refuses to remove a member until the write is made again with [Request.QuorumChecked].
 type QuorumUnchecked struct{ NodeID string }
 

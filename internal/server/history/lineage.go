@@ -35,15 +35,13 @@ type lineageReader struct {
 	records.Lineage
 	// holders has who had each name at the entry that is next.
 	holders map[string]records.UserID
-	// created has when the present record of each user was made.
-	created map[records.UserID]int64
 }
 
 func newLineageReader(users []*storagev1.User) *lineageReader {
-	r := &lineageReader{holders: map[string]records.UserID{}, created: map[records.UserID]int64{}}
+	r := &lineageReader{holders: map[string]records.UserID{}}
 	r.UserMakers, r.TicketMakers, r.LastRevoked = map[records.UserID]records.UserID{}, map[string]records.UserID{}, map[string]records.UserID{}
 	for _, u := range users {
-		r.holders[u.Name], r.created[records.IDOf(u)] = records.IDOf(u), u.CreateTime
+		r.holders[u.Name] = records.IDOf(u)
 	}
 	return r
 }
@@ -62,17 +60,16 @@ func (r *lineageReader) read(at int64, e *Entry) {
 			// An older leader does not say since when, so the user gets an id that no record has.
 			id := records.UserID{Name: c.Key, Since: cmp.Or(e.RevokedUserSince, -at)}
 			r.holders[c.Key], r.LastRevoked[c.Key] = id, cmp.Or(r.LastRevoked[c.Key], id)
-		default:
-			r.readUser(at, c.Key, c.OldValue == "", actor)
+		case !slices.ContainsFunc(e.UpdatedUsers, func(u *storagev1.User) bool { return u.Name == c.Key }):
+			r.readNewKey(c.Key, c.OldValue == "", actor)
 		}
 	}
 }
 
-// readUser takes the oldest entry since a record was made for its making. Older ones are of a key that it replaced,
-// and newer ones are updates.
-func (r *lineageReader) readUser(at int64, name string, added bool, actor records.UserID) {
+// readNewKey takes whoever gave a user their last key for the maker, as the record does.
+func (r *lineageReader) readNewKey(name string, added bool, actor records.UserID) {
 	id, known := r.holders[name]
-	if created, onRecord := r.created[id]; known && (onRecord && at >= created || !onRecord && added) {
+	if _, told := r.UserMakers[id]; known && !told {
 		r.UserMakers[id] = actor
 	}
 	if added {

@@ -24,8 +24,11 @@ func IDOf(u *storagev1.User) UserID { return UserID{u.Name, admission.UserSince(
 
 func makerID(m *storagev1.Maker) UserID { return UserID{m.Name, m.Since} }
 
+// nearMakers is how far back a chain keeps revoked makers. Without a bound it would grow with each admin's successor.
+const nearMakers = 32
+
 // makersFor returns the makers of what the caller makes. The caller's own are among them, so that the chain outlasts
-// a revocation of the caller.
+// a revocation of the caller. So are revoked ones, since a cascade can start from them.
 func makersFor(tx *store.Tx) []*storagev1.Maker {
 	caller := tx.Caller()
 	if caller.Kind != admission.User {
@@ -33,7 +36,9 @@ func makersFor(tx *store.Tx) []*storagev1.Maker {
 	}
 	makers := []*storagev1.Maker{{Name: caller.Name, Since: caller.Since}}
 	for _, m := range Users.Get(tx, caller.Name).GetMakers() {
-		if u := Users.Get(tx, m.Name); u != nil && IDOf(u) == makerID(m) && m.Name != caller.Name {
+		u := Users.Get(tx, m.Name)
+		onRecord := u != nil && IDOf(u) == makerID(m)
+		if m.Name != "" && makerID(m) != makerID(makers[0]) && (onRecord || len(makers) < nearMakers) {
 			makers = append(makers, m)
 		}
 	}

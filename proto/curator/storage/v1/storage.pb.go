@@ -1664,8 +1664,8 @@ type User struct {
 	CreateTime int64                  `protobuf:"varint,4,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
 	ExpireTime int64                  `protobuf:"varint,5,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
 	Scope      *Scope                 `protobuf:"bytes,10,opt,name=scope,proto3" json:"scope,omitempty"`
-	// Who made the record, and then those of that user's makers who were still on record. Empty for the first admin, and if
-	// a leader of feature level 1 wrote it.
+	// Who made the record, and then that user's makers, of whom the far ones only if still on record. Empty for the first
+	// admin, and if a leader of feature level 1 wrote it.
 	Makers []*Maker `protobuf:"bytes,11,rep,name=makers,proto3" json:"makers,omitempty"`
 	// The user was an admin until an update.
 	FormerAdmin bool `protobuf:"varint,12,opt,name=former_admin,json=formerAdmin,proto3" json:"former_admin,omitempty"`
