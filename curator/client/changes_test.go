@@ -5,10 +5,12 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/nodecurator/nodecurator/internal/changestream"
 	"github.com/nodecurator/nodecurator/internal/fault"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -122,6 +124,33 @@ func TestGivingUpAStreamedWriteEndsItsStreamAfterTheOthers(t *testing.T) {
 	next(t, s.Context().Done())
 	fresh.outcome(t, fresh.change(t), nil)
 	check(t, next(t, later))
+}
+
+func TestAStreamedWriteWaitsOnlyWhereItCanBeGivenUp(t *testing.T) {
+	t.Parallel()
+	f := newFake(t, testCA)
+	c := dial(t, []string{f.addr}, trusting)
+	first := startStreamedWrite(patient(t), c, "a")
+	s := next(t, f.streams)
+	tag := s.change(t)
+	for range changestream.Window - 1 {
+		startStreamedWrite(patient(t), c, "a")
+		s.change(t)
+	}
+	ctx, giveUp := context.WithTimeout(t.Context(), 100*time.Millisecond)
+	defer giveUp()
+	if err := next(t, startStreamedWrite(ctx, c, "b")); Reason(err) == fault.OutcomeUnknown || !errors.Is(err, context.DeadlineExceeded) {
+		t.Fatalf("a write beyond the window: %v", err)
+	}
+
+	last := startStreamedWrite(patient(t), c, "c")
+	s.outcome(t, tag, errNoQuorum)
+	check(t, next(t, first))
+	s.outcome(t, s.change(t), nil)
+	check(t, next(t, last))
+	if f.calls.Load() != 1 {
+		t.Errorf("%d unary calls, want one for the write that found no leader", f.calls.Load())
+	}
 }
 
 func TestWhatAStreamCannotCarryIsAUnaryCall(t *testing.T) {

@@ -12,6 +12,13 @@ import (
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
+// Window is how many changes of one stream a member has under way, or with an outcome that is not sent yet.
+const Window = 512
+
+// Immediate is the header of a stream whose changes the member must start at once or refuse: none waits for another, or
+// for a leader. A change cannot be cancelled, so one that waited could be made long after its caller had given it up.
+const Immediate = "curator-immediate"
+
 // A request and a response are both a list of entries, and an entry is a tag and one message. So each entry can be
 // encoded by itself, and a reply can be passed on undecoded.
 const (

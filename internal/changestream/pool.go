@@ -19,7 +19,7 @@ import (
 const maxRequestBytes = 512 << 10
 
 var (
-	// ErrNotSent says that the member has not had the call, which should now be made as a unary one.
+	// ErrNotSent says that the member has not made the call, which should now be made as a unary one.
 	ErrNotSent = errors.New("the call was not sent on a stream")
 	// ErrUnsupported is the [ErrNotSent] of a member that is too old for such streams.
 	ErrUnsupported = fmt.Errorf("%w: the member has none", ErrNotSent)
@@ -63,7 +63,8 @@ func (p *Pool[Route]) Call(ctx context.Context, route Route, method string, requ
 	if err := proto.Unmarshal(c.outcome.Body, failure); err != nil {
 		return nil, unknownOutcome(err)
 	}
-	if err = fault.FromFailure(failure); status.Code(err) == codes.Unimplemented {
+	// A unary call can wait out an election, since its caller can cancel it.
+	if err = fault.FromFailure(failure); status.Code(err) == codes.Unimplemented || fault.ReasonOf(err) == fault.NotServing {
 		return nil, ErrNotSent
 	}
 	return nil, err

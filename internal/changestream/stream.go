@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/nodecurator/nodecurator/internal/fault"
@@ -39,6 +40,8 @@ type stream struct {
 	lastTag uint64
 	waiting map[uint64]*call
 	unsent  []*call
+	// unanswered counts the sent changes without an outcome. Calls beyond the Window stay unsent, where they can be given up.
+	unanswered int
 	// shared says that several calls were waiting when outcomes last came.
 	shared bool
 	// retired says that the stream takes no more calls, and ends once none waits.
@@ -61,11 +64,15 @@ func (s *stream) add(c *call) bool {
 	s.lastTag++
 	c.entry.Tag = s.lastTag
 	s.waiting[s.lastTag], s.unsent = c, append(s.unsent, c)
+	s.wakeSender()
+	return true
+}
+
+func (s *stream) wakeSender() {
 	select {
 	case s.wake <- struct{}{}:
 	default:
 	}
-	return true
 }
 
 // abandon ends a call whose caller has given up, unless it has ended. A single change cannot be taken back from the
@@ -99,7 +106,7 @@ func (s *stream) run(conn grpc.ClientConnInterface) {
 	var sender sync.WaitGroup
 	defer sender.Wait()
 	defer s.cancel()
-	inner, err := conn.NewStream(s.ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true},
+	inner, err := conn.NewStream(metadata.AppendToOutgoingContext(s.ctx, Immediate, "1"), &grpc.StreamDesc{ClientStreams: true, ServerStreams: true},
 		curatorv1.ManagementService_ChangeNodes_FullMethodName, wire.CallOption())
 	if err == nil {
 		sender.Go(func() { s.send(inner) })
@@ -153,10 +160,11 @@ func (s *stream) takeUnsent(entries []Entry) []Entry {
 		runtime.Gosched()
 		s.mu.Lock()
 	}
-	for _, c := range s.unsent {
+	count := min(len(s.unsent), Window-s.unanswered)
+	for _, c := range s.unsent[:count] {
 		c.sent, entries = true, append(entries, c.entry)
 	}
-	s.unsent = s.unsent[:0]
+	s.unsent, s.unanswered = slices.Delete(s.unsent, 0, count), s.unanswered+count
 	return entries
 }
 
@@ -195,6 +203,10 @@ func (s *stream) deliver(outcomes []Entry) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.shared = len(s.waiting) > 1
+	if s.unanswered == Window {
+		s.wakeSender()
+	}
+	s.unanswered -= len(outcomes)
 	for _, outcome := range outcomes {
 		if c := s.waiting[outcome.Tag]; c != nil {
 			s.finish(c, outcome, nil)

@@ -1,8 +1,11 @@
 package integration
 
 import (
+	"context"
 	"fmt"
 	"strconv"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -157,6 +160,44 @@ func TestAMemberThatStopsAnswersEveryChangeThatItMade(t *testing.T) {
 	}
 	member.Start()
 	equal(t, strconv.Itoa(answered-1), nodeview.Labels(get(t, c.Admin(), "n-0"))["count"])
+}
+
+func TestAStreamedWriteThatWasGivenUpDoesNotUndoLaterOnes(t *testing.T) {
+	t.Parallel()
+	c, ctx := curatortest.New(t), limit(t)
+	expect(t, c.Admin(), "n", 1, unlabelled)
+	m := v1.NewManagementServiceClient(dial(t, c.AdminConfig()).Streamed())
+	set := func(ctx context.Context, key, value string) error {
+		_, err := m.SetNodeLabels(ctx, &v1.SetNodeLabelsRequest{Id: "n-0", Upsert: pairs(key, value)})
+		return err
+	}
+	const writers = 400
+	var others sync.WaitGroup
+	var count atomic.Int64
+	var enough atomic.Bool
+	stop := func() { enough.Store(true); others.Wait() }
+	defer stop()
+	for range writers {
+		others.Go(func() {
+			for !enough.Load() && set(ctx, "busy", fmt.Sprint(count.Add(1))) == nil {
+			}
+		})
+	}
+	await := func(writes int64) { becomes(t, "the others write", true, func() bool { return count.Load() >= writes }) }
+	await(writers + 1)
+
+	short, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	old := make(chan error, 1)
+	go func() { old <- set(short, "k", "old") }()
+	await(count.Load() + 10)
+	giveUp()
+	<-old // with any outcome
+	for i := range 20 {
+		label(t, c.Admin(), "n-0", "k", fmt.Sprint("new-", i))
+	}
+	stop()
+	equal(t, "new-19", nodeview.Labels(get(t, c.Admin(), "n-0"))["k"])
 }
 
 func TestHeartbeatsOnAWatchAreCheckedAsCallsAre(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
@@ -20,9 +21,6 @@ import (
 	"github.com/nodecurator/nodecurator/internal/wire"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
-
-// changeWindow is how many changes of one stream may be under way, or have an outcome that is not sent yet.
-const changeWindow = 512
 
 var (
 	errUnknownCall  = status.Error(codes.Unimplemented, "this change has no call that this member knows; set one, or upgrade the member")
@@ -35,12 +33,12 @@ type changeStream struct {
 	*interceptor
 	stream grpc.ServerStream
 	caller *auth.Caller
-	// ordered is false for a stream from another member, which has seen to the order already.
+	// ordered is false for a [changestream.Immediate] stream, whose callers each wait for their own outcome.
 	ordered bool
 	// taking ends when no further change may start. Those that have started run on, so that each gets its outcome.
 	taking context.Context
 	stop   context.CancelCauseFunc
-	// window has a token for each change that counts against changeWindow.
+	// window has a token for each change that counts against changestream.Window.
 	window chan struct{}
 	wake   chan struct{}
 	// working counts the changes that have been taken and not finished. Only the reader waits for it.
@@ -68,10 +66,10 @@ type change struct {
 
 // serveChanges returns when every change that was started has been answered. ctx has the caller, and ends with its access.
 func (i *interceptor) serveChanges(ctx context.Context, stream grpc.ServerStream) error {
-	_, forwarded := auth.ForwardedFor(ctx)
+	immediate := len(metadata.ValueFromIncomingContext(ctx, changestream.Immediate)) > 0
 	s := &changeStream{
-		interceptor: i, stream: stream, caller: auth.From(ctx), ordered: !forwarded,
-		window: make(chan struct{}, changeWindow), wake: make(chan struct{}, 1), latest: map[string]*change{},
+		interceptor: i, stream: stream, caller: auth.From(ctx), ordered: !immediate,
+		window: make(chan struct{}, changestream.Window), wake: make(chan struct{}, 1), latest: map[string]*change{},
 	}
 	s.taking, s.stop = context.WithCancelCause(ctx)
 	defer s.stop(nil)
@@ -105,7 +103,7 @@ func (s *changeStream) read() {
 // take starts a change, or lines it up behind the last one to its node.
 func (s *changeStream) take(given *curatorv1.ChangeNodesRequest_Change) {
 	path, request, field := changestream.CallOf(given)
-	c := &change{call: call{method: s.methods[path], request: request}, tag: given.GetTag(), field: field}
+	c := &change{call: call{method: s.methods[path], request: request, immediate: !s.ordered}, tag: given.GetTag(), field: field}
 	// There is no telling which node a change is for if the mirror lacks it, as a follower's may. So that one runs alone.
 	alone := false
 	if s.ordered && request != nil {

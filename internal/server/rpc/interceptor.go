@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/nodecurator/nodecurator/internal/changestream"
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/server/auth"
 	"github.com/nodecurator/nodecurator/internal/server/peer"
@@ -41,7 +42,7 @@ type interceptor struct {
 func newInterceptor(cfg Config) *interceptor {
 	return &interceptor{
 		Config: cfg, unaryHandlers: map[string]grpc.UnaryHandler{}, streamHandlers: map[string]grpc.StreamHandler{},
-		changes: auth.NewQuota("changes on streams", 2*changeWindow, 20_000), workers: newWorkers(cfg.Serving),
+		changes: auth.NewQuota("changes on streams", 2*changestream.Window, 20_000), workers: newWorkers(cfg.Serving),
 	}
 }
 
@@ -54,6 +55,8 @@ type call struct {
 	// caller is as this member knew it when the call came in.
 	caller    *auth.Caller
 	forwarded bool
+	// immediate says that the call must not wait for a leader.
+	immediate bool
 	// waited says that time may have passed since, as for an election or for a stream's request.
 	waited bool
 	// replied is set once a stream has sent something, after which the call cannot start again.
@@ -188,7 +191,7 @@ func (i *interceptor) route(ctx context.Context, c *call, serve func(*auth.Calle
 		} else if !c.forwarded {
 			err = i.Links.Forward(ctx, peer.Call{Method: c.path, ReadOnly: c.readOnly, Origin: c.caller.Origin, Request: c.request}, deliver)
 		}
-		if err == nil || c.local || c.forwarded || c.replied || fault.ReasonOf(err) != fault.NotServing ||
+		if err == nil || c.local || c.forwarded || c.immediate || c.replied || fault.ReasonOf(err) != fault.NotServing ||
 			time.Since(started) > leaderWait || i.Available() != nil || !wait.Sleep(ctx, routePause) {
 			return err
 		}

@@ -149,6 +149,21 @@ func TestALostLeadershipAfterPartOfAWriteIsAnUnknownOutcome(t *testing.T) {
 	}
 }
 
+func TestAnImmediateChangeDoesNotWaitForALeader(t *testing.T) {
+	i, ctx := leaderWithOperator(t)
+	for immediate, want := range map[bool]fault.Reason{true: fault.NotServing, false: fault.None} {
+		c := &call{method: i.methods[curatorv1.ManagementService_SetNodeLabels_FullMethodName], request: &curatorv1.SetNodeLabelsRequest{}, immediate: immediate}
+		next := store.ErrNotLeader
+		_, err := i.serveUnary(ctx, c, func(context.Context, any) (_ any, err error) {
+			err, next = next, nil
+			return c.request, err
+		})
+		if fault.ReasonOf(err) != want || (err != nil) != immediate {
+			t.Errorf("immediate is %v: got %v, want %v", immediate, err, want)
+		}
+	}
+}
+
 func TestAReadThatIsCutShortReportsWhy(t *testing.T) {
 	i, ctx := leaderWithOperator(t)
 	serving, stop := context.WithCancelCause(t.Context())

@@ -3,10 +3,12 @@ package rpc
 import (
 	"context"
 	"sync/atomic"
+
+	"github.com/nodecurator/nodecurator/internal/changestream"
 )
 
 // maxIdleWorkers is enough for two streams of changes at full speed.
-const maxIdleWorkers = 2 * changeWindow
+const maxIdleWorkers = 2 * changestream.Window
 
 // workers runs each job at once. It keeps goroutines for later jobs, since a new one must grow its stack again.
 type workers struct {
