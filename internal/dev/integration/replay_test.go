@@ -134,7 +134,8 @@ func TestARestoreKeepsLaterDecisions(t *testing.T) {
 	tickets := []string{"ticket " + revoked.Info.Id + ": revoked", "ticket " + spent.Info.Id + ": used 1 of 1"}
 	slices.Sort(tickets)
 	equal(t, append([]string{
-		"user admin: revoked", "user left: revoked", "node cancelled: decommission cancelled", "node deleted: deleted", "node rejected: deleted",
+		"user admin: revoked", "user left: revoked", "node cancelled: decommission cancelled", "node deleted: deleted",
+		"node forced: held, since its forced decommission was cancelled", "node rejected: deleted",
 		"node replaced: key revoked", "node rotated: key revoked", "node wiped: decommissioned and its key revoked, since its clean-up had finished",
 	}, tickets...), dry.Applied)
 	if want := []string{"admin-config", "not requested again", "only held", "replace replaced", "replace rotated", "attest wiped"}; !slices.EqualFunc(dry.Warnings, want, strings.Contains) {
@@ -184,4 +185,47 @@ func TestARestoreKeepsLaterDecisions(t *testing.T) {
 		is(stranger.Register(ctx, &v1.RegisterRequest{Ticket: is(l.ReplaceNode(ctx, &v1.ReplaceNodeRequest{Id: "rotated"})).ok(t).Ticket})).ok(t)
 	}
 	equal(t, int32(1), wipes.Load())
+}
+
+func TestARestoreKeepsAForcedNodeOutAndACancelledOneWhole(t *testing.T) {
+	l, ctx := newLone(t, time.Second), limit(t)
+	machines := map[string]client.Config{}
+	for _, name := range []string{"stolen", "mistyped", "spared"} {
+		machines[name] = withKey(l.adminConfig, identity.NewKey())
+		c := dial(t, machines[name]).Curator()
+		is(c.Register(ctx, &v1.RegisterRequest{Name: name, Ticket: ticket(t, l.admin)})).ok(t)
+		is(c.Commit(ctx, &v1.CommitRequest{})).ok(t)
+	}
+	is(l.DecommissionNode(ctx, &v1.DecommissionNodeRequest{Id: "spared", Force: true})).ok(t)
+	file := takeBackup(t, l.admin)
+	for _, name := range []string{"stolen", "mistyped"} {
+		is(l.DecommissionNode(ctx, &v1.DecommissionNodeRequest{Id: name, Force: true})).ok(t)
+	}
+	for _, name := range []string{"mistyped", "spared"} {
+		is(l.CancelDecommission(ctx, &v1.CancelDecommissionRequest{Id: name})).ok(t)
+	}
+	options := curator.RestoreOptions{EventFiles: []string{saveEvents(t, l.admin)}}
+	l.restart(func(string) string {
+		l.config.DataDir = t.TempDir()
+		is(curator.RestoreWith(ctx, l.config, bytes.NewReader(file), options)).ok(t)
+		return l.config.DataDir
+	})
+
+	t.Run("forced", func(t *testing.T) {
+		equal(t, fault.UnknownIdentity, fault.ReasonOf(is(dial(t, machines["stolen"]).WhoAmI(ctx)).err))
+		equal(t, "DECOMMISSIONED", state(t, l.admin, "stolen"))
+	})
+	t.Run("forced and cancelled", func(t *testing.T) {
+		is(dial(t, machines["mistyped"]).WhoAmI(ctx)).ok(t)
+		equal(t, "UP", state(t, l.admin, "mistyped"))
+	})
+	// An operator may release "restored" on a whole group, for the decommissions that are still wanted.
+	t.Run("cancelled", func(t *testing.T) {
+		is(l.ReleaseNode(ctx, &v1.ReleaseNodeRequest{Id: "spared", Hold: nodeview.RestoredHold})).ok(t)
+		machine := dial(t, machines["spared"]).Curator()
+		begin := func() error { return is(machine.BeginDecommission(ctx, &v1.BeginDecommissionRequest{RunId: 1})).err }
+		becomes(t, "the leader no longer listens for a clone", true, func() bool { return fault.ReasonOf(begin()) != fault.WrongState })
+		complains(t, begin(), "was cancelled")
+		is(l.CancelDecommission(ctx, &v1.CancelDecommissionRequest{Id: "spared"})).ok(t)
+	})
 }

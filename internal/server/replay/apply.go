@@ -45,11 +45,8 @@ func (r *Replay) applyNodes(policy *budget.Policy, now time.Time) {
 	slices.SortFunc(r.backup.Nodes, func(a, b *node.Node) int { return strings.Compare(a.Name, b.Name) })
 	for i, before := range r.backup.Nodes {
 		fate := r.nodes[before.Id]
-		if *fate == (nodeFate{}) {
-			continue
-		}
 		after, done := fate.apply(before, now)
-		if advice := fate.advice(after); advice != "" {
+		if advice := fate.advice(before, after); advice != "" {
 			r.warnf("%s", advice)
 		}
 		if len(done) == 0 {
@@ -81,21 +78,40 @@ func (f *nodeFate) apply(before *node.Node, now time.Time) (n *node.Node, done [
 	}
 	switch {
 	case !f.cleaned.IsZero():
-		if n.ReplayCleanup(now); !n.Equal(before) {
+		if n.ReplayRetirement(now); !n.Equal(before) {
 			done = []string{"decommissioned and its key revoked, since its clean-up had finished"}
 		}
+	case f.forcesOut(before):
+		n.ReplayRetirement(now)
+		done = []string{"decommissioned and its key revoked, since it was forced out"}
 	case !f.keyRevoked.IsZero() && n.Key != nil:
 		if !n.ReplayRevocation() {
 			return nil, []string{"deleted, since the key that it registered with was revoked"}
 		}
 		done = append(done, "key revoked")
+	case f.cancelStands() && n.HoldCancelled():
+		done = append(done, "held, since its forced decommission was cancelled")
 	}
 	return n, done
 }
 
+// forcesOut reports whether the events end with a forced decommission that the backup lacks.
+func (f *nodeFate) forcesOut(before *node.Node) bool {
+	return f.decisions.last().kind == forced && before.State != node.Decommissioned
+}
+
+// cancelStands reports whether a forced decommission in the backup was called off, and not forced again.
+func (f *nodeFate) cancelStands() bool {
+	return !f.cancelled.IsZero() && f.decisions.last().kind != forced
+}
+
 // wipe returns what a change counts against the budgets, as it did when it was first made. None is ever refunded.
 func (f *nodeFate) wipe(policy *budget.Policy, before, after *node.Node, now time.Time) *budget.Wipe {
-	at := slices.MaxFunc([]time.Time{f.deleted, f.cleaned, f.replaced}, time.Time.Compare)
+	times := []time.Time{f.deleted, f.cleaned, f.replaced}
+	if f.forcesOut(before) {
+		times = append(times, f.decisions.last().time)
+	}
+	at := slices.MaxFunc(times, time.Time.Compare)
 	if at.IsZero() {
 		return nil
 	}
@@ -107,9 +123,9 @@ func (f *nodeFate) wipe(policy *budget.Policy, before, after *node.Node, now tim
 }
 
 // advice says what is left for an operator to decide about a node, if anything.
-func (f *nodeFate) advice(n *node.Node) string {
+func (f *nodeFate) advice(before, n *node.Node) string {
 	var format string
-	switch stands := func(at time.Time) bool { return at.After(f.cancelled) }; {
+	switch {
 	case n == nil || n.Member != nil:
 		return ""
 	case !f.cleaned.IsZero():
@@ -117,14 +133,16 @@ func (f *nodeFate) advice(n *node.Node) string {
 			return ""
 		}
 		format = "The clean-up of %[1]s is recorded as unconfirmed, since an event is no proof. If you have its receipt, run curatorctl node attest %[1]s --note TEXT."
-	case stands(f.forced) && n.State != node.Decommissioned:
-		format = "%[1]s was decommissioned by force after the backup. That could start a wipe, so it is not done again. To repeat it, run curatorctl node decommission --force %[1]s."
-	case stands(f.begun):
+	case f.forcesOut(before):
+		format = "%[1]s was forced out after the backup. No event may start a wipe, so its machine is shut out and will not clean up. " +
+			"Wipe it by other means, and run curatorctl node attest %[1]s --note TEXT."
+	case !f.begun.IsZero():
 		format = "The clean-up of %[1]s began after the backup and is not known to have ended, so the machine may be partly wiped. Check it."
-	case stands(f.requested) && n.Decommission == nil:
+	case f.decisions.last().kind == requested && n.Decommission == nil:
 		format = "The decommission of %[1]s was requested after the backup, and is not requested again. To repeat it, run curatorctl node decommission %[1]s."
-	case !f.cancelled.IsZero() && !stands(f.forced) && !stands(f.requested) && n.State == node.Decommissioned:
-		format = "The forced decommission of %[1]s was cancelled. That would give it access again, so it is only held. Do not release it: run curatorctl node decommission --cancel %[1]s."
+	case f.cancelStands() && n.State == node.Decommissioned:
+		format = "The forced decommission of %[1]s was cancelled. That would give it access again, so it is only held. " +
+			"Run curatorctl node decommission --cancel %[1]s before you release any hold."
 	case !f.keyRevoked.IsZero() && n.State == node.Up:
 		format = "%[1]s has no key, since none is taken from an event. Give its machine a ticket from curatorctl node replace %[1]s."
 	default:

@@ -2,8 +2,8 @@
 // ended a risk.
 //
 // The events are not signed, so nothing is taken from them that could do harm in the other direction: no key, no
-// record, no wider right, no request for a clean-up and no word that one has run. No line takes back what another
-// line did, so their order and their repeats do not matter. Memory grows with the backup and with the gaps, and not with the events.
+// record, no wider right, no request for a clean-up and no word that one has run. The order of the lines and their
+// repeats do not matter. Memory grows with the backup and with the gaps, and not with the events.
 package replay
 
 import (
@@ -50,8 +50,9 @@ type nodeFate struct {
 	deleted, keyRevoked, cancelled, cleaned time.Time
 	// replaced is a revocation that left the node without a machine, unlike a rotation.
 	replaced time.Time
-	// These are only reported.
-	requested, forced, begun time.Time
+	// begun is only reported.
+	begun     time.Time
+	decisions decisions
 }
 
 // New returns a replay that has read nothing yet.
@@ -67,7 +68,7 @@ func New(backup *store.Snapshot) *Replay {
 	start := position{page: r.nextPage}
 	r.epochs = map[uint64]coverage{backup.Cluster.Epoch: {{next: start, to: max(r.lastChange.Unix(), records.LastBackup(backup).Unix())}}}
 	for _, n := range backup.Nodes {
-		r.nodes[n.Id] = &nodeFate{}
+		r.nodes[n.Id] = &nodeFate{decisions: decisions{}}
 	}
 	for _, u := range records.Users.All(backup) {
 		r.users[u.Name] = &userFate{rights: rightsOf(u)}
@@ -132,11 +133,12 @@ func (f *nodeFate) add(e *event) {
 	case cleanup == node.CleanupDone || cleanup == node.CleanupNoHook || cleanup == node.CleanupAttested:
 		note(&f.cleaned, e)
 	case cleanup == node.CleanupUnconfirmed:
-		note(&f.forced, e)
+		f.decisions.add(forced, e)
 	case to == node.Up && (from == node.Requested || from == node.Decommissioned):
 		note(&f.cancelled, e)
+		f.decisions.add(cancelled, e)
 	case to == node.Requested:
-		note(&f.requested, e)
+		f.decisions.add(requested, e)
 	case to == node.Decommissioning:
 		note(&f.begun, e)
 	}

@@ -128,6 +128,9 @@ func TestWhatFilesApplyAndWarnOf(t *testing.T) {
 	inEpoch2 := func(text string) string { return strings.ReplaceAll(text, "0000000000000001", "0000000000000002") }
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(b + c + d)
 	must(t, err)
+	force, cancel := move(10, "up", "UP", "DECOMMISSIONED", "UNCONFIRMED"), move(11, "up", "DECOMMISSIONED", "UP", "")
+	const forcedOut = "node up: decommissioned and its key revoked, since it was forced out"
+	const held = "node forced: held, since its forced decommission was cancelled"
 	const all = "user b: revoked|user c: revoked|user d: revoked"
 	for name, test := range map[string]struct {
 		files []string
@@ -162,10 +165,20 @@ func TestWhatFilesApplyAndWarnOf(t *testing.T) {
 			"node requested: decommission cancelled", "is not requested again",
 		},
 		"requested and cancelled": {[]string{move(10, "up", "UP", requested, "") + move(11, "up", requested, "UP", "")}, "", ""},
-		"forced and cancelled":    {[]string{move(10, "forced", "DECOMMISSIONED", "UP", "")}, "", "so it is only held"},
-		"forced":                  {[]string{move(10, "up", "UP", "DECOMMISSIONED", "UNCONFIRMED")}, "", "it is not done again"},
+		"forced and cancelled":    {[]string{move(10, "forced", "DECOMMISSIONED", "UP", "")}, held, "so it is only held"},
+		"forced":                  {[]string{force}, forcedOut, "will not clean up"},
+		"forced by mistake":       {[]string{cancel + force}, "", ""},
 		"begun":                   {[]string{move(10, "requested", requested, "DECOMMISSIONING", "")}, "", "may be partly wiped"},
 		"done in the backup":      {[]string{move(10, "done", "", "", "ATTESTED")}, "node done: decommissioned and its key revoked, since its clean-up had finished", ""},
+		"forced again under a slow clock": {
+			[]string{force + cancel + strings.Replace(move(12, "up", "UP", "DECOMMISSIONED", "UNCONFIRMED"), "T09:12", "T09:10", 1)}, forcedOut, "will not clean up",
+		},
+		"forced, cancelled and requested": {
+			[]string{move(10, "forced", "DECOMMISSIONED", "UP", "") + move(11, "forced", "UP", requested, "")}, held, "so it is only held",
+		},
+		"forced, cancelled and forced": {
+			[]string{move(10, "forced", "DECOMMISSIONED", "UP", "") + move(11, "forced", "UP", "DECOMMISSIONED", "UNCONFIRMED")}, "", "",
+		},
 		"replaced by an older leader": {
 			[]string{line(1, 10, nodeview.Event{Entry: nodeview.Entry{NodeID: "up", Changes: []nodeview.Change{{Kind: "key", OldValue: "ab"}}}})},
 			"node up: key revoked", "node replace up",
