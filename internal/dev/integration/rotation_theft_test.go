@@ -190,6 +190,7 @@ func TestAfterARotationAThiefsCopiesAreWorthless(t *testing.T) {
 	}
 	must(t, servers[0].Stop())
 	must(t, servers[1].Stop())
+	ctx = limit(t) // this half is as long again
 	fromBackup, fromFolder := configs[2], configs[2]
 	fromBackup.DataDir, fromFolder.DataDir = t.TempDir(), stolenFolder
 	is(curator.Restore(ctx, fromBackup, bytes.NewReader(stolenBackup))).ok(t)

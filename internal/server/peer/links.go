@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
 
@@ -23,7 +24,7 @@ import (
 const (
 	// handoverGrace lets a leader that steps down answer the calls that it has.
 	handoverGrace = 750 * time.Millisecond
-	// renewalGrace is the same for the calls on a connection that was made with former credentials.
+	// renewalGrace is the same for the calls on a connection that has been replaced.
 	renewalGrace  = 5 * time.Second
 	maxReplyBytes = 64 << 20
 )
@@ -37,7 +38,7 @@ type Links struct {
 	mu    sync.Mutex
 	tls   *tls.Config
 	conns map[string]*grpc.ClientConn
-	// replaced has the connections from before a Renew that are still open.
+	// replaced has the connections that take no new calls and are still open.
 	replaced map[*grpc.ClientConn]*time.Timer
 	leader   *leaderTerm
 }
@@ -74,8 +75,9 @@ func (l *Links) Run(ctx context.Context, etcd *consensus.Etcd) {
 		close(l.leader.replaced)
 		time.AfterFunc(handoverGrace, l.leader.end)
 		l.leader = newLeaderTerm(c)
-		if conn := l.conns[c.Endpoint]; conn != nil {
-			conn.ResetConnectBackoff()
+		// A new connection has no back-off to wait out. gRPC's ResetConnectBackoff reads a map without its lock.
+		if conn := l.conns[c.Endpoint]; conn != nil && conn.GetState() == connectivity.TransientFailure {
+			l.replace(c.Endpoint)
 		}
 	})
 	<-ctx.Done()
@@ -97,15 +99,21 @@ func (l *Links) Renew(config *tls.Config) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.tls = config
-	for _, conn := range l.conns {
-		l.replaced[conn] = time.AfterFunc(renewalGrace, func() {
-			_ = conn.Close() // fails only if closed already
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			delete(l.replaced, conn)
-		})
+	for endpoint := range l.conns {
+		l.replace(endpoint)
 	}
-	clear(l.conns)
+}
+
+// replace has the next call to an endpoint open a new connection, and closes the present one later. It needs l.mu.
+func (l *Links) replace(endpoint string) {
+	conn := l.conns[endpoint]
+	delete(l.conns, endpoint)
+	l.replaced[conn] = time.AfterFunc(renewalGrace, func() {
+		_ = conn.Close() // fails only if closed already
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		delete(l.replaced, conn)
+	})
 }
 
 func (l *Links) current() *leaderTerm {
