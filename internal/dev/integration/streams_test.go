@@ -183,7 +183,9 @@ func TestAStreamedWriteThatWasGivenUpDoesNotUndoLaterOnes(t *testing.T) {
 			}
 		})
 	}
-	await := func(writes int64) { becomes(t, "the others write", true, func() bool { return count.Load() >= writes }) }
+	await := func(writes int64) {
+		becomes(t, "the others write", true, func() bool { return count.Load() >= writes })
+	}
 	await(writers + 1)
 
 	short, giveUp := context.WithCancel(ctx)
