@@ -135,7 +135,7 @@ func (f *nodeFate) advice(before, n *node.Node) string {
 		format = "The clean-up of %[1]s is recorded as unconfirmed, since an event is no proof. If you have its receipt, run curatorctl node attest %[1]s --note TEXT."
 	case f.forcesOut(before):
 		format = "%[1]s was forced out after the backup. No event may start a wipe, so its machine is shut out and will not clean up. " +
-			"Wipe it by other means, and run curatorctl node attest %[1]s --note TEXT."
+			"If you still want it wiped, do that by other means, and run curatorctl node attest %[1]s --note TEXT."
 	case !f.begun.IsZero():
 		format = "The clean-up of %[1]s began after the backup and is not known to have ended, so the machine may be partly wiped. Check it."
 	case f.decisions.last().kind == requested && n.Decommission == nil:
