@@ -52,6 +52,7 @@ func populate(t *testing.T, s sample, admin *client.Client, config client.Config
 	f.decommissioning()
 	f.erased()
 	f.maintained()
+	f.scoped()
 	f.backedUp()
 	f.limited()
 }
