@@ -136,7 +136,7 @@ func (s *Store) applyEvents(events []*clientv3.Event) error {
 		return nil
 	}
 	if own != nil && s.isCommit(events[len(events)-1].Kv, own) {
-		s.apply(own, revision)
+		s.apply(own, revision, s.writer.Load().hasMore())
 		return nil
 	}
 	d := newDelta()
@@ -154,7 +154,7 @@ func (s *Store) applyEvents(events []*clientv3.Event) error {
 	if err := s.checkEpoch(d.cluster); err != nil {
 		return err
 	}
-	s.apply(d, revision)
+	s.apply(d, revision, false)
 	return nil
 }
 

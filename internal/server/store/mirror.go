@@ -39,6 +39,8 @@ type Update struct {
 	Nodes []NodeChange
 	// LostKeys are the keys of records, such as users, that were removed or changed.
 	LostKeys []identity.Fingerprint
+	// MoreQueued says that other writes are waiting behind this commit. Only the leader knows.
+	MoreQueued bool
 	// Horizon is set by a load: up to this revision there may be deletions that no update has told of.
 	Horizon int64
 }
@@ -66,7 +68,7 @@ func (m *Mirror) Observe(f func(Update)) { m.observers = append(m.observers, f) 
 
 // apply takes the mirror to a later revision. A commit reaches the leader's mirror twice, from the writer and from
 // the watch, and the second does nothing.
-func (m *Mirror) apply(d *delta, revision int64) {
+func (m *Mirror) apply(d *delta, revision int64, moreQueued bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if revision <= m.revision {
@@ -77,7 +79,7 @@ func (m *Mirror) apply(d *delta, revision int64) {
 			e.Revision = revision
 		}
 	}
-	m.advance(d, Update{Revision: revision}, revision)
+	m.advance(d, Update{Revision: revision, MoreQueued: moreQueued}, revision)
 }
 
 // replace makes the mirror hold just the records in whole, and tells observers only of what differs.

@@ -125,6 +125,16 @@ func (w *writer) enqueue(requests []queued) error {
 	return nil
 }
 
+// hasMore reports whether more than one write is waiting, those of the commit under way included. The writer may be nil.
+func (w *writer) hasMore() bool {
+	if w == nil {
+		return false
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.queue) > 1
+}
+
 // run commits, as one batch, whatever arrived during the previous commit.
 func (w *writer) run(ctx context.Context, ended <-chan struct{}) error {
 	for {
@@ -194,7 +204,7 @@ func (w *writer) commit(ctx context.Context, b *batch, requests int) error {
 	if !reply.Succeeded {
 		return errDeposed
 	}
-	s.apply(b.delta, reply.Header.Revision)
+	s.apply(b.delta, reply.Header.Revision, w.hasMore())
 	s.onCommit(requests, time.Since(started))
 	return nil
 }

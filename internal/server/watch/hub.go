@@ -87,7 +87,7 @@ func (h *Hub) update(u store.Update) {
 	h.pruneTombstones()
 	h.lastChange = u.Revision
 	clear(h.shared)
-	h.changed.notify(len(u.Nodes), len(h.fleet))
+	h.changed.notify(len(u.Nodes) == 1 && !u.MoreQueued, len(h.fleet))
 }
 
 func (h *Hub) append(c store.NodeChange, revision int64) *item {

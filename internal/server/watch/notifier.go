@@ -8,16 +8,19 @@ import (
 const (
 	// messageCost is roughly the processor time of one message to one watcher, however many nodes it holds.
 	messageCost = 30 * time.Microsecond
-	maxHold     = 250 * time.Millisecond
+	// A burst that goes on is held back for at most maxHolds times as long as a short one, and never beyond maxHold.
+	maxHolds = 8
+	maxHold  = 250 * time.Millisecond
 )
 
-// notifier wakes many watchers at once. A lone change wakes them straight away. In a burst it holds back for as long as one
-// message to each would take, so that each message carries many nodes and the writer is not crowded out.
+// notifier wakes many watchers at once. A lone change wakes them straight away. In a burst it holds back until the
+// commits pause, so that each message carries many nodes and the writer is not crowded out.
 type notifier struct {
-	mu       sync.Mutex
-	waiting  chan struct{}
-	notified time.Time
-	holding  bool
+	mu      sync.Mutex
+	waiting chan struct{}
+	// woke is when the watchers last were, and committed when the last commit came.
+	woke, committed time.Time
+	holding         bool
 }
 
 // next returns a channel that is closed soon after the next call of notify.
@@ -30,26 +33,37 @@ func (b *notifier) next() <-chan struct{} {
 	return b.waiting
 }
 
-// notify announces a commit of so many changes to so many watchers.
-func (b *notifier) notify(changes, watchers int) {
+// notify announces a commit to so many watchers. lone says that it has one change, and that no other is known to follow.
+func (b *notifier) notify(lone bool, watchers int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	hold := min(time.Duration(watchers)*messageCost, maxHold)
+	b.committed = time.Now()
+	hold := min(time.Duration(watchers)*messageCost, maxHold) // what one message to each takes
 	switch {
 	case b.holding || b.waiting == nil:
-	case hold < time.Millisecond || changes == 1 && time.Since(b.notified) > hold/4:
+	case hold < time.Millisecond || lone && time.Since(b.woke) > hold/4:
 		b.wake()
 	default:
 		b.holding = true
-		time.AfterFunc(hold, func() {
-			b.mu.Lock()
-			defer b.mu.Unlock()
-			b.wake()
-		})
+		b.wakeAfterPause(hold/2, b.committed.Add(min(maxHolds*hold, maxHold)))
 	}
+}
+
+// wakeAfterPause wakes the watchers once there has been no commit for pause, or else at the limit. It needs the lock.
+func (b *notifier) wakeAfterPause(pause time.Duration, limit time.Time) {
+	left := min(time.Until(b.committed.Add(pause)), time.Until(limit))
+	if left <= 0 {
+		b.wake()
+		return
+	}
+	time.AfterFunc(left, func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.wakeAfterPause(pause, limit)
+	})
 }
 
 func (b *notifier) wake() {
 	close(b.waiting)
-	b.waiting, b.notified, b.holding = nil, time.Now(), false
+	b.waiting, b.woke, b.holding = nil, time.Now(), false
 }
