@@ -229,3 +229,35 @@ func TestARestoreKeepsAForcedNodeOutAndACancelledOneWhole(t *testing.T) {
 		is(l.CancelDecommission(ctx, &v1.CancelDecommissionRequest{Id: "spared"})).ok(t)
 	})
 }
+
+func TestARestoreWarnsOfLaterRotations(t *testing.T) {
+	t.Parallel()
+	ctx := limit(t)
+	_, config := found(t, quickConfig(t, "a"))
+	admin, _ := dialFile(t, config)
+	warns := func(backup []byte, text string) {
+		t.Helper()
+		options := curator.RestoreOptions{EventFiles: []string{saveEvents(t, admin)}, DryRun: true}
+		warnings := is(curator.RestoreWith(ctx, newConfig(t, "b"), bytes.NewReader(backup), options)).ok(t).Warnings
+		warnings = slices.DeleteFunc(warnings, func(w string) bool { return !strings.Contains(w, "rotat") })
+		if got := strings.Join(warnings, "\n"); !strings.Contains(got, text) || text == "" && got != "" {
+			t.Errorf("the warnings are %q, and should be about %q", got, text)
+		}
+	}
+	before := takeBackup(t, admin)
+	startRotation(t, admin)
+	awaitStep(t, admin, moveClients)
+	during := takeBackup(t, admin)
+	warns(before, "that moved to it will not trust this cluster")
+	warns(during, "")
+
+	finishRotation(t, admin, false).ok(t)
+	after := takeBackup(t, admin)
+	warns(before, "that moved to the new CA will not trust this cluster")
+	warns(during, "rotate-ca finish")
+	warns(after, "")
+
+	rotate(t, admin)
+	warns(during, "that moved to the new CA will not trust this cluster")
+	warns(after, "that moved to the new CA will not trust this cluster")
+}
