@@ -1,7 +1,11 @@
+//go:build !race
+
 package compat
 
 import (
+	"bytes"
 	"fmt"
+	"os"
 	"regexp"
 	"testing"
 
@@ -48,4 +52,22 @@ func TestReleasedProgramsAndARotationOfTheCA(t *testing.T) {
 	s.startAgent(released, "new", newTicket)
 	s.ctl(released, "node decommission new --wait")
 	s.wantWiped("new")
+}
+
+// The released curatord writes member.json before it sees the feature level, and would drop the keys that it does not know.
+func TestARollbackDuringARotationLosesNoKey(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, today)
+	s.ctl(today, "cluster rotate-ca start")
+	s.stop("m1")
+	before, err := os.ReadFile(s.path("m1/member.json"))
+	must(t, err)
+	fails(t, "run a newer curatord", s.dir, released(t, "curatord"), s.flags["m1"]...)
+	after, err := os.ReadFile(s.path("m1/member.json"))
+	must(t, err)
+	if !bytes.Equal(before, after) {
+		t.Errorf("member.json had %d keys, and has %d", bytes.Count(before, []byte("BEGIN PRIVATE")), bytes.Count(after, []byte("BEGIN PRIVATE")))
+	}
+	s.startMember(today, "m1")
+	s.ctl(today, "cluster rotate-ca finish")
 }

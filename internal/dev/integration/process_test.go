@@ -198,7 +198,7 @@ func TestTheUsualMistakesOfStartingAServer(t *testing.T) {
 
 	state := filepath.Join(dir, "member.json")
 	saved := is(os.ReadFile(state)).ok(t)
-	must(t, os.WriteFile(state, bytes.Replace(saved, []byte(`"format": 1`), []byte(`"format": 2`), 1), 0o600))
+	must(t, os.WriteFile(state, bytes.Replace(saved, []byte(`"format": 1`), []byte(`"format": 3`), 1), 0o600))
 	spawn(t, flags...).says(t, "run a newer curatord")
 	must(t, os.WriteFile(state, saved, 0o600))
 	must(t, os.RemoveAll(filepath.Join(dir, "etcd")))

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"reflect"
 
 	"github.com/gofrs/flock"
 
@@ -17,10 +18,13 @@ import (
 )
 
 const (
-	folderFormat = 1
-	stateFile    = "member.json"
-	adminFile    = "admin.yaml"
-	etcdFolder   = "etcd"
+	// A folder is in rotatedFormat while it has a rotationState. An older curatord would drop those keys as it starts.
+	firstFormat   = 1
+	rotatedFormat = 2
+
+	stateFile  = "member.json"
+	adminFile  = "admin.yaml"
+	etcdFolder = "etcd"
 )
 
 // phase says how far a data folder has come. Each is saved before the steps that it names, which can all be repeated.
@@ -124,8 +128,8 @@ func readDataDir(dir string) (*dataDir, error) {
 		return nil, err
 	}
 	err = json.Unmarshal(text, &d.state)
-	if d.state.Format > folderFormat {
-		return nil, fmt.Errorf("%s is in format %d, and this curatord reads up to format %d; run a newer curatord", dir, d.state.Format, folderFormat)
+	if d.state.Format > rotatedFormat {
+		return nil, fmt.Errorf("%s is in format %d, and this curatord reads up to format %d; run a newer curatord", dir, d.state.Format, rotatedFormat)
 	}
 	if err == nil {
 		d.key, err = identity.ParseKey([]byte(d.state.Key))
@@ -143,12 +147,15 @@ func (d *dataDir) path(name string) string { return filepath.Join(d.dir, name) }
 // createIdentity gives an empty folder its identity, in memory only.
 func (d *dataDir) createIdentity(cfg *Config) {
 	d.key = identity.NewKey()
-	d.state = state{Format: folderFormat, Name: cfg.name(), Key: string(d.key.PEM()), External: cfg.external()}
+	d.state = state{Name: cfg.name(), Key: string(d.key.PEM()), External: cfg.external()}
 }
 
 // savePhase saves the state under a phase, durably.
 func (d *dataDir) savePhase(p phase) error {
-	d.state.Phase = p
+	d.state.Phase, d.state.Format = p, firstFormat
+	if !reflect.DeepEqual(d.state.rotationState, rotationState{}) {
+		d.state.Format = rotatedFormat
+	}
 	if p == phaseMember {
 		d.state.AdminKey, d.state.Ticket = "", ""
 	}
@@ -156,7 +163,8 @@ func (d *dataDir) savePhase(p phase) error {
 	if err != nil {
 		return err
 	}
-	return atomicfile.Write(d.path(stateFile), append(text, '\n'))
+	// A stray copy would keep keys that a rotation has retired.
+	return atomicfile.Write(d.path(stateFile), append(text, '\n'), atomicfile.SoleWriter)
 }
 
 // checkStart refuses a start that the folder is not fit for.
