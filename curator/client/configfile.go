@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"syscall"
 
 	"go.yaml.in/yaml/v3"
 
@@ -64,9 +65,27 @@ func (s *configSaver) saveTrust(named *curatorv1.Trust) error {
 			return errNotSaved
 		}
 		s.known.CA, s.known.NextCA = now.CA, now.NextCA
+		if named.GetNextCa() != "" && named.GetMove() != curatorv1.Move_MOVE_SAVED {
+			return syncFile(s.path) // cp may have written it, or a client that was killed before its sync
+		}
 	}
 	if !s.known.trustsSame(want) {
 		return errNotSaved
+	}
+	return nil
+}
+
+// syncFile makes a file and its name survive a power loss. It passes over what this user or the file system cannot sync.
+func syncFile(path string) error {
+	path, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return err
+	}
+	for _, name := range []string{path, filepath.Dir(path)} {
+		err := atomicfile.SyncDir(name) // which works for a file too
+		if err != nil && !errors.Is(err, os.ErrPermission) && !errors.Is(err, syscall.EINVAL) && !errors.Is(err, syscall.EROFS) {
+			return err
+		}
 	}
 	return nil
 }
