@@ -2,21 +2,32 @@ package bootstrap
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
 
 	"github.com/nodecurator/nodecurator/internal/atomicfile"
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/server/backup"
 	"github.com/nodecurator/nodecurator/internal/server/consensus/embedded"
 	"github.com/nodecurator/nodecurator/internal/server/store"
+	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
 // rescueFile holds the survivor's records from when its etcd is discarded until the new one has them.
 const rescueFile = "recovering.backup"
+
+// askTimeout is how long the other members have to show that they still run.
+const askTimeout = 3 * time.Second
 
 // Recover makes a stopped member the only one of its cluster, unless another still has a quorum. It can be run again if
 // it is interrupted.
@@ -123,15 +134,40 @@ func (d *dataDir) checkQuorumLost(ctx context.Context, snapshot *store.Snapshot)
 		return err
 	}
 	defer c.Close()
-	limited, cancel := context.WithTimeout(ctx, 3*time.Second)
+	limited, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	switch _, err := c.WhoAmI(limited); {
 	case errors.Is(err, fault.ErrDespiteQuorum):
 		return fmt.Errorf("other members are running and may have a quorum, so recovering could split the cluster in two; "+
 			"mend what they report, or stop them for good first: %w", err)
 	case err != nil && limited.Err() != nil:
-		return ctx.Err()
+		return cmp.Or(d.checkNotLeftBehind(ctx, endpoints), ctx.Err())
 	}
 	return errors.New("the other members still have a quorum, so recovering would split the cluster in two; " +
 		"just start this member, or if its data is damaged, remove it and join again with an empty folder")
+}
+
+// checkNotLeftBehind finds members that have finished a rotation without this one, and so look like strangers to it.
+// Their answer cannot be verified, but it only ever refuses a recovery.
+func (d *dataDir) checkNotLeftBehind(ctx context.Context, endpoints []string) error {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	unverified := credentials.NewTLS(&tls.Config{MinVersion: tls.VersionTLS13, InsecureSkipVerify: true}) //nolint:gosec // see above
+	var asking errgroup.Group
+	for _, endpoint := range endpoints {
+		asking.Go(func() error {
+			conn, err := grpc.NewClient("passthrough:///"+endpoint, grpc.WithTransportCredentials(unverified), grpc.WithNoProxy())
+			if err != nil {
+				return err
+			}
+			defer conn.Close() //nolint:errcheck // it only read
+			cas, _ := curatorv1.NewCuratorServiceClient(conn).GetCACertificate(ctx, &curatorv1.GetCACertificateRequest{})
+			if !slices.Contains(cas.GetFormerCertificatesPem(), d.state.CA.Certificate) || cas.GetCertificatePem() == d.state.NextCA.Certificate {
+				return nil
+			}
+			return fmt.Errorf("the cluster still runs at %s, and has rotated its CA without this member, so recovering would split it in two; "+
+				"join again with a new ticket and an empty folder", endpoint)
+		})
+	}
+	return asking.Wait()
 }
