@@ -47,6 +47,9 @@ func (r *failoverResult) measure(ctx context.Context, o *ScaleOptions) error {
 	if err := r.rest.measure(ctx, r.site, o.Rest, r.hosts); err != nil {
 		return err
 	}
+	if _, err := r.admin.WhoAmI(ctx); err != nil { // from which it learns of the members that joined after it connected
+		return err
+	}
 	info, err := r.info(ctx)
 	if err != nil {
 		return err
