@@ -32,6 +32,7 @@ var (
 type changeStream struct {
 	*interceptor
 	stream grpc.ServerStream
+	source source
 	caller *auth.Caller
 	// ordered is false for a [changestream.Immediate] stream, whose callers each wait for their own outcome.
 	ordered bool
@@ -68,7 +69,7 @@ type change struct {
 func (i *interceptor) serveChanges(ctx context.Context, stream grpc.ServerStream) error {
 	immediate := len(metadata.ValueFromIncomingContext(ctx, changestream.Immediate)) > 0
 	s := &changeStream{
-		interceptor: i, stream: stream, caller: auth.From(ctx), ordered: !immediate,
+		interceptor: i, stream: stream, source: sourceOf(ctx), caller: auth.From(ctx), ordered: !immediate,
 		window: make(chan struct{}, changestream.Window), wake: make(chan struct{}, 1), latest: map[string]*change{},
 	}
 	s.taking, s.stop = context.WithCancelCause(ctx)
@@ -103,7 +104,7 @@ func (s *changeStream) read() {
 // take starts a change, or lines it up behind the last one to its node.
 func (s *changeStream) take(given *curatorv1.ChangeNodesRequest_Change) {
 	path, request, field := changestream.CallOf(given)
-	c := &change{call: call{method: s.methods[path], request: request, immediate: !s.ordered}, tag: given.GetTag(), field: field}
+	c := &change{call: call{method: s.methods[path], request: request, source: &s.source, immediate: !s.ordered}, tag: given.GetTag(), field: field}
 	// There is no telling which node a change is for if the mirror lacks it, as a follower's may. So that one runs alone.
 	alone := false
 	if s.ordered && request != nil {

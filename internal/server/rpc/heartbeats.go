@@ -48,21 +48,22 @@ func (s *heartbeatStream) SendMsg(event any) error {
 }
 
 func (s *heartbeatStream) listen() {
+	from := sourceOf(s.Context())
 	for {
 		request := &curatorv1.WatchAndHeartbeatRequest{}
-		if s.ServerStream.RecvMsg(request) != nil || s.send(s.answer(request.GetHeartbeat())) != nil {
+		if s.ServerStream.RecvMsg(request) != nil || s.send(s.answer(&from, request.GetHeartbeat())) != nil {
 			return
 		}
 	}
 }
 
-func (s *heartbeatStream) answer(beat *curatorv1.HeartbeatRequest) *curatorv1.WatchAndHeartbeatResponse {
+func (s *heartbeatStream) answer(from *source, beat *curatorv1.HeartbeatRequest) *curatorv1.WatchAndHeartbeatResponse {
 	var reply any
 	err := errNoHeartbeat
 	if i := s.interceptor; beat != nil {
 		m := i.methods[curatorv1.CuratorService_Heartbeat_FullMethodName]
 		// A stream has one heartbeat under way at most, so it needs no quota, and a full one cannot silence it.
-		reply, err = i.serveUnary(s.Context(), &call{method: m, request: beat}, i.unaryHandlers[m.path])
+		reply, err = i.serveUnary(s.Context(), &call{method: m, request: beat, source: from}, i.unaryHandlers[m.path])
 	}
 	if err != nil {
 		return &curatorv1.WatchAndHeartbeatResponse{Kind: &curatorv1.WatchAndHeartbeatResponse_HeartbeatFailure{HeartbeatFailure: fault.Failure(err)}}

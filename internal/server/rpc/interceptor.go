@@ -52,6 +52,8 @@ type call struct {
 	request proto.Message
 	// quota is the method's, or nil for a call that is counted elsewhere.
 	quota *auth.Quota
+	// source is that of the stream that carries the call, or nil.
+	source *source
 	// caller is as this member knew it when the call came in.
 	caller    *auth.Caller
 	forwarded bool
@@ -158,22 +160,36 @@ func endWith(ctx context.Context, end context.CancelCauseFunc) func() bool {
 	return context.AfterFunc(ctx, func() { end(context.Cause(ctx)) })
 }
 
+// source is the key that a call's connection has proved, and the origin that the call claims to be passed on for.
+type source struct {
+	connection, forwardedFor auth.Origin
+	forwarded                bool
+}
+
+func sourceOf(ctx context.Context) (s source) {
+	s.connection = auth.Connection(ctx)
+	s.forwardedFor, s.forwarded = auth.ForwardedFor(ctx)
+	return s
+}
+
 // identify finds the origin of a call, and counts the call against its quota.
 func (i *interceptor) identify(ctx context.Context, c *call) error {
-	origin := auth.Connection(ctx)
-	if origin.Key.IsZero() {
+	from := c.source
+	if from == nil {
+		from = new(sourceOf(ctx))
+	}
+	if from.connection.Key.IsZero() {
 		return auth.ErrNoKey
 	}
 	if err := i.Available(); err != nil {
 		return err
 	}
-	c.caller = auth.Identify(i.Store.Mirror, origin)
-	origin, c.forwarded = auth.ForwardedFor(ctx)
+	c.caller, c.forwarded = auth.Identify(i.Store.Mirror, from.connection), from.forwarded
 	if c.forwarded {
 		if err := c.caller.CheckForwarder(); err != nil {
 			return err
 		}
-		c.caller = auth.Identify(i.Store.Mirror, origin)
+		c.caller = auth.Identify(i.Store.Mirror, from.forwardedFor)
 	}
 	return c.quota.Take(c.caller)
 }

@@ -127,38 +127,45 @@ func (w *writer) enqueue(requests []queued) error {
 
 // hasMore reports whether more than one write is waiting, those of the commit under way included. The writer may be nil.
 func (w *writer) hasMore() bool {
-	if w == nil {
-		return false
-	}
+	return w != nil && w.queued() > 1
+}
+
+func (w *writer) queued() int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return len(w.queue) > 1
+	return len(w.queue)
 }
 
 // run commits, as one batch, whatever arrived during the previous commit.
 func (w *writer) run(ctx context.Context, ended <-chan struct{}) error {
-	for {
+	var crowd gatherer
+	for leftOver := false; ; {
 		select {
 		case <-ended:
 			return nil
 		default:
 		}
-		w.mu.Lock()
-		waiting := w.queue // enqueue only appends, so this part of the array is the writer's
-		w.mu.Unlock()
-		if len(waiting) == 0 {
+		if w.queued() == 0 {
 			select {
 			case <-w.wake:
 			case <-ended:
 			}
 			continue
 		}
+		if !leftOver {
+			crowd.wait(w.queued, w.wake)
+		}
+		w.mu.Lock()
+		waiting := w.queue // enqueue only appends, so this part of the array is the writer's
+		w.mu.Unlock()
 
 		if err := w.shedHistory(ctx); err != nil {
 			return err
 		}
 		b, taken := w.store.decide(waiting)
 		err := w.commit(ctx, b, taken)
+		crowd.note(w.queued())
+		leftOver = taken < len(waiting)
 		for _, r := range waiting[:taken] {
 			if err != nil {
 				r.err = ErrNotLeader
