@@ -33,7 +33,6 @@ func hostAgents(ctx context.Context, dir, numbers string) error {
 	if _, err := fmt.Sscanf(numbers, "%d-%d", &first, &last); err != nil {
 		return err
 	}
-	spareCollector() // an agent with a process of its own would hardly ever collect
 	f, n := newFleet(last+1, false), last+1-first
 	return each(ctx, n, n, func(ctx context.Context, i int) error {
 		name := f.names[first+i]
@@ -68,9 +67,21 @@ type liveFleet struct {
 	enrolling operatorCalls
 }
 
-// withAgents starts n agents at once, and calls use when all are healthy.
-func (o *ScaleOptions) withAgents(ctx context.Context, s *site, members, n int, heartbeat time.Duration, use func(context.Context, *liveFleet) error) error {
-	c, err := startCluster(ctx, s, newFleet(n, false), members, false, "--heartbeat-interval", heartbeat.String(), "--heartbeat-timeout", (3 * heartbeat).String())
+// fleetPlan says how to make a [liveFleet].
+type fleetPlan struct {
+	members, agents int
+	heartbeat       time.Duration
+	// wave is how many agents start at once. The next wave follows when they are all healthy.
+	wave int
+	// host is the kind of child that holds agents.
+	host string
+}
+
+// withAgents calls use when all agents are healthy.
+func (o *ScaleOptions) withAgents(ctx context.Context, s *site, plan fleetPlan, use func(context.Context, *liveFleet) error) error {
+	n := plan.agents
+	c, err := startCluster(ctx, s, newFleet(n, false), plan.members, false,
+		"--heartbeat-interval", plan.heartbeat.String(), "--heartbeat-timeout", (3 * plan.heartbeat).String())
 	if err != nil {
 		return err
 	}
@@ -97,42 +108,51 @@ func (o *ScaleOptions) withAgents(ctx context.Context, s *site, members, n int, 
 	if l.empty, err = s.usage(); err != nil {
 		return err
 	}
-	began := time.Now()
-	if l.hosts, err = c.startAgents(ctx, dir); err != nil {
+	if err := s.profile("enrol", func() error { return l.enrol(ctx, dir, plan) }); err != nil {
 		return err
 	}
-	err = s.profile("enrol", func() error {
-		return l.enrolling.makeUntil(ctx, func(int) error { return c.visit(ctx) }, func() bool {
-			at, ok := l.health.reached(n)
-			l.enrolled = at.Sub(began)
-			return ok
-		})
-	})
-	if err != nil {
-		return err
-	}
-	s.logf("%s: all %d HEALTHY after %s", s.name, n, elapsed(l.enrolled))
 	return use(ctx, l)
 }
 
-// startAgents returns the ids of the processes that hold them.
-func (c *cluster) startAgents(ctx context.Context, dir string) (pids []int, err error) {
-	ticket, err := c.ticket(ctx)
+// enrol starts the agents, while an operator makes calls.
+func (l *liveFleet) enrol(ctx context.Context, dir string, plan fleetPlan) error {
+	began := time.Now()
+	ticket, err := l.ticket(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if err := os.WriteFile(filepath.Join(dir, ticketFile), []byte(ticket), 0o600); err != nil {
-		return nil, err
+		return err
 	}
-	for first, n := 0, len(c.fleet.names); first < n; first += agentsPerProcess {
-		numbers := fmt.Sprintf("%d-%d", first, min(first+agentsPerProcess, n)-1)
-		host, err := c.spawn("agents-"+numbers, c.Self, ChildCommand, childAgents, dir, numbers)
-		if err != nil {
-			return nil, err
+	for first, n := 0, len(l.fleet.names); first < n; first += plan.wave {
+		end := min(first+plan.wave, n)
+		if err := l.startAgents(plan.host, dir, first, end); err != nil {
+			return err
 		}
-		pids = append(pids, host.PID())
+		err := l.enrolling.makeUntil(ctx, func(int) error { return l.visit(ctx) }, func() bool {
+			at, ok := l.health.reached(end)
+			l.enrolled = at.Sub(began)
+			return ok
+		})
+		if err != nil {
+			return err
+		}
+		l.logf("%s: %d HEALTHY after %s", l.name, end, elapsed(l.enrolled))
 	}
-	return pids, nil
+	return nil
+}
+
+// startAgents starts those with the numbers from first up to, but without, end.
+func (l *liveFleet) startAgents(kind, dir string, first, end int) error {
+	for ; first < end; first += agentsPerProcess {
+		numbers := fmt.Sprintf("%d-%d", first, min(first+agentsPerProcess, end)-1)
+		host, err := l.spawn("agents-"+numbers, l.Self, ChildCommand, kind, dir, numbers)
+		if err != nil {
+			return err
+		}
+		l.hosts = append(l.hosts, host.PID())
+	}
+	return nil
 }
 
 // atRest is the cost of a fleet that only sends heartbeats.

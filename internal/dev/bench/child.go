@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"path/filepath"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/nodecurator/nodecurator/internal/dev/bench/floor"
 )
 
@@ -16,6 +18,9 @@ const (
 	childEtcd   = "etcd"
 	childGRPC   = "grpc"
 	childAgents = "agents"
+	// childCrowd is one of very many hosts of agents. Real agents would not take the members' cores or memory, so it runs
+	// at the lowest priority, and collects garbage as usual.
+	childCrowd = "crowd"
 )
 
 // Child is the work of one of the benchmark's own processes.
@@ -23,7 +28,14 @@ func Child(ctx context.Context, kind, dir, argument string) error {
 	switch kind {
 	case childEtcd:
 		return floor.ServeEtcd(ctx, filepath.Join(dir, "etcd"), argument)
+	case childCrowd:
+		const lowest = 19
+		if err := unix.Setpriority(unix.PRIO_PGRP, 0, lowest); err != nil { // the group has all its threads, and nothing else
+			return err
+		}
+		return hostAgents(ctx, dir, argument)
 	case childAgents:
+		spareCollector() // an agent with a process of its own would hardly ever collect
 		return hostAgents(ctx, dir, argument)
 	case childGRPC:
 		path := filepath.Join(dir, floorKeyFile)

@@ -29,7 +29,8 @@ func (o *ScaleOptions) runAgents(ctx context.Context, p *page) error {
 	var r agentsResult
 	limit := patience + 20*o.Heartbeat + 2*o.Rest
 	with := func(name string, n int, use func(context.Context, *liveFleet) error) error {
-		return o.withSite(ctx, name, limit, func(ctx context.Context, s *site) error { return o.withAgents(ctx, s, 1, n, o.Heartbeat, use) })
+		plan := fleetPlan{members: 1, agents: n, heartbeat: o.Heartbeat, wave: n, host: childAgents}
+		return o.withSite(ctx, name, limit, func(ctx context.Context, s *site) error { return o.withAgents(ctx, s, plan, use) })
 	}
 	err := o.withSite(ctx, "floor", limit, func(ctx context.Context, s *site) error { return floor.measure(ctx, s, o) })
 	if err == nil {

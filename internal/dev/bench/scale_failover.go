@@ -6,6 +6,9 @@ import (
 	"time"
 )
 
+// failoverWave agents start at once. All together would leave the members none of the cores that they share.
+const failoverWave = 500
+
 // failoverResult is how a large fleet on three members fared when its leader was killed.
 type failoverResult struct {
 	*liveFleet
@@ -21,9 +24,10 @@ func (o *ScaleOptions) runFailover(ctx context.Context, p *page) error {
 	if err := checkOpenFiles(o.FailoverAgents*11/20, "--failover-agents"); err != nil { // two members share them, not quite evenly
 		return err
 	}
+	plan := fleetPlan{members: 3, agents: o.FailoverAgents, heartbeat: o.FailoverHeartbeat, wave: failoverWave, host: childCrowd}
 	var r failoverResult
 	err := o.withSite(ctx, "failover", 2*patience+20*o.FailoverHeartbeat+2*o.Rest, func(ctx context.Context, s *site) error {
-		return o.withAgents(ctx, s, 3, o.FailoverAgents, o.FailoverHeartbeat, func(ctx context.Context, l *liveFleet) error {
+		return o.withAgents(ctx, s, plan, func(ctx context.Context, l *liveFleet) error {
 			r.liveFleet, r.rest.empty = l, l.empty
 			return r.measure(ctx, o)
 		})
@@ -31,7 +35,7 @@ func (o *ScaleOptions) runFailover(ctx context.Context, p *page) error {
 	if err != nil {
 		return err
 	}
-	p.textf("### A failover under live agents\n\n%s agents on three members are all HEALTHY after %s. They send a heartbeat every %v, and use %s cores at rest. "+
+	p.textf("### A failover under live agents\n\n%s agents join three members in waves, and are all HEALTHY after %s. They send a heartbeat every %v, and use %s cores at rest. "+
 		"The members together use %s cores and %s. After `kill -9` of the leader, the next one has heard every agent in %s.",
 		count(o.FailoverAgents), elapsed(r.enrolled), o.FailoverHeartbeat, figure(r.rest.agentsCPU), figure(r.rest.serverCPU), mebibytes(r.rest.full.Resident), elapsed(r.recovered))
 	p.targets()
