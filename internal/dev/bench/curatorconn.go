@@ -64,7 +64,7 @@ func (c *curatorConn) each(nodes []*curatorv1.Node, see func(record) error) erro
 	return nil
 }
 
-func (c *curatorConn) onStream(context.Context) (conn, error) {
+func (c *curatorConn) onStream(context.Context) (conn, error) { //nolint:unparam // it is a streamer
 	return &curatorConn{link: c.link, fleet: c.fleet, management: curatorv1.NewManagementServiceClient(c.link.(*client.Client).Streamed())}, nil
 }
 

@@ -160,7 +160,7 @@ func (d *dataDir) checkNotLeftBehind(ctx context.Context, endpoints []string) er
 			if err != nil {
 				return err
 			}
-			defer conn.Close() //nolint:errcheck // it only read
+			defer conn.Close()
 			cas, _ := curatorv1.NewCuratorServiceClient(conn).GetCACertificate(ctx, &curatorv1.GetCACertificateRequest{})
 			if !slices.Contains(cas.GetFormerCertificatesPem(), d.state.CA.Certificate) || cas.GetCertificatePem() == d.state.NextCA.Certificate {
 				return nil

@@ -84,6 +84,6 @@ func (t *Tracker) eachNode(visit func(id string, p *nodeState)) {
 func (t *Tracker) yieldAfter(visits int) {
 	if visits%lockedVisits == 0 {
 		t.mu.Unlock()
-		t.mu.Lock() //nolint:staticcheck // a goroutine that has waited for a millisecond gets it in between
+		t.mu.Lock() // a goroutine that has waited for a millisecond gets it in between
 	}
 }
