@@ -1,6 +1,7 @@
 package curator
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"sync"
@@ -13,6 +14,7 @@ import (
 	"github.com/nodecurator/nodecurator/internal/server/peer"
 	"github.com/nodecurator/nodecurator/internal/server/rotation"
 	"github.com/nodecurator/nodecurator/internal/server/store"
+	"github.com/nodecurator/nodecurator/internal/wait"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
@@ -87,6 +89,18 @@ func (k *keyring) trustVersion(key identity.Fingerprint) uint64 {
 		return 0
 	}
 	return f.trustVersion
+}
+
+// catchUp waits until the CAs of the cluster's record are in force, so that a caller who has seen a rotation finish is not
+// told of the old CA. It gives up on a member that cannot save them.
+func (k *keyring) catchUp(ctx context.Context, mirror *store.Mirror) {
+	const patience, pause = 3 * time.Second, 5 * time.Millisecond
+	behind := func() bool {
+		want, f := rotation.TrustVersion(mirror.Cluster()), k.inForce.Load()
+		return want != 0 && (f == nil || f.trustVersion != want)
+	}
+	for began := time.Now(); behind() && time.Since(began) < patience && wait.Sleep(ctx, pause); {
+	}
 }
 
 // trust returns what the holder of a key should trust. The lock keeps that in step with the certificates: it must

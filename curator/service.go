@@ -57,6 +57,7 @@ func (s *nodeService) Watch(req *curatorv1.WatchRequest, stream grpc.ServerStrea
 
 func (s *nodeService) WhoAmI(ctx context.Context, _ *curatorv1.WhoAmIRequest) (*curatorv1.WhoAmIResponse, error) {
 	caller := auth.From(ctx)
+	s.keyring.catchUp(ctx, s.store.Mirror)
 	reply := &curatorv1.WhoAmIResponse{
 		ClusterName: s.store.Cluster().Name, Endpoints: s.store.Endpoints(), Name: caller.Name(),
 		UserRole: curatorv1.UserRole(caller.User.GetRole()), ExpireTime: node.Timestamp(caller.User.GetExpireTime()),

@@ -96,7 +96,7 @@ func TestOtherClusters(t *testing.T) {
 func TestScale(t *testing.T) {
 	t.Parallel()
 	out := run(t, "scale --fleets 20,10 --wide-fleets 60 --agents 5 --heartbeat 200ms --rest 400ms --failover-agents 6 --failover-heartbeat 200ms --stalled 2 --stalled-writes 200 --soak 200ms")
-	expect(t, out, "| 10 | 10 |", "| 20 | 10 |", "| 60 | 128 of full length |", "5 agents", "6 agents on three members", "200 writes to 120 nodes", "### Overload", "| 200ms |")
+	expect(t, out, "| 10 | 10 |", "| 20 | 10 |", "| 60 | 128 of full length |", "5 agents", "6 agents join three members", "200 writes to 120 nodes", "### Overload", "| 200ms |")
 	expectVerdicts(t, out, 22)
 }
 
