@@ -45,7 +45,7 @@ func TestALeaderThatCannotSaveHoldsUpARotationAndNoWrite(t *testing.T) {
 		for name, member := range configs {
 			settle(t, dial(t, config, client.WithEndpoints(member.Listen)), name, "step", fmt.Sprint(int(step)))
 		}
-		must(t, os.RemoveAll(obstacle))
+		must(t, os.Rename(obstacle, filepath.Join(t.TempDir(), "gone"))) // in one step, since the member keeps trying
 		awaitStep(t, admin, step, "played")
 	}
 	played.takeStep(t, admin)
