@@ -48,12 +48,12 @@ func activityOf(h heap, bytesPerSecond uint64) activity {
 // gcPercent says how much the heap may grow between collections. A collection takes time for the part of the heap that
 // has pointers, so an ordinary heap may double as usual. One that is mostly long labels and raft's log is cheap to
 // collect, and grows by as little as half. A calm one is seldom collected anyway, and a small busy one gets more room.
-func gcPercent(h heap, m activity) int {
+func gcPercent(h heap, a activity) int {
 	garbage := min(h.live, max(minGarbage, 2*h.withPointers, h.live/2))
 	switch {
-	case m == calm:
+	case a == calm:
 		return calmPercent
-	case m == busy && h.live > 0:
+	case a == busy && h.live > 0:
 		garbage = max(garbage, min(minGarbage, 4*h.live))
 	case garbage == h.live:
 		return 100
@@ -93,7 +93,7 @@ func (p *pacer) afterCollection() {
 	runtime.AddCleanup(new(*byte), (*pacer).afterCollection, p)
 }
 
-// followActivity takes up an activity that has lasted for two seconds, and leaves it at once.
+// followActivity measures the activity each second. It counts as usual unless two measurements in a row agree.
 func (p *pacer) followActivity(ctx context.Context) {
 	allocated, last := readMetric("/gc/heap/allocs:bytes"), usual
 	for wait.Sleep(ctx, time.Second) {
@@ -101,7 +101,8 @@ func (p *pacer) followActivity(ctx context.Context) {
 		allocated = readMetric("/gc/heap/allocs:bytes")
 		p.update(func() {
 			now, was := activityOf(p.heap, allocated-before), p.activity
-			if p.activity = usual; now == last {
+			p.activity = usual
+			if now == last {
 				p.activity = now
 			}
 			last, calmedDown = now, p.activity == calm && was != calm

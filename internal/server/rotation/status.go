@@ -96,7 +96,7 @@ func (d *description) addUsers(firstNode int64) {
 
 func (d *description) addTickets() {
 	for _, t := range records.Tickets.All(d.from) {
-		if d.now.UnixNano() >= t.ExpireTime || t.MaxUses != 0 && t.Uses >= t.MaxUses {
+		if !records.Live(t, d.now) {
 			continue
 		}
 		if next := d.cluster.NextCA; next != nil && ticketCA(d.cluster, t) != next.Fingerprint() {

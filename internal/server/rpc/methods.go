@@ -21,7 +21,7 @@ type method struct {
 	request    protoreflect.MessageType
 	reply      protoreflect.MessageType
 	readOnly   bool
-	// streams methods have many replies.
+	// streams is set if the method sends a stream of replies, and manyRequests if it takes a stream of requests.
 	streams, manyRequests bool
 	// local methods are served by the member that is called, and all others by the leader.
 	local bool

@@ -18,7 +18,7 @@ const (
 type notifier struct {
 	mu      sync.Mutex
 	waiting chan struct{}
-	// woke is when the watchers last were, and committed when the last commit came.
+	// woke is when the watchers were last woken, and committed when the last commit came.
 	woke, committed time.Time
 	holding         bool
 }
