@@ -25,6 +25,7 @@ type certificates struct {
 
 type certificate struct {
 	tls.Certificate
+	ca identity.Fingerprint
 	// protocol is the ALPN name by which a caller asks for it.
 	protocol string
 	// valid ends when the CA is retired.
@@ -43,8 +44,8 @@ func (c *certificates) issue(authorities store.Authorities, key *identity.Key) e
 		if err != nil {
 			return err
 		}
-		cert := &certificate{Certificate: chain, protocol: identity.CAProtocol(ca.Fingerprint())}
-		if i := slices.IndexFunc(retired, func(old *certificate) bool { return old.protocol == cert.protocol }); i >= 0 {
+		cert := &certificate{Certificate: chain, ca: ca.Fingerprint(), protocol: identity.CAProtocol(ca.Fingerprint())}
+		if i := slices.IndexFunc(retired, func(old *certificate) bool { return old.ca == cert.ca }); i >= 0 {
 			cert.valid, cert.retire = retired[i].valid, retired[i].retire
 			retired = slices.Delete(retired, i, i+1)
 		} else {
@@ -57,6 +58,11 @@ func (c *certificates) issue(authorities store.Authorities, key *identity.Key) e
 		time.AfterFunc(retireGrace, old.retire)
 	}
 	return nil
+}
+
+func (c *certificates) serves(ca *identity.CA) bool {
+	wanted := ca.Fingerprint()
+	return slices.ContainsFunc(*c.served.Load(), func(cert *certificate) bool { return cert.ca == wanted })
 }
 
 func (c *certificates) choose(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {

@@ -1,7 +1,6 @@
 package curator
 
 import (
-	"context"
 	"errors"
 	"slices"
 	"sync"
@@ -14,7 +13,6 @@ import (
 	"github.com/nodecurator/nodecurator/internal/server/peer"
 	"github.com/nodecurator/nodecurator/internal/server/rotation"
 	"github.com/nodecurator/nodecurator/internal/server/store"
-	"github.com/nodecurator/nodecurator/internal/wait"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
@@ -53,10 +51,7 @@ func (k *keyring) activate(links *peer.Links) error {
 	if k.linked.key == self.Key.Fingerprint() && k.linked.ca == target {
 		return nil
 	}
-	settings, err := identity.ClientTLS(target, self.Key.SelfSigned(), self.Key.PEM())
-	if err != nil {
-		return err
-	}
+	settings := identity.PinnedTLS(target, self.Key.SelfSignedTLS())
 	settings.NextProtos = []string{"h2", identity.PriorityProtocol, identity.CAProtocol(target)}
 	if self.Etcd.Members != nil {
 		settings.ServerName = embedded.PeerName(self.At.PeerAddress)
@@ -82,37 +77,37 @@ func (k *keyring) record(mirror *store.Mirror) (*store.Entry, error) {
 	}
 }
 
+// named returns the record whose CAs callers are told of, or nil. That is the latest, so that nobody who has seen a
+// rotation finish hears of the old CA, even from a member that cannot save. But a member must name no CA that it cannot
+// present yet.
+func (k *keyring) named(mirror *store.Mirror) *store.Cluster {
+	if latest := mirror.Cluster(); k.certificates.serves(latest.TargetCA()) {
+		return latest
+	}
+	if f := k.inForce.Load(); f != nil {
+		return f.cluster
+	}
+	return nil
+}
+
 // trustVersion returns what the reply to a heartbeat says to the holder of a key.
-func (k *keyring) trustVersion(key identity.Fingerprint) uint64 {
+func (k *keyring) trustVersion(mirror *store.Mirror, key identity.Fingerprint) uint64 {
 	f := k.inForce.Load()
-	if f == nil || f.trustVersion == 0 || time.Since(f.since) < f.spread*time.Duration(key[0])/256 {
+	switch {
+	case f == nil || f.trustVersion == 0 || time.Since(f.since) < f.spread*time.Duration(key[0])/256:
 		return 0
+	case f.cluster != mirror.Cluster():
+		return rotation.TrustVersion(k.named(mirror))
 	}
 	return f.trustVersion
 }
 
-// catchUp waits until the CAs of the cluster's record are in force, so that a caller who has seen a rotation finish is not
-// told of the old CA. It gives up on a member that cannot save them.
-func (k *keyring) catchUp(ctx context.Context, mirror *store.Mirror) {
-	const patience, pause = 3 * time.Second, 5 * time.Millisecond
-	behind := func() bool {
-		want, f := rotation.TrustVersion(mirror.Cluster()), k.inForce.Load()
-		return want != 0 && (f == nil || f.trustVersion != want)
+// trust returns what the holder of a key should trust.
+func (k *keyring) trust(s *store.Store, key identity.Fingerprint) *curatorv1.Trust {
+	if cluster := k.named(s.Mirror); cluster != nil {
+		return rotation.TrustFor(cluster, s, key)
 	}
-	for began := time.Now(); behind() && time.Since(began) < patience && wait.Sleep(ctx, pause); {
-	}
-}
-
-// trust returns what the holder of a key should trust. The lock keeps that in step with the certificates: it must
-// name no CA that this member cannot present yet, and send nobody back who has just been shown the new one.
-func (k *keyring) trust(from store.Reader, key identity.Fingerprint) *curatorv1.Trust {
-	k.mu.Lock()
-	f := k.inForce.Load()
-	k.mu.Unlock()
-	if f == nil {
-		return nil
-	}
-	return rotation.TrustFor(f.cluster, from, key)
+	return nil
 }
 
 func (k *keyring) authorities() store.Authorities {

@@ -57,7 +57,6 @@ func (s *nodeService) Watch(req *curatorv1.WatchRequest, stream grpc.ServerStrea
 
 func (s *nodeService) WhoAmI(ctx context.Context, _ *curatorv1.WhoAmIRequest) (*curatorv1.WhoAmIResponse, error) {
 	caller := auth.From(ctx)
-	s.keyring.catchUp(ctx, s.store.Mirror)
 	reply := &curatorv1.WhoAmIResponse{
 		ClusterName: s.store.Cluster().Name, Endpoints: s.store.Endpoints(), Name: caller.Name(),
 		UserRole: curatorv1.UserRole(caller.User.GetRole()), ExpireTime: node.Timestamp(caller.User.GetExpireTime()),
@@ -74,6 +73,6 @@ func (s *nodeService) Heartbeat(ctx context.Context, req *curatorv1.HeartbeatReq
 	caller := auth.From(ctx)
 	s.relay.Beat(caller.Node.Id, req.GetRunId())
 	return &curatorv1.HeartbeatResponse{
-		Interval: durationpb.New(s.store.Cluster().HeartbeatInterval()), Endpoints: s.store.Endpoints(), TrustVersion: s.keyring.trustVersion(caller.Key),
+		Interval: durationpb.New(s.store.Cluster().HeartbeatInterval()), Endpoints: s.store.Endpoints(), TrustVersion: s.keyring.trustVersion(s.store.Mirror, caller.Key),
 	}, nil
 }

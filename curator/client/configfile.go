@@ -77,11 +77,12 @@ func (s *configSaver) saveTrust(named *curatorv1.Trust) error {
 
 // syncFile makes a file and its name survive a power loss. It passes over what this user or the file system cannot sync.
 func syncFile(path string) error {
-	path, err := filepath.EvalSymlinks(path)
+	target, err := filepath.EvalSymlinks(path)
 	if err != nil {
 		return err
 	}
-	for _, name := range []string{path, filepath.Dir(path)} {
+	atomicfile.SyncParents(path) // any link on the way may be new too
+	for _, name := range []string{target, filepath.Dir(target)} {
 		err := atomicfile.SyncDir(name) // which works for a file too
 		if err != nil && !errors.Is(err, os.ErrPermission) && !errors.Is(err, syscall.EINVAL) && !errors.Is(err, syscall.EROFS) {
 			return err

@@ -3,6 +3,7 @@ package identity
 import (
 	"cmp"
 	"crypto/rand"
+	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
@@ -147,10 +148,14 @@ func (ca *CA) issue(template *x509.Certificate, public []byte) ([]byte, error) {
 
 // SelfSigned returns a certificate in PEM that carries the key through a TLS handshake. That is all a node needs,
 // since the cluster knows it by its key.
-func (k *Key) SelfSigned() []byte {
+func (k *Key) SelfSigned() []byte { return EncodeCertificate(k.SelfSignedTLS().Certificate[0]) }
+
+// SelfSignedTLS is [Key.SelfSigned] in the form that a connection needs.
+func (k *Key) SelfSignedTLS() tls.Certificate {
 	template := leaf("curator node", x509.ExtKeyUsageClientAuth)
 	template.NotAfter = never
-	return EncodeCertificate(k.sign(template))
+	der := k.sign(template)
+	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: k.private, Leaf: must(x509.ParseCertificate(der))}
 }
 
 func (k *Key) sign(template *x509.Certificate) []byte {

@@ -12,6 +12,15 @@ import (
 )
 
 func TestAMoveThatAnotherProgramWroteIsDurableBeforeItCounts(t *testing.T) {
+	// Neither cp, mv and ln sync, nor a client that is killed after its rename.
+	t.Run("as a file", func(t *testing.T) {
+		checkMoveIsDurable(t, func(from, to string) error { return os.WriteFile(to, is(os.ReadFile(from)).ok(t), 0o600) })
+	})
+	t.Run("as a link", func(t *testing.T) { checkMoveIsDurable(t, os.Symlink) })
+}
+
+func checkMoveIsDurable(t *testing.T, place func(from, to string) error) {
+	t.Helper()
 	root := t.TempDir()
 	d, err := disk.Mount(root, disk.Strict)
 	if err != nil {
@@ -27,11 +36,10 @@ func TestAMoveThatAnotherProgramWroteIsDurableBeforeItCounts(t *testing.T) {
 	startRotation(t, admin)
 	awaitStep(t, admin, moveClients, "user")
 
-	// Neither cp and mv sync, nor a client that is killed after its rename.
 	config.NextCA = is(client.LoadConfig(adminFile)).ok(t).NextCA
 	elsewhere := filepath.Join(t.TempDir(), "config.yaml")
 	must(t, config.Save(elsewhere))
-	must(t, os.WriteFile(path+".new", is(os.ReadFile(elsewhere)).ok(t), 0o600))
+	must(t, place(elsewhere, path+".new"))
 	must(t, os.Rename(path+".new", path))
 	user := is(client.DialFile(path)).ok(t)
 	is(user.WhoAmI(limit(t))).ok(t)

@@ -52,6 +52,33 @@ func TestALeaderThatCannotSaveHoldsUpARotationAndNoWrite(t *testing.T) {
 	finishRotation(t, admin, false).ok(t)
 }
 
+func TestAMemberThatCannotSaveAFinishNamesOnlyTheNewCA(t *testing.T) {
+	t.Parallel()
+	member := newConfig(t, "a")
+	_, config := found(t, member)
+	admin, _ := dialFile(t, config)
+	startRotation(t, admin)
+	awaitStep(t, admin, moveClients)
+	next := is(admin.WhoAmI(limit(t))).ok(t).Trust.NextCa
+	must(t, os.MkdirAll(filepath.Join(atomicfile.TempPath(filepath.Join(member.DataDir, "member.json")), "full"), 0o700))
+	finishRotation(t, admin, false).ok(t)
+	trust := is(admin.WhoAmI(limit(t))).ok(t).Trust
+	equal(t, []string{next, ""}, []string{trust.Ca, trust.NextCa})
+}
+
+func TestAStartRemovesWhatAKilledRecoveryLeft(t *testing.T) {
+	t.Parallel()
+	member := newConfig(t, "a")
+	server, _ := found(t, member)
+	must(t, server.Stop())
+	left := []string{"recovering.backup", ".recovering.backup.tmp", "etcd.copy"}
+	for _, name := range left {
+		must(t, os.WriteFile(filepath.Join(member.DataDir, name), []byte("the CA's key"), 0o600))
+	}
+	must(t, start(t, member).WaitReady(limit(t)))
+	equal(t, false, slices.ContainsFunc(is(os.ReadDir(member.DataDir)).ok(t), func(e os.DirEntry) bool { return slices.Contains(left, e.Name()) }))
+}
+
 func TestAMemberThatWasKilledBeforeItTookUpItsNewKeyGoesOn(t *testing.T) {
 	t.Parallel()
 	b := newConfig(t, "b")

@@ -47,6 +47,9 @@ func Open(ctx context.Context, cfg *Config) (_ *Member, err error) {
 	if err := d.checkStart(cfg); err != nil {
 		return nil, err
 	}
+	if err := d.removeRescue(); err != nil {
+		return nil, err
+	}
 	if m.At, err = listen(cfg, d.state.Addresses); err != nil {
 		return nil, err
 	}

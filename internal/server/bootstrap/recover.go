@@ -26,6 +26,9 @@ import (
 // rescueFile holds the survivor's records from when its etcd is discarded until the new one has them.
 const rescueFile = "recovering.backup"
 
+// rescueFolder is the copy of etcd's folder from which they are read.
+const rescueFolder = etcdFolder + ".copy"
+
 // askTimeout is how long the other members have to show that they still run.
 const askTimeout = 3 * time.Second
 
@@ -91,7 +94,7 @@ func (d *dataDir) rescue(ctx context.Context, cfg *Config) (err error) {
 	if err != nil {
 		return err
 	}
-	config.Dir, config.ForceNew = d.path(etcdFolder+".copy"), true
+	config.Dir, config.ForceNew = d.path(rescueFolder), true
 	defer func() { err = errors.Join(err, os.RemoveAll(config.Dir)) }()
 	if err := errors.Join(os.RemoveAll(config.Dir), os.Mkdir(config.Dir, 0o700)); err != nil {
 		return err
@@ -120,7 +123,14 @@ func (d *dataDir) rescue(ctx context.Context, cfg *Config) (err error) {
 	if err := backup.Write(&file, dump); err != nil {
 		return err
 	}
-	return atomicfile.Write(d.path(rescueFile), file.Bytes())
+	return atomicfile.Write(d.path(rescueFile), file.Bytes(), atomicfile.SoleWriter)
+}
+
+// removeRescue is for a member that starts after a recovery was cut short. Its copies hold the CA's key, and would outlast
+// every rotation.
+func (d *dataDir) removeRescue() error {
+	file := d.path(rescueFile)
+	return errors.Join(os.RemoveAll(file), os.RemoveAll(atomicfile.TempPath(file)), os.RemoveAll(d.path(rescueFolder)))
 }
 
 // checkQuorumLost refuses to make a second cluster out of one that still works.
@@ -166,7 +176,7 @@ func (d *dataDir) checkNotLeftBehind(ctx context.Context, endpoints []string) er
 				return nil
 			}
 			return fmt.Errorf("the cluster still runs at %s, and has rotated its CA without this member, so recovering would split it in two; "+
-				"join again with a new ticket and an empty folder", endpoint)
+				"join again with a new ticket and an empty folder. If that member cannot serve, recover it instead, or stop it and run this again", endpoint)
 		})
 	}
 	return asking.Wait()

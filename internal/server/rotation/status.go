@@ -87,9 +87,13 @@ func (d *description) addUsers(firstNode int64) {
 			continue
 		}
 		d.addHolder(u.Key, &curatorv1.CARotation_Pending{Name: u.Name, Reason: curatorv1.CARotation_REASON_NOT_CONNECTED}, &d.MovedUsers, &d.PendingUsers)
-		if u.Role == auth.Admin {
+		switch u.Role {
+		case auth.Admin:
 			founder := u.Name == "admin" && u.CreateTime <= firstNode
 			d.Admins = append(d.Admins, &curatorv1.CARotation_Admin{Name: u.Name, CreateTime: node.Timestamp(u.CreateTime), Founder: founder})
+		case auth.Operator:
+			d.Operators = append(d.Operators, u.Name)
+		default:
 		}
 	}
 }

@@ -27,6 +27,7 @@ type rotationView struct {
 	OldTickets    []string             `json:"old_tickets" yaml:"old_tickets"`
 	Admins        []rotationAdminView  `json:"admins" yaml:"admins"`
 	MemberTickets []string             `json:"member_tickets" yaml:"member_tickets"`
+	Operators     []string             `json:"operators" yaml:"operators"`
 }
 
 type rotationMemberView struct {
@@ -73,6 +74,7 @@ func viewRotation(r *curatorv1.CARotation) rotationView {
 		MovedNodes: r.GetMovedNodes(), MovedUsers: r.GetMovedUsers(),
 		PendingNodes: convert(r.GetPendingNodes(), pending), PendingUsers: convert(r.GetPendingUsers(), pending),
 		OldTickets: append([]string{}, r.GetOldTickets()...), MemberTickets: append([]string{}, r.GetMemberTickets()...),
+		Operators: append([]string{}, r.GetOperators()...),
 		Admins: convert(r.GetAdmins(), func(a *curatorv1.CARotation_Admin) rotationAdminView {
 			since := r.GetStartTime() != nil && a.GetCreateTime().AsTime().After(r.GetStartTime().AsTime())
 			return rotationAdminView{Name: a.GetName(), CreateTime: nodeview.Time(a.GetCreateTime()), Founder: a.GetFounder(), SinceStart: since}
@@ -176,5 +178,9 @@ func keyReadersSheet(v rotationView) *sheet {
 		s.WriteString(nodeview.Printable("  ticket "+id+", for a member") + "\n")
 	}
 	s.WriteString(nodeview.Printable("  members "+strings.Join(convert(v.Members, func(m rotationMemberView) string { return m.Name }), ", ")) + "\n\n")
+	if len(v.Operators) > 0 {
+		s.WriteString("These operators keep their rights through a rotation. After a theft, revoke any that you do not know:\n")
+		s.WriteString(nodeview.Printable("  "+strings.Join(v.Operators, ", ")) + "\n\n")
+	}
 	return s
 }

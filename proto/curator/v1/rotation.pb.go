@@ -315,6 +315,8 @@ type CARotation struct {
 	Admins []*CARotation_Admin `protobuf:"bytes,12,rep,name=admins,proto3" json:"admins,omitempty"`
 	// The ids of the usable tickets for members.
 	MemberTickets []string `protobuf:"bytes,13,rep,name=member_tickets,json=memberTickets,proto3" json:"member_tickets,omitempty"`
+	// The names of the operators. They cannot read the key, but one that a thief has added outlasts the rotation.
+	Operators     []string `protobuf:"bytes,14,rep,name=operators,proto3" json:"operators,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -436,6 +438,13 @@ func (x *CARotation) GetAdmins() []*CARotation_Admin {
 func (x *CARotation) GetMemberTickets() []string {
 	if x != nil {
 		return x.MemberTickets
+	}
+	return nil
+}
+
+func (x *CARotation) GetOperators() []string {
+	if x != nil {
+		return x.Operators
 	}
 	return nil
 }
@@ -1072,7 +1081,7 @@ const file_curator_v1_rotation_proto_rawDesc = "" +
 	"\anext_ca\x18\x02 \x01(\tR\x06nextCa\x12\x1b\n" +
 	"\tother_cas\x18\x03 \x03(\fR\botherCas\x12$\n" +
 	"\x04move\x18\x04 \x01(\x0e2\x10.curator.v1.MoveR\x04move\x12\x18\n" +
-	"\aversion\x18\x05 \x01(\x06R\aversion\"\xfd\a\n" +
+	"\aversion\x18\x05 \x01(\x06R\aversion\"\x9b\b\n" +
 	"\n" +
 	"CARotation\x12,\n" +
 	"\x04step\x18\x01 \x01(\x0e2\x18.curator.v1.RotationStepR\x04step\x129\n" +
@@ -1093,7 +1102,8 @@ const file_curator_v1_rotation_proto_rawDesc = "" +
 	"\vold_tickets\x18\v \x03(\tR\n" +
 	"oldTickets\x124\n" +
 	"\x06admins\x18\f \x03(\v2\x1c.curator.v1.CARotation.AdminR\x06admins\x12%\n" +
-	"\x0emember_tickets\x18\r \x03(\tR\rmemberTickets\x1a\\\n" +
+	"\x0emember_tickets\x18\r \x03(\tR\rmemberTickets\x12\x1c\n" +
+	"\toperators\x18\x0e \x03(\tR\toperators\x1a\\\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12,\n" +
 	"\x04step\x18\x02 \x01(\x0e2\x18.curator.v1.RotationStepR\x04step\x12\x10\n" +

@@ -17,6 +17,8 @@ type inode struct {
 	number uint64
 	mode   uint32
 	parent *inode
+	// target is that of a symbolic link.
+	target string
 
 	size, storedSize int64
 	// dirty overlays stored. A page that is nil or absent reads as zeros.

@@ -28,6 +28,8 @@ var _ interface {
 	fs.NodeReaddirer
 	fs.NodeMkdirer
 	fs.NodeCreater
+	fs.NodeSymlinker
+	fs.NodeReadlinker
 	fs.NodeUnlinker
 	fs.NodeRmdirer
 	fs.NodeRenamer
@@ -113,6 +115,18 @@ func (n *node) Mkdir(ctx context.Context, name string, mode uint32, out *fuse.En
 
 func (n *node) Create(ctx context.Context, name string, _, mode uint32, out *fuse.EntryOut) (*fs.Inode, fs.FileHandle, uint32, syscall.Errno) {
 	return n.add(ctx, name, syscall.S_IFREG|mode&permissions, out), nil, fuse.FOPEN_KEEP_CACHE, 0
+}
+
+func (n *node) Symlink(ctx context.Context, target, name string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
+	link := n.add(ctx, name, syscall.S_IFLNK|0o777, out)
+	defer n.lock()()
+	n.inode.entries[name].target = target
+	return link, 0
+}
+
+func (n *node) Readlink(context.Context) ([]byte, syscall.Errno) {
+	defer n.lock()()
+	return []byte(n.inode.target), 0
 }
 
 func (n *node) Unlink(_ context.Context, name string) syscall.Errno {
