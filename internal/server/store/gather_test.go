@@ -13,14 +13,18 @@ func TestAWriteWaitsOnlyForACrowdThatIsStillThere(t *testing.T) {
 		for _, step := range []struct {
 			// underWay is from the last commit. One write is queued, and more arrive, 10 µs apart.
 			underWay, arrive int
-			want             time.Duration
+			// idle is the time from the last commit to that write.
+			idle, want time.Duration
 		}{
-			{1, 0, 0},
-			{3, 0, 0},
-			{64, 31, 310 * time.Microsecond},
-			{64, 0, maxGather},
-			{1, 0, 0},
+			{1, 0, 0, 0},
+			{3, 0, 0, 0},
+			{64, 31, 0, 310 * time.Microsecond},
+			{64, 0, 0, maxGather},
+			{1, 0, 0, 0},
+			{64, 0, time.Second, 0},
 		} {
+			g.note(step.underWay)
+			time.Sleep(step.idle)
 			var queued atomic.Int64
 			queued.Store(1)
 			wake, start := make(chan struct{}, step.arrive), time.Now()
@@ -31,7 +35,6 @@ func TestAWriteWaitsOnlyForACrowdThatIsStillThere(t *testing.T) {
 					wake <- struct{}{}
 				}
 			}()
-			g.note(step.underWay)
 			g.wait(func() int { return int(queued.Load()) }, wake)
 			if time.Since(start) != step.want {
 				t.Errorf("%+v: waited %v", step, time.Since(start))

@@ -3,6 +3,7 @@ package store
 import (
 	"net/netip"
 	"slices"
+	"sync"
 
 	"github.com/google/btree"
 
@@ -26,12 +27,21 @@ type claim struct {
 	owner  *slot
 }
 
+// numbered has an entry's serial beside it, so that a search follows no pointers.
+type numbered struct {
+	serial uint32
+	entry  *Entry
+}
+
 // nodeIndex finds nodes by all that must be unique or is searched for.
 type nodeIndex struct {
 	byID, byName, byWireguard map[string]*slot
 	byKey                     map[identity.Fingerprint]*slot
 	byLabel                   labelIndex
 	expectedByHost            hostIndex
+	// all has every node. Readers take clones of it, which cost nothing until it changes. cloning keeps two of them apart.
+	all     *btree.BTreeG[numbered]
+	cloning sync.Mutex
 	// claims never overlap, so their first addresses order them.
 	claims  *btree.BTreeG[claim]
 	inState map[node.State]int
@@ -48,6 +58,7 @@ func newNodeIndex() *nodeIndex {
 		byID: map[string]*slot{}, byName: map[string]*slot{}, byWireguard: map[string]*slot{},
 		byKey:   map[identity.Fingerprint]*slot{},
 		byLabel: labelIndex{}, expectedByHost: hostIndex{},
+		all:     btree.NewG(16, func(a, b numbered) bool { return a.serial < b.serial }),
 		claims:  btree.NewG(16, func(a, b claim) bool { return a.prefix.Addr().Less(b.prefix.Addr()) }),
 		inState: map[node.State]int{}, disrupted: map[string]*slot{}, takenOut: map[string]*slot{},
 	}
@@ -95,7 +106,9 @@ func (x *nodeIndex) apply(next map[string]*Entry) []NodeChange {
 		}
 		if e == nil {
 			delete(x.byID, id)
+			x.all.Delete(numbered{serial: old.Serial})
 		} else {
+			x.all.ReplaceOrInsert(numbered{e.Serial, e})
 			x.inState[e.State]++
 			if old == nil || !sameClaims(old.Node, e.Node) {
 				x.take(s)
@@ -179,14 +192,23 @@ func (x *nodeIndex) overlapping(p netip.Prefix, f func(*Entry) bool) {
 	})
 }
 
-// candidates returns a superset of the nodes that match.
-func (x *nodeIndex) candidates(selector labels.Selector) []*Entry {
-	if narrowed, ok := x.byLabel.narrow(selector, len(x.byID)); ok {
-		return narrowed
+// maxNarrowed is how many nodes a reader copies while the mirror is locked, which holds up every commit.
+const maxNarrowed = 4096
+
+// candidates returns a function that gives a superset of the nodes that match now. That function needs no lock.
+func (x *nodeIndex) candidates(selector labels.Selector) func() []*Entry {
+	if narrowed, ok := x.byLabel.narrow(selector, min(len(x.byID), maxNarrowed)); ok {
+		return func() []*Entry { return narrowed }
 	}
-	all := make([]*Entry, 0, len(x.byID))
-	for _, s := range x.byID {
-		all = append(all, s.Entry)
+	x.cloning.Lock()
+	defer x.cloning.Unlock()
+	frozen := x.all.Clone()
+	return func() []*Entry {
+		all := make([]*Entry, 0, frozen.Len())
+		frozen.Ascend(func(n numbered) bool {
+			all = append(all, n.entry)
+			return true
+		})
+		return all
 	}
-	return all
 }

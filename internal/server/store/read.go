@@ -44,9 +44,9 @@ func (m *Mirror) Select(selector labels.Selector) ([]*Entry, int64) {
 	candidates, revision := m.nodes.candidates(selector), m.revision
 	m.mu.RUnlock()
 	if selector.Empty() {
-		return candidates, revision
+		return candidates(), revision
 	}
-	return slices.DeleteFunc(candidates, func(e *Entry) bool { return !e.Matches(selector) }), revision
+	return slices.DeleteFunc(candidates(), func(e *Entry) bool { return !e.Matches(selector) }), revision
 }
 
 // SortByName puts nodes in the order in which replies list them.

@@ -3,6 +3,7 @@ package watch
 import (
 	"context"
 	"hash/crc32"
+	"slices"
 
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	"github.com/nodecurator/nodecurator/labels"
@@ -17,8 +18,7 @@ type fleetWatcher struct {
 	matched map[uint32]struct{}
 
 	// These are guarded by the hub's lock. All up to position has been handed to the stream, and pendingTombstones
-	// holds the
-	// deletions after it that the log has since forgotten.
+	// holds the deletions after it that the log has since forgotten.
 	position          int64
 	pendingTombstones []*item
 }
@@ -69,19 +69,19 @@ func (w *fleetWatcher) begin(from *cursor) (func(Send) error, <-chan struct{}) {
 		h.mu.Unlock()
 		return s.send, changed
 	}
-	var items []*item
+	var items func() []*item
 	if resume {
-		items = h.since(from.revision)
+		items = h.log.since(from.revision)
 	} else if w.selector.Empty() {
-		items = h.since(0)
+		items = h.log.since(0)
 	}
 	h.mu.Unlock()
 
 	switch {
 	case resume:
-		w.resume(r, items)
+		w.resume(r, items())
 	case w.selector.Empty():
-		snapshot(r, items)
+		snapshot(r, items())
 	default:
 		w.selectNow(r)
 	}
@@ -124,10 +124,11 @@ func (w *fleetWatcher) resume(r *eventBatch, items []*item) {
 		// missed, so those that have changed meanwhile all count as known.
 		w.match()
 		w.hub.mu.Lock()
-		for _, it := range append(w.hub.since(w.position), w.pendingTombstones...) {
+		later, pending := w.hub.log.since(w.position), w.pendingTombstones
+		w.hub.mu.Unlock()
+		for _, it := range append(later(), pending...) {
 			w.matched[it.serial] = struct{}{}
 		}
-		w.hub.mu.Unlock()
 	}
 	for _, it := range items {
 		if it.entry != nil && it.entry.Matches(w.selector) {
@@ -151,10 +152,11 @@ func (w *fleetWatcher) next() (func(Send) error, <-chan struct{}) {
 		h.mu.Unlock()
 		return s.send, changed
 	}
-	items := append(pending, h.since(from)...) //nolint:gocritic // the hub has let go of pending
+	later := h.log.since(from)
 	w.position = to.revision
 	h.mu.Unlock()
 
+	items := slices.Concat(pending, later())
 	if w.matched == nil {
 		return allChanges(items, from, to).send, changed
 	}
@@ -165,8 +167,8 @@ func (w *fleetWatcher) next() (func(Send) error, <-chan struct{}) {
 func (h *Hub) sharedFrom(from int64, build func([]*item) *eventBatch) *sharedBatch {
 	s := h.shared[from]
 	if s == nil {
-		items := h.since(from)
-		s = share(h.revision, func() *eventBatch { return build(items) })
+		items := h.log.since(from)
+		s = share(h.revision, func() *eventBatch { return build(items()) })
 		h.shared[from] = s
 	}
 	return s

@@ -6,7 +6,6 @@
 package watch
 
 import (
-	"container/list"
 	"sync"
 
 	"github.com/nodecurator/nodecurator/internal/server/store"
@@ -29,10 +28,9 @@ type Hub struct {
 	// horizon is the oldest revision after which the log has every deletion.
 	horizon int64
 
-	// log holds an *item for every node and every recent deletion, in the order of their revisions.
-	log        list.List
-	live       map[string]*list.Element
-	tombstones []*list.Element
+	log changeLog
+	// tombstones are the deletions in the log, oldest first.
+	tombstones []*item
 
 	// changed wakes the fleet's watchers when the log has grown.
 	changed notifier
@@ -43,23 +41,12 @@ type Hub struct {
 	shared map[int64]*sharedBatch
 }
 
-// item is a version of a node, or its deletion. It never changes.
-type item struct {
-	// entry is nil for a deletion.
-	entry    *store.Entry
-	id, name string
-	serial   uint32
-	revision int64
-	// firstSeen is the revision at which this member first saw the node.
-	firstSeen int64
-}
-
 // New returns a hub that follows a mirror whose store does not run yet.
 func New(mirror *store.Mirror) *Hub {
 	h := &Hub{
 		mirror:        mirror,
 		maxTombstones: defaultTombstones,
-		live:          map[string]*list.Element{},
+		log:           newChangeLog(),
 		fleet:         map[*fleetWatcher]struct{}{},
 		single:        map[string]map[chan struct{}]struct{}{},
 		shared:        map[int64]*sharedBatch{},
@@ -91,27 +78,20 @@ func (h *Hub) update(u store.Update) {
 }
 
 func (h *Hub) append(c store.NodeChange, revision int64) *item {
+	it := &item{}
 	if c.Old == nil {
-		it := &item{entry: c.New, id: c.New.Id, name: c.New.Name, serial: c.New.Serial, revision: c.New.Revision, firstSeen: c.New.Revision}
-		h.live[it.id] = h.log.PushBack(it)
-		return it
+		it.id, it.serial, it.firstSeen = c.New.Id, c.New.Serial, c.New.Revision
+	} else {
+		*it = *h.log.take(c.Old.Revision, c.Old.Serial)
 	}
-	element := h.live[c.Old.Id]
-	it := *itemOf(element)
-	it.entry = c.New
-	if c.New == nil {
-		it.revision = revision
-		delete(h.live, it.id)
-		h.tombstones = append(h.tombstones, element)
+	if it.entry = c.New; c.New == nil {
+		it.revision, h.tombstones = revision, append(h.tombstones, it)
 	} else {
 		it.revision, it.name = c.New.Revision, c.New.Name
 	}
-	element.Value = &it
-	h.log.MoveToBack(element)
-	return &it
+	h.log.add(it)
+	return it
 }
-
-func itemOf(e *list.Element) *item { return e.Value.(*item) }
 
 func (h *Hub) wake(ref string) {
 	for ch := range h.single[ref] {
@@ -130,37 +110,22 @@ func (h *Hub) pruneTombstones() {
 		return
 	}
 	old := h.tombstones[:excess]
-	h.horizon = max(h.horizon, itemOf(old[excess-1]).revision)
+	h.horizon = max(h.horizon, old[excess-1].revision)
 	for w := range h.fleet {
 		if w.position >= h.horizon {
 			continue
 		}
-		for _, element := range old {
-			if it := itemOf(element); it.revision > w.position && it.firstSeen <= w.position {
+		for _, it := range old {
+			if it.revision > w.position && it.firstSeen <= w.position {
 				w.pendingTombstones = append(w.pendingTombstones, it)
 			}
 		}
 	}
-	for _, element := range old {
-		h.log.Remove(element)
+	for _, it := range old {
+		h.log.take(it.revision, it.serial)
 	}
 	clear(old)
 	h.tombstones = h.tombstones[excess:]
-}
-
-// since returns the items after a revision, oldest first.
-func (h *Hub) since(revision int64) []*item {
-	var first *list.Element
-	count := 0
-	for e := h.log.Back(); e != nil && itemOf(e).revision > revision; e = e.Prev() {
-		first = e
-		count++
-	}
-	items := make([]*item, 0, count)
-	for e := first; e != nil; e = e.Next() {
-		items = append(items, itemOf(e))
-	}
-	return items
 }
 
 // Stats returns how many streams are open, and how many revisions the slowest has yet to be handed.

@@ -3,6 +3,7 @@ package watch
 import (
 	"context"
 	"hash/crc32"
+	"sort"
 
 	"github.com/nodecurator/nodecurator/internal/node"
 	"github.com/nodecurator/nodecurator/internal/server/store"
@@ -54,8 +55,9 @@ func (h *Hub) backlog(ref string, current *store.Entry, from *cursor, to cursor)
 		return r
 	}
 	if resume {
-		for _, element := range h.tombstones {
-			if it := itemOf(element); (it.id == ref || it.name == ref) && it.revision > from.revision && it.revision <= to.revision {
+		first := sort.Search(len(h.tombstones), func(i int) bool { return h.tombstones[i].revision > from.revision })
+		for _, it := range h.tombstones[first:] {
+			if (it.id == ref || it.name == ref) && it.revision <= to.revision {
 				r.remove(it.id, it.name, false)
 			}
 		}

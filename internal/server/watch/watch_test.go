@@ -240,7 +240,7 @@ func TestAStalledReaderIsOwedOnlyTheNodesThatItKnew(t *testing.T) {
 		st.Write(t, leader.Store, st.Put("passing"))
 		st.Write(t, leader.Store, st.Delete("passing"))
 	}
-	if pendingTombstones, kept := len(r.watcher.pendingTombstones), leader.hub.log.Len(); pendingTombstones != 1 || kept != 3 {
+	if pendingTombstones, kept := len(r.watcher.pendingTombstones), leader.hub.log.tree.Len(); pendingTombstones != 1 || kept != 3 {
 		t.Errorf("the reader is owed %d deletions, and the log keeps %d", pendingTombstones, kept)
 	}
 	r.read()
