@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -69,6 +70,8 @@ type member struct {
 	load      load.Meter
 	contacts  peer.Contacts
 	handovers handovers
+	// busy says that the member has just been too busy to hear every node.
+	busy atomic.Bool
 
 	ready chan struct{}
 	// serving ends when the member stops taking calls.
@@ -164,9 +167,11 @@ func (m *member) supervise(ctx, core, duties context.Context) error {
 			return nil
 		}
 		m.server.SetServing(m.available() == nil)
-		if recent.Lost() >= overloadWindow || m.server.Behind() {
+		busy := recent.Lost() >= overloadWindow || m.server.Behind()
+		if busy {
 			m.relay.NoteBusy()
 		}
+		m.busy.Store(busy)
 		if recent.Lost() >= overloadWindow || recent.Elapsed() >= overloadWindow {
 			recent = m.load.Start()
 		}

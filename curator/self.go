@@ -79,11 +79,21 @@ func (s *nodeService) UpdateStatus(ctx context.Context, req *curatorv1.UpdateSta
 	if err != nil {
 		return nil, err
 	}
+	var facts []byte
+	hasFacts := req.GetFacts() != nil
+	if hasFacts {
+		if facts, err = node.EncodeFacts(req.GetFacts()); err != nil {
+			return nil, err
+		}
+	}
 	_, err = s.updateSelf(ctx, req, admission.Update, func(tx *store.Tx, n *node.Node) error {
 		n.NoteBoot(tx.Caller().Hardware, req.GetRunId())
-		return n.SetStatus(status, req.GetRunId(), tx.Now())
+		if err := n.SetStatus(status, req.GetRunId(), tx.Now()); err != nil || !hasFacts {
+			return err
+		}
+		return records.SetFacts(tx, n, facts)
 	})
-	return &curatorv1.UpdateStatusResponse{}, err
+	return &curatorv1.UpdateStatusResponse{TookFacts: hasFacts}, err
 }
 
 func (s *nodeService) UpdateFacts(ctx context.Context, req *curatorv1.UpdateFactsRequest) (*curatorv1.UpdateFactsResponse, error) {

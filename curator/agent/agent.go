@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/grpc/peer"
+
 	"github.com/nodecurator/nodecurator/curator/agent/internal/decide"
 	"github.com/nodecurator/nodecurator/curator/agent/internal/erase"
 	"github.com/nodecurator/nodecurator/curator/agent/internal/hooks"
@@ -59,6 +61,9 @@ type agent struct {
 	// ticketEndpoints are tried beside the saved ones, until a member says where the members are.
 	ticketEndpoints []string
 
+	// registeredOn is the connection of a Register that has just succeeded, until the first session takes it.
+	registeredOn *peer.Peer
+
 	// hardware is what the agent runs on, and onOtherHardware says that the node is bound to something else.
 	hardware        *curatorv1.Hardware
 	onOtherHardware bool
@@ -94,7 +99,6 @@ func Run(ctx context.Context, cfg Config) error {
 
 	a := &agent{cfg: cfg, log: cfg.Logger, folder: dir, wake: make(chan struct{}, 1)}
 	a.bootID = a.host().BootID()
-	a.detectHardware()
 	a.runID = newRunID(a.bootID)
 	a.slot = newHookSlot(ctx)
 	if options, _ := cfg.eraseOptions(); len(options.Devices) > 0 { // complete has checked them
@@ -113,6 +117,9 @@ func (a *agent) serve(ctx context.Context) error {
 	conn, err := a.connect(ctx)
 	if err != nil {
 		return err
+	}
+	if a.hardware == nil { // or it has just enrolled
+		a.detectHardware()
 	}
 	a.log = a.log.With("node", a.folder.State().Name)
 	for {
@@ -166,7 +173,12 @@ func (a *agent) conclude(ctx context.Context, cause error) error {
 func (a *agent) dial(key string, wrongCluster func(error)) (*client.Client, error) {
 	st, log := a.folder.State(), a.log
 	route := identity.NewTicket(identity.Fingerprint(st.CA), slices.Concat(st.Endpoints, a.ticketEndpoints))
+	var last error
 	unreachable := client.OnUnreachable(func(err error) {
+		if errors.Is(err, last) { // it is told every second, and usually the same
+			return
+		}
+		last = err
 		if wrong, enrolled := errors.Is(err, client.ErrWrongCluster), a.folder.State().NodeID != ""; wrong && enrolled {
 			err = fmt.Errorf("this machine is enrolled in another cluster than the one that answers at its members' addresses now, as after a rebuild. "+
 				"To enrol it in that one, stop the agent, empty %s and start it with a ticket from there. "+

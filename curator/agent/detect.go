@@ -19,13 +19,17 @@ import (
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
-// detectStatus describes this machine, and leaves out what it cannot find. It sends no packet.
-func (a *agent) detectStatus(route netip.Addr) *curatorv1.NodeStatus {
+// detectStatus describes this machine, and leaves out what it cannot find. It sends no packet. known may be nil.
+func (a *agent) detectStatus(route netip.Addr, known *curatorv1.Facts) *curatorv1.NodeStatus {
 	address := a.cfg.Address
 	if address == "" {
 		address = detectAddress(route)
 	}
-	capacity := map[string]string{"cpu": strconv.Itoa(cmp.Or(facts.CPUCount(a.host()), runtime.NumCPU()))}
+	cpus := int(known.GetCpuCount())
+	if cpus == 0 {
+		cpus = cmp.Or(facts.CPUCount(a.host()), runtime.NumCPU())
+	}
+	capacity := map[string]string{"cpu": strconv.Itoa(cpus)}
 	if info, err := os.ReadFile(a.host().Path("proc/meminfo")); err == nil {
 		var kib uint64
 		if _, err := fmt.Sscanf(string(info), "MemTotal: %d kB", &kib); err == nil {

@@ -10,10 +10,11 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/peer"
 
 	"github.com/nodecurator/nodecurator/curator/agent/internal/statefile"
 	"github.com/nodecurator/nodecurator/curator/client"
@@ -89,12 +90,13 @@ func (a *agent) prepareEnrolment(ticket *identity.Ticket) (*curatorv1.RegisterRe
 
 func (a *agent) register(ctx context.Context, conn *client.Client, req *curatorv1.RegisterRequest) error {
 	var resp *curatorv1.RegisterResponse
+	var link peer.Peer
+	// This only waits for a member. By then, the network cards that identify the machine are there.
+	_, _ = conn.WhoAmI(ctx)
 	err := a.retryUntilDone(ctx, "cannot enrol yet", func(ctx context.Context) (err error) {
-		if time.Since(a.detected) >= time.Second {
-			a.detectHardware()
-		}
+		a.detectHardware()
 		req.Hardware = a.hardware
-		resp, err = a.api(conn).Register(ctx, req)
+		resp, err = a.api(conn).Register(ctx, req, grpc.Peer(&link))
 		return err
 	})
 	if err != nil {
@@ -111,6 +113,7 @@ func (a *agent) register(ctx context.Context, conn *client.Client, req *curatorv
 	if other := n.GetLookalike(); other != "" {
 		a.log.Warn("an inventory expects a machine with nearly this name; if it is this one, run curatorctl node join "+n.GetName()+" "+other, "node", n.GetName())
 	}
+	a.registeredOn = &link
 	return a.enrolled(n.GetId(), n.GetName(), n.GetHardware())
 }
 

@@ -42,8 +42,8 @@ type factsProgress struct {
 	retry retry
 }
 
-// publishFacts looks at the machine once in each recheckInterval, and sends the facts if the cluster lacks them.
-func (s *session) publishFacts(ctx context.Context, n *curatorv1.Node) {
+// checkFacts looks at the machine once in each recheckInterval, and finds out whether the cluster still has what was sent.
+func (s *session) checkFacts(ctx context.Context, n *curatorv1.Node) {
 	p := &s.published.facts
 	s.refreshFacts(ctx, n)
 	if p.awaited && !proto.Equal(n.GetFactsTime(), p.stored) {
@@ -53,7 +53,26 @@ func (s *session) publishFacts(ctx context.Context, n *curatorv1.Node) {
 		p.sent = nil
 	}
 	p.due = false
-	if p.current == nil || proto.Equal(p.current, p.sent) {
+}
+
+// unsent returns the facts if the cluster lacks them, and otherwise nil.
+func (p *factsProgress) unsent() *curatorv1.Facts {
+	if proto.Equal(p.current, p.sent) {
+		return nil
+	}
+	return p.current
+}
+
+// noteSent takes the record from before the facts were sent.
+func (p *factsProgress) noteSent(n *curatorv1.Node) {
+	// The first facts after a restart are usually the stored ones, and then no new facts_time follows.
+	p.awaited = p.sent != nil || n.GetFactsTime() == nil
+	p.sent, p.stored = p.current, n.GetFactsTime()
+}
+
+func (s *session) publishFacts(ctx context.Context, n *curatorv1.Node) {
+	p := &s.published.facts
+	if p.unsent() == nil {
 		return
 	}
 	s.try(ctx, &p.retry, "cannot report the facts", func(ctx context.Context) error {
@@ -61,9 +80,7 @@ func (s *session) publishFacts(ctx context.Context, n *curatorv1.Node) {
 		if err != nil && status.Code(err) != codes.Unimplemented {
 			return err
 		}
-		// The first facts after a restart are usually the stored ones, and then no new facts_time follows.
-		p.awaited = p.sent != nil || n.GetFactsTime() == nil
-		p.sent, p.stored = p.current, n.GetFactsTime()
+		p.noteSent(n)
 		return nil
 	})
 }

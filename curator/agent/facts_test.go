@@ -48,13 +48,27 @@ func TestFacts(t *testing.T) {
 		m.label("rack", "r4")
 		m.awaitText("seen", "r4")
 		first.stop()
-		if calls := m.count("UpdateFacts").Load(); calls != 1 {
-			t.Errorf("they were sent %d times", calls)
+		if with, alone := m.count("UpdateStatus").Load(), m.count("UpdateFacts").Load(); with != 1 || alone != 0 {
+			t.Errorf("they were sent %d times with the status, and %d times alone", with, alone)
 		}
 		m.ok(os.Remove(m.path("root/sys/block/vda")))
 		m.start()
 		m.awaitFacts("no disk", func(f *curatorv1.Facts) bool { return len(f.GetDisks()) == 0 })
 	})
+	for name, err := range map[string]error{"is refused": errLost, "meets a leader that is too old for them": nil} {
+		c.run("go alone if their status "+name, func(_ *testing.T, m *machine) {
+			m.describeHost()
+			m.meddle.Store(new(func(method string, send func() error) error {
+				if method == "UpdateStatus" && m.count(method).Load() == 0 {
+					return err
+				}
+				return send()
+			}))
+			m.start()
+			m.awaitFacts("the facts", hasKernel)
+			m.until("a call of UpdateFacts", func() bool { return m.count("UpdateFacts").Load() == 1 })
+		})
+	}
 	for name, tc := range map[string]struct{ script, logged string }{
 		"fails":           {"echo no BMC >&2; exit 3", "no BMC"},
 		"prints too much": {"yes", "more than 64 KiB"},

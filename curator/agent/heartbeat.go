@@ -19,6 +19,8 @@ const (
 	firstInterval = 5 * time.Second
 	// minBeatTimeout keeps a very short interval from failing every heartbeat on a busy machine.
 	minBeatTimeout = 2 * time.Second
+	// outagePause is the interval while no member answers. The watch asks for a heartbeat as soon as it is back.
+	outagePause = 30 * time.Second
 )
 
 func (s *session) setBeating(on bool) {
@@ -54,6 +56,8 @@ func (s *session) sendHeartbeats(ctx context.Context) {
 			}
 		case reason == fault.UnknownIdentity:
 			s.end(err)
+		case !s.self.Synced() && s.outage.Load() != nil:
+			pause = max(interval, outagePause)
 		case ctx.Err() != nil, reason == fault.Denied, !s.self.Synced():
 			// The watch shows the new state, or has logged the outage and will ask for a heartbeat when it ends.
 		default:

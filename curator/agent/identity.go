@@ -14,6 +14,15 @@ import (
 
 func newRollbackID() string { return strings.ToLower(rand.Text()[:16]) }
 
+// justEnrolled reports whether this pass is about to commit the enrolment, or to write the node's first status. That makes
+// its next version, so saving this one would be in vain.
+func (s *session) justEnrolled(n *curatorv1.Node) bool {
+	saved := s.folder.State()
+	approved := n.GetState() == curatorv1.NodeState_NODE_STATE_STANDBY || n.GetState() == curatorv1.NodeState_NODE_STATE_UP
+	untried := !s.announced && !s.retries.commit.hasFailed()
+	return approved && untried && n.GetStatus() == nil && saved.Version == 0 && n.GetHardware() != nil && saved.Hardware != nil
+}
+
 // remember saves what a current record says of this machine's claim to be the node, and logs a new doubt about it.
 func (s *session) remember(n *curatorv1.Node) {
 	before := s.folder.State()
@@ -22,8 +31,8 @@ func (s *session) remember(n *curatorv1.Node) {
 	if matters || time.Since(s.detected) >= recheckInterval {
 		s.detectHardware()
 	}
-	if !s.announced && before.Version == 0 && n.GetStatus() == nil && n.GetDecommission() == nil && n.GetHardware() != nil && before.Hardware != nil {
-		return // a node that has just enrolled: this pass makes its next version, so saving this one would be in vain
+	if s.justEnrolled(n) {
+		return
 	}
 	// If this fails, the state is right in memory, and reconcile saves it again.
 	_ = s.folder.Update(func(st *statefile.State) {

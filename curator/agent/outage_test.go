@@ -162,7 +162,7 @@ func TestAnIdleAgentIsCheap(t *testing.T) {
 		m = newMachine(t, cluster)
 		m.cfg.HooksDir = ""
 		m.boot()
-		for method, want := range map[string]int64{"Register": 1, "WhoAmI": 1, "UpdateStatus": 1, "UpdateClusternet": 0} {
+		for method, want := range map[string]int64{"Register": 1, "WhoAmI": 0, "UpdateStatus": 1, "UpdateClusternet": 0} {
 			if got := m.count(method).Load(); got != want {
 				t.Errorf("%d calls of %s, want %d", got, method, want)
 			}

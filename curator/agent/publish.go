@@ -43,16 +43,27 @@ func (s *session) publish(ctx context.Context, n *curatorv1.Node) {
 	if n.GetCloned() {
 		return
 	}
+	cleaningUp := n.GetState() == curatorv1.NodeState_NODE_STATE_DECOMMISSIONING
+	if !cleaningUp {
+		s.checkFacts(ctx, n)
+	}
 	p.statusDue = p.statusDue && !s.try(ctx, &p.status, "cannot report the status", func(ctx context.Context) error {
-		status := s.detectStatus(route)
-		status.Timestamp = n.GetStatus().GetTimestamp()
-		if proto.Equal(status, n.GetStatus()) {
+		request := &curatorv1.UpdateStatusRequest{Status: s.detectStatus(route, p.facts.current), RunId: s.runID, Hardware: s.hardware}
+		request.Status.Timestamp = n.GetStatus().GetTimestamp()
+		if proto.Equal(request.Status, n.GetStatus()) {
 			return nil
 		}
-		_, err := s.api(s.conn).UpdateStatus(ctx, &curatorv1.UpdateStatusRequest{Status: status, RunId: s.runID, Hardware: s.hardware})
+		// Both change with each boot, and one write is cheaper than two. After a failure, each answers for itself.
+		if !cleaningUp && !p.status.hasFailed() {
+			request.Facts = p.facts.unsent()
+		}
+		reply, err := s.api(s.conn).UpdateStatus(ctx, request)
+		if reply.GetTookFacts() {
+			p.facts.noteSent(n)
+		}
 		return err
 	})
-	if n.GetState() == curatorv1.NodeState_NODE_STATE_DECOMMISSIONING {
+	if cleaningUp {
 		return
 	}
 	s.publishFacts(ctx, n)

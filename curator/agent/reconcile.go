@@ -63,7 +63,9 @@ func (s *session) observe(ctx context.Context, n *curatorv1.Node, resynced bool)
 	s.remember(n)
 	s.seen = n
 	s.progress.Observe(n)
-	s.try(ctx, &s.retries.nodeFile, "cannot write "+nodeFile, func(context.Context) error { return s.writeNodeFile(n) })
+	if !s.justEnrolled(n) {
+		s.try(ctx, &s.retries.nodeFile, "cannot write "+nodeFile, func(context.Context) error { return s.writeNodeFile(n) })
+	}
 	saved := s.folder.State()
 	s.forced.Store(nodeview.Unconfirmed(n))
 	s.setBeating((s.announced || s.forced.Load()) && decide.SendsHeartbeats(n, &decide.Local{Saved: saved, Hardware: s.hardware}))

@@ -43,6 +43,8 @@ func (r *retry) putOffAtMost(limit time.Duration) {
 	r.next = time.Now().Add(min(r.wait(), wait.Jitter(limit)))
 }
 
+func (r *retry) hasFailed() bool { return !r.next.IsZero() }
+
 func (r *retry) reset() { *r = retry{} }
 
 // wait returns how long it is until the next try.

@@ -63,18 +63,13 @@ func (a *agent) runSession(ctx context.Context, conn *client.Client) error {
 	if err != nil {
 		return err
 	}
-	var link peer.Peer
-	who, err := a.whoAmI(ctx, conn, grpc.Peer(&link))
+	link, err := a.confirmIdentity(ctx, conn)
 	if err != nil {
 		return err
 	}
-	if who.GetNodeId() != st.NodeID {
-		return fmt.Errorf("%s is for node %s, but its key belongs to %s (%s); put back a good copy, or empty the folder and enrol again",
-			a.folder.Path(statefile.Name), st.NodeID, who.GetName(), who.GetNodeId())
-	}
 
 	s := &session{agent: a, conn: conn, nodeID: st.NodeID, key: key.Fingerprint(), beatNow: make(chan struct{}, 1)}
-	s.noteRoute(&link)
+	s.noteRoute(link)
 	ctx, s.end = context.WithCancelCause(ctx)
 	defer s.workers.Wait()
 	s.startWatch(ctx)
@@ -97,6 +92,21 @@ func (a *agent) runSession(ctx context.Context, conn *client.Client) error {
 		timer.Reset(s.sleep)
 	}
 	return context.Cause(ctx)
+}
+
+// confirmIdentity makes sure that the key is the saved node's, and returns the connection on which the cluster said so.
+func (a *agent) confirmIdentity(ctx context.Context, conn *client.Client) (*peer.Peer, error) {
+	if link := a.registeredOn; link != nil {
+		a.registeredOn = nil
+		return link, nil
+	}
+	var link peer.Peer
+	who, err := a.whoAmI(ctx, conn, grpc.Peer(&link))
+	if id := a.folder.State().NodeID; err == nil && who.GetNodeId() != id {
+		err = fmt.Errorf("%s is for node %s, but its key belongs to %s (%s); put back a good copy, or empty the folder and enrol again",
+			a.folder.Path(statefile.Name), id, who.GetName(), who.GetNodeId())
+	}
+	return &link, err
 }
 
 func (s *session) startWatch(ctx context.Context) {

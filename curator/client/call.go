@@ -122,7 +122,7 @@ func (c *Client) updateEndpoints(l *conn, reply any) {
 	l.update(func(now time.Time) {
 		l.listed = now
 		if interval > 0 {
-			l.nextBeat = now.Add(interval)
+			l.nextBeat, l.interval = now.Add(interval), interval
 		}
 	})
 	c.members.learn(endpoints, l.endpoint)

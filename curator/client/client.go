@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/nodecurator/nodecurator/internal/changestream"
+	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/identity"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -81,7 +82,11 @@ func Dial(cfg Config, opts ...Option) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newClient(ca, []byte(cfg.Certificate), []byte(cfg.Key), cfg.Endpoints, opts)
+	own, err := tls.X509KeyPair([]byte(cfg.Certificate), []byte(cfg.Key))
+	if err != nil {
+		return nil, err
+	}
+	return newClient(ca, own, cfg.Endpoints, opts)
 }
 
 // DialFile is [Dial] for the config file at path, which [FindConfig] can supply. It keeps the file's endpoints and CA up
@@ -107,14 +112,10 @@ func DialTicket(ticket string, keyPEM []byte, opts ...Option) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newClient(parsed.CA, key.SelfSigned(), key.PEM(), parsed.Endpoints, opts)
+	return newClient(parsed.CA, key.SelfSignedTLS(), parsed.Endpoints, opts)
 }
 
-func newClient(ca identity.Fingerprint, certPEM, keyPEM []byte, endpoints []string, opts []Option) (*Client, error) {
-	own, err := tls.X509KeyPair(certPEM, keyPEM)
-	if err != nil {
-		return nil, err
-	}
+func newClient(ca identity.Fingerprint, own tls.Certificate, endpoints []string, opts []Option) (*Client, error) {
 	o, rank := options{policy: &userPolicy}, identity.PriorityProtocol
 	// Users have certificates from the CA, and nodes sign their own.
 	if cert := own.Leaf; cert != nil && bytes.Equal(cert.RawIssuer, cert.RawSubject) {
@@ -156,10 +157,16 @@ func (c *Client) Management() curatorv1.ManagementServiceClient {
 // WhoAmI says who the caller is. As a client's first call it costs no more than connecting does.
 func (c *Client) WhoAmI(ctx context.Context) (*curatorv1.WhoAmIResponse, error) {
 	asked := time.Now()
-	if l := c.acquire(ctx); l == nil {
+	l := c.acquire(ctx)
+	if l == nil {
 		return nil, (&call{client: c, ctx: ctx}).giveUp()
-	} else if g := l.lastProbe.Swap(nil); g != nil && g.reply != nil && g.at.After(asked) {
-		return g.reply, nil
+	}
+	switch probe := l.lastProbe.Swap(nil); {
+	case probe == nil || !probe.at.After(asked):
+	case probe.refusal == nil:
+		return probe.reply, nil
+	case Reason(probe.refusal) == fault.UnknownIdentity:
+		return nil, plain(probe.refusal)
 	}
 	return c.Curator().WhoAmI(ctx, &curatorv1.WhoAmIRequest{})
 }

@@ -37,8 +37,9 @@ type conn struct {
 	// asked is since when an answer has been owed, or zero. It outlasts a call that gives up, so that short
 	// deadlines cannot hide a frozen member.
 	asked time.Time
-	// nextBeat is when the caller has been asked for its next heartbeat, or zero.
+	// nextBeat is when the caller has been asked for its next heartbeat, which is interval after the last. Both may be zero.
 	nextBeat time.Time
+	interval time.Duration
 	// took is how long the last answer was owed. The first includes the wait for the handshake.
 	took time.Duration
 	// closeBy is set once the conn is draining.
@@ -49,8 +50,9 @@ type conn struct {
 }
 
 type lastProbe struct {
-	reply *curatorv1.WhoAmIResponse
-	at    time.Time
+	reply   *curatorv1.WhoAmIResponse
+	refusal error
+	at      time.Time
 }
 
 // use is one call or stream on a conn.
@@ -132,7 +134,7 @@ func (l *conn) nextCheck(now time.Time) time.Time {
 	case !l.closeBy.IsZero(), l.heard.Sub(l.listed) > policy.refresh:
 		return now
 	case !l.asked.IsZero():
-		return l.asked.Add(max(policy.callQuiet, min(2*l.took, policy.busyQuiet)))
+		return l.asked.Add(max(policy.callQuiet, l.interval/intervalShare, min(2*l.took, policy.busyQuiet)))
 	case l.streams > 0:
 		return l.quietUntil()
 	}
@@ -147,6 +149,13 @@ func (l *conn) quietUntil() time.Time {
 		return beat
 	}
 	return until
+}
+
+// headStart returns how long a member that is suspect has to answer before others are asked.
+func (l *conn) headStart() time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return max(l.client.policy.headStart, l.interval/intervalShare)
 }
 
 // schedule only ever brings the timer forward. One that fires early sets itself again.
@@ -195,7 +204,7 @@ func (l *conn) probe(ctx context.Context) (endpoints []string, err error) {
 	if err := l.followTrust(ctx, reply.GetTrust()); err != nil {
 		return nil, err
 	}
-	l.lastProbe.Store(&lastProbe{reply, time.Now()})
+	l.lastProbe.Store(&lastProbe{reply, err, time.Now()})
 	l.update(func(now time.Time) {
 		l.listed = now
 		l.noteAnswer(now)

@@ -21,8 +21,8 @@ const (
 	// Static windows spare both sides gRPC's bandwidth pings. A stream's holds two of the largest watch events.
 	streamWindow = 2 << 20
 	connWindow   = 4 << 20
-	// pingAfter is the shortest interval that members permit.
-	pingAfter = 10 * time.Second
+	// pingTimeout also bounds how long the kernel lets sent data go unacknowledged.
+	pingTimeout = 5 * time.Second
 	// connectLimit keeps the kernel's own back-off, which doubles, from outgrowing ours.
 	connectLimit = 5 * time.Second
 )
@@ -54,7 +54,7 @@ func (c *Client) dial(ctx context.Context, endpoint string) (*conn, error) {
 		}),
 		grpc.WithTransportCredentials(&l.handshake),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: grpcbackoff.DefaultConfig, MinConnectTimeout: c.policy.handshake}),
-		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter, Timeout: silenceLimit - pingAfter}),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: c.policy.pingAfter, Timeout: pingTimeout}),
 		grpc.WithDisableRetry(),
 		grpc.WithStaticStreamWindowSize(streamWindow),
 		grpc.WithStaticConnWindowSize(connWindow),

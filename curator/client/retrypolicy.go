@@ -15,6 +15,9 @@ const (
 	// silenceLimit is how long a member may ignore a connection when no other answers.
 	// It is long, since reconnecting to an overloaded server only adds to its load.
 	silenceLimit = 15 * time.Second
+	// A node whose heartbeats are far apart has more time to leave a frozen member, and its fleet is probably large. So
+	// it waits one part in intervalShare of their interval before it probes, and again before it asks other members.
+	intervalShare = 5
 )
 
 // retryPolicy is how quickly a client suspects its member and tries again.
@@ -33,21 +36,24 @@ type retryPolicy struct {
 	grace time.Duration
 	// refresh is how old the member list of a client in use may get.
 	refresh time.Duration
+	// pingAfter is the silence after which gRPC pings. Members permit no less than 10 s.
+	pingAfter time.Duration
 	// The next pause is the total time waited so far, divided by divisor, and at least minPause.
 	minPause, divisor time.Duration
 }
 
 // Users are few and someone is waiting for them, so they notice the end of an outage within a twentieth of its
-// length. Nodes come in tens of thousands, so their pauses double, heartbeats stand in for their probes, and a
+// length. Nodes come in tens of thousands, so their pauses double, heartbeats stand in for their probes and pings, and a
 // member that is slow because they all arrive at once does not send each of them to every other member too.
 var (
 	userPolicy = retryPolicy{
 		stagger: 100 * time.Millisecond, callQuiet: time.Second, streamQuiet: 4 * time.Second, headStart: 500 * time.Millisecond,
 		grace: 2 * time.Second, refresh: 5 * time.Second, minPause: 25 * time.Millisecond, divisor: 20, handshake: silenceLimit,
+		pingAfter: silenceLimit - pingTimeout,
 	}
 	nodePolicy = retryPolicy{
 		stagger: time.Second, callQuiet: time.Second, streamQuiet: 7 * time.Second, headStart: time.Second,
-		busyQuiet: 3 * time.Second, handshake: identity.Patience,
+		busyQuiet: 3 * time.Second, handshake: identity.Patience, pingAfter: time.Minute,
 		grace: 2 * time.Second, refresh: time.Minute, minPause: 100 * time.Millisecond, divisor: 1,
 	}
 )

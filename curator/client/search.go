@@ -152,7 +152,7 @@ func (s *search) race(ctx context.Context, outcomes <-chan outcome, start func(e
 	next := time.NewTimer(c.policy.stagger)
 	defer next.Stop()
 	if s.suspect != nil {
-		next.Reset(c.policy.headStart)
+		next.Reset(s.suspect.headStart())
 	}
 	report := time.NewTicker(reportEvery)
 	defer report.Stop()
@@ -234,6 +234,16 @@ func (s *search) report() bool {
 	return s.finding != nil
 }
 
+// probe gives up on a suspect that stays silent. A new connection may wait for its handshake for longer.
+func (s *search) probe(ctx context.Context, l *conn) (endpoints []string, err error) {
+	if l == s.suspect {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, silenceLimit)
+		defer cancel()
+	}
+	return l.probe(ctx)
+}
+
 // probeUntilAnswered tries one endpoint until it answers or ctx ends.
 func (s *search) probeUntilAnswered(ctx context.Context, endpoint string, outcomes chan<- outcome) {
 	c := s.client
@@ -252,7 +262,7 @@ func (s *search) probeUntilAnswered(ctx context.Context, endpoint string, outcom
 			l, o.err = c.dial(ctx, endpoint)
 		}
 		if l != nil {
-			o.advertised, o.err = l.probe(ctx)
+			o.advertised, o.err = s.probe(ctx, l)
 		}
 		switch {
 		case ctx.Err() != nil:

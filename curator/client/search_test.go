@@ -163,14 +163,19 @@ func TestOnlyMemberIsNotRedialled(t *testing.T) {
 
 func TestSilentConnectionIsReplacedInTheEnd(t *testing.T) {
 	t.Parallel()
-	f := newFake(t, testCA)
-	c := dial(t, []string{f.addr})
-	check(t, read(patient(t), c))
-	thaw := f.freeze()
-	result := background(func() error { return read(patient(t), c) })
-	await(t, "a new connection", func() bool { return f.accepted.Load() == 2 })
-	thaw()
-	check(t, next(t, result))
+	for name, policy := range map[string]retryPolicy{"a user's": userPolicy, "a node's": nodePolicy} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := newFake(t, testCA)
+			c := dial(t, []string{f.addr}, withPolicy(func(p *retryPolicy) { *p = policy }))
+			check(t, read(patient(t), c))
+			thaw := f.freeze()
+			result := background(func() error { return read(patient(t), c) })
+			await(t, "a new connection", func() bool { return f.accepted.Load() == 2 })
+			thaw()
+			check(t, next(t, result))
+		})
+	}
 }
 
 func TestSlowCallOnLiveMemberStays(t *testing.T) {
@@ -336,6 +341,16 @@ func TestANodeGivesABusyMemberLongerBeforeItProbes(t *testing.T) {
 		l.noteAnswer(now)
 		if got := l.nextCheck(now).Sub(now); got != want {
 			t.Errorf("after an answer that took %v it waits %v, want %v", took, got, want)
+		}
+	}
+}
+
+func TestANodeWithRareHeartbeatsGivesItsMemberLonger(t *testing.T) {
+	for interval, want := range map[time.Duration]time.Duration{0: time.Second, 5 * time.Second: time.Second, 15 * time.Second: 3 * time.Second} {
+		now := time.Now()
+		l := &conn{client: &Client{policy: nodePolicy}, calls: 1, asked: now, heard: now, listed: now, interval: interval}
+		if quiet := l.nextCheck(now).Sub(now); quiet != want || l.headStart() != want {
+			t.Errorf("with heartbeats every %v it waits %v and then %v, want %v each", interval, quiet, l.headStart(), want)
 		}
 	}
 }

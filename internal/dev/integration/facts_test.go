@@ -80,6 +80,22 @@ func TestFactsAreReadAndFilteredButNotWatched(t *testing.T) {
 	equal(t, true, get(t, c.admin, "web").Facts == nil)
 }
 
+func TestFactsThatComeWithAStatusShareItsWriteAndItsFate(t *testing.T) {
+	t.Parallel()
+	c := newClaimant(t, curatortest.New(t).AdminConfig(), "web")
+	update := func(version string, f *v1.Facts) result[*v1.UpdateStatusResponse] {
+		return is(c.UpdateStatus(limit(t), &v1.UpdateStatusRequest{Status: &v1.NodeStatus{Version: version}, Facts: f}))
+	}
+	before := get(t, c.admin, "web").Version
+	equal(t, true, update("1", &v1.Facts{Kernel: "6.12.9"}).ok(t).TookFacts)
+	update("2", &v1.Facts{Kernel: strings.Repeat("x", 64<<10)}).refused(t, fault.Limit, "65536")
+	n := get(t, c.admin, "web")
+	equal(t, []string{"1", "6.12.9"}, []string{n.Status.Version, n.Facts.Kernel})
+	equal(t, before+1, n.Version)
+	equal(t, false, update("3", nil).ok(t).TookFacts)
+	equal(t, "6.12.9", get(t, c.admin, "web").Facts.Kernel)
+}
+
 func TestWatchersHearOfEachPercentOfAnErasureAndNoMore(t *testing.T) {
 	t.Parallel()
 	c := newClaimant(t, curatortest.New(t).AdminConfig(), "web", "A", "B")

@@ -32,6 +32,7 @@ type handshaker struct {
 	credentials.TransportCredentials
 	config   Config
 	queue    *handshakeQueue
+	gate     *gate
 	listener *connlimit.Listener
 	warning  rate.Sometimes
 }
@@ -43,6 +44,16 @@ type caller struct {
 	overHTTP bool
 	// turn ends the caller's turn. It is nil until the queue has given it one.
 	turn func()
+	// gate is set for an agent, from its turn on.
+	gate *gate
+}
+
+func (c *caller) Read(into []byte) (int, error) {
+	n, err := c.Conn.Read(into)
+	if c.gate != nil {
+		c.gate.pass()
+	}
+	return n, err
 }
 
 func (c *caller) endTurn() {
@@ -52,8 +63,8 @@ func (c *caller) endTurn() {
 	}
 }
 
-func newHandshaker(cfg Config, queue *handshakeQueue) *handshaker {
-	h := &handshaker{config: cfg, queue: queue, warning: rate.Sometimes{Interval: time.Minute}}
+func newHandshaker(cfg Config, queue *handshakeQueue, gate *gate) *handshaker {
+	h := &handshaker{config: cfg, queue: queue, gate: gate, warning: rate.Sometimes{Interval: time.Minute}}
 	h.listener = connlimit.Listen(cfg.Listener, cfg.MaxConnections)
 	h.listener.OnFull = h.warnOfLimit
 	settings := cfg.TLS.Clone()
@@ -78,6 +89,9 @@ func (h *handshaker) admit(hello *tls.ClientHelloInfo) (_ *tls.Config, err error
 	// An agent queues at every member, and hangs up on the others once one has answered.
 	if c.HungUp() {
 		return nil, io.EOF
+	}
+	if a.rank == rankAgent {
+		c.gate = h.gate
 	}
 	return nil, c.SetDeadline(time.Now().Add(handshakeTimeout))
 }

@@ -6,6 +6,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/wire"
@@ -68,7 +69,11 @@ func (s *heartbeatStream) answer(from *source, beat *curatorv1.HeartbeatRequest)
 	if err != nil {
 		return &curatorv1.WatchAndHeartbeatResponse{Kind: &curatorv1.WatchAndHeartbeatResponse_HeartbeatFailure{HeartbeatFailure: fault.Failure(err)}}
 	}
-	return &curatorv1.WatchAndHeartbeatResponse{Kind: &curatorv1.WatchAndHeartbeatResponse_Heartbeat{Heartbeat: reply.(*curatorv1.HeartbeatResponse)}}
+	answer := reply.(*curatorv1.HeartbeatResponse)
+	if s.interceptor.Busy() {
+		answer.Interval = durationpb.New(s.interceptor.Store.Cluster().BusyHeartbeatInterval())
+	}
+	return &curatorv1.WatchAndHeartbeatResponse{Kind: &curatorv1.WatchAndHeartbeatResponse_Heartbeat{Heartbeat: answer}}
 }
 
 func (s *heartbeatStream) send(reply *curatorv1.WatchAndHeartbeatResponse) error {

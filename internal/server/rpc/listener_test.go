@@ -23,7 +23,7 @@ func TestAnHTTPSCallerWaitsInTheQueueAheadOfAgents(t *testing.T) {
 	defer inner.Close()
 	queue := newHandshakeQueue(idle)
 	config := Config{TLS: serverTLS, MaxConnections: 1, Serving: t.Context(), Store: st.Found(t, consensustest.Embedded(t))}
-	listener := (&Server{handshaker: newHandshaker(config, queue)}).ListenHTTPS(inner)
+	listener := (&Server{handshaker: newHandshaker(config, queue, newGate(idle))}).ListenHTTPS(inner)
 
 	raw, err := net.Dial("tcp", inner.Addr().String())
 	st.Must(t, err)
@@ -42,11 +42,10 @@ func TestAnHTTPSCallerWaitsInTheQueueAheadOfAgents(t *testing.T) {
 		return nil
 	})
 
-	queue.turns <- struct{}{}
-	queue.admitNext()
+	queue.admit(rankOther)
 	st.Must(t, <-shaken)
 	listener.Wait()
-	if len(queue.turns) != 0 {
+	if queue.turns != 0 {
 		t.Error("it still has its turn")
 	}
 }

@@ -15,6 +15,8 @@ const (
 	// maxHandshakes may be under way. One whose client has been silent for handshakeTurn no longer counts.
 	maxHandshakes = 256
 	handshakeTurn = 2 * time.Second
+	// reservedHandshakes more are for members and users, since slow agents can hold all the others.
+	reservedHandshakes = 32
 	// maxQueueTime is, with its jitter, below the 15 s after which agents give up, so little is spent on one that has gone.
 	maxQueueTime = 11 * time.Second
 	// maxPatientTime is the same for agents that offer [identity.PatientProtocol]. If they were turned away as soon, their
@@ -25,6 +27,10 @@ const (
 	easyBacklog = 4
 	maxYield    = 10 * time.Millisecond
 	yieldStep   = 500 * time.Microsecond
+	// With heavyBacklog, agents wait for up to maxAgentYield. Each brings calls and writes that cost several handshakes, so
+	// a member with little processor time would otherwise fall ever further behind.
+	heavyBacklog  = 24
+	maxAgentYield = 100 * time.Millisecond
 	// A caller that has waited for slowQueue means that the member is not hearing everyone.
 	slowQueue = time.Second
 )
@@ -47,10 +53,11 @@ var errTurnedAway = errors.New("this member is too busy to take another connecti
 // newest goes first: under overload the oldest are about to give up, and whoever comes after a storm is not behind it.
 type handshakeQueue struct {
 	backlog func() int
-	turns   chan struct{}
 	wake    chan struct{}
 
 	mu sync.Mutex
+	// turns counts the handshakes under way.
+	turns int
 	// waiting has each rank's *waiters, oldest first.
 	waiting [ranks]list.List
 	// turnedAway is when a caller last was.
@@ -72,7 +79,7 @@ type waiter struct {
 }
 
 func newHandshakeQueue(backlog func() int) *handshakeQueue {
-	return &handshakeQueue{backlog: backlog, turns: make(chan struct{}, maxHandshakes), wake: make(chan struct{}, 1)}
+	return &handshakeQueue{backlog: backlog, wake: make(chan struct{}, 1)}
 }
 
 // wait returns when the handshake may go on. The caller must call done after it.
@@ -81,14 +88,13 @@ func (q *handshakeQueue) wait(ctx context.Context, a applicant) (done func(), er
 	q.mu.Lock()
 	place := q.waiting[a.rank].PushBack(w)
 	q.mu.Unlock()
-	select {
-	case q.wake <- struct{}{}:
-	default:
-	}
+	q.notify()
 	// The jitter spreads out the return of those that are turned away.
+	patience := time.NewTimer(wait.Jitter(a.patience))
+	defer patience.Stop()
 	select {
 	case <-w.admitted:
-	case <-time.After(wait.Jitter(a.patience)):
+	case <-patience.C:
 	case <-a.closed:
 	case <-ctx.Done():
 	}
@@ -102,7 +108,7 @@ func (q *handshakeQueue) wait(ctx context.Context, a applicant) (done func(), er
 		q.turnedAway = time.Now()
 		return nil, errTurnedAway
 	}
-	end := sync.OnceFunc(func() { <-q.turns })
+	end := sync.OnceFunc(q.endTurn)
 	overdue := time.AfterFunc(handshakeTurn, end)
 	return func() {
 		overdue.Stop()
@@ -110,37 +116,70 @@ func (q *handshakeQueue) wait(ctx context.Context, a applicant) (done func(), er
 	}, nil
 }
 
+func (q *handshakeQueue) endTurn() {
+	q.mu.Lock()
+	q.turns--
+	q.mu.Unlock()
+	q.notify()
+}
+
+func (q *handshakeQueue) notify() {
+	select {
+	case q.wake <- struct{}{}:
+	default:
+	}
+}
+
 // run gives out turns until ctx ends.
 func (q *handshakeQueue) run(ctx context.Context) {
-	for {
-		select {
-		case q.turns <- struct{}{}:
-		case <-ctx.Done():
-			return
-		}
-		for !q.admitNext() {
+	var admitted time.Time
+	for ctx.Err() == nil {
+		switch r, ok := q.nextRank(); {
+		case !ok:
 			select {
 			case <-q.wake:
 			case <-ctx.Done():
-				return
 			}
-		}
-		for began := time.Now(); q.backlog() >= easyBacklog && time.Since(began) < maxYield; {
+		case time.Since(admitted) < yieldFor(r, q.backlog()):
 			time.Sleep(yieldStep)
+		default:
+			q.admit(r)
+			admitted = time.Now()
 		}
 	}
 }
 
-func (q *handshakeQueue) admitNext() bool {
+// yieldFor returns how long after the last handshake one of that rank may begin.
+func yieldFor(r rank, backlog int) time.Duration {
+	switch {
+	case backlog < easyBacklog:
+		return 0
+	case backlog >= heavyBacklog && r == rankAgent:
+		return maxAgentYield
+	}
+	return maxYield
+}
+
+// nextRank returns the first rank with a waiter, if there is a turn for it.
+func (q *handshakeQueue) nextRank() (_ rank, ok bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for r := range q.waiting {
-		if newest := q.waiting[r].Back(); newest != nil {
-			close(q.waiting[r].Remove(newest).(*waiter).admitted)
-			return true
+	for r := range ranks {
+		if q.waiting[r].Len() > 0 {
+			return r, q.turns < maxHandshakes || r == rankFirst && q.turns < maxHandshakes+reservedHandshakes
 		}
 	}
-	return false
+	return 0, false
+}
+
+// admit gives a turn to the newest waiter of a rank, unless all have left.
+func (q *handshakeQueue) admit(r rank) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if newest := q.waiting[r].Back(); newest != nil {
+		q.turns++
+		close(q.waiting[r].Remove(newest).(*waiter).admitted)
+	}
 }
 
 // noteTurnedAway counts a caller that was refused before it could wait.

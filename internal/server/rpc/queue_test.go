@@ -94,6 +94,32 @@ func TestABusyMemberTakesNewCallersSlowlyButNeverStops(t *testing.T) {
 	})
 }
 
+func TestAUserGetsATurnThoughAgentsHoldAllOfTheirs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newHandshakeQueue(idle)
+		storm(t, q, 2*maxHandshakes)
+		synctest.Wait()
+		began := time.Now()
+		if _, err := q.wait(t.Context(), applicant{rank: rankFirst, patience: maxQueueTime}); err != nil || time.Since(began) > 0 {
+			t.Errorf("the user got %v after %v", err, time.Since(began))
+		}
+	})
+}
+
+func TestAMemberThatIsFarBehindSlowsOnlyAgentsFurther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newHandshakeQueue(func() int { return heavyBacklog })
+		admitted, _ := storm(t, q, 200)
+		time.Sleep(10*maxAgentYield - maxAgentYield/2)
+		began := time.Now()
+		_, err := q.wait(t.Context(), applicant{rank: rankFirst, patience: maxQueueTime})
+		if admitted.Load() != 10 || err != nil || time.Since(began) > maxYield {
+			t.Errorf("%d agents were admitted, want 10; a user got %v after %v", admitted.Load(), err, time.Since(began))
+		}
+		time.Sleep(2 * maxQueueTime)
+	})
+}
+
 func TestACallerWaitsAsLongAsItsReleaseDoesOrUntilItIsClosed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := newHandshakeQueue(idle)

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	grpcpeer "google.golang.org/grpc/peer"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/nodecurator/nodecurator/internal/fault"
 	"github.com/nodecurator/nodecurator/internal/identity"
@@ -24,6 +25,7 @@ import (
 	"github.com/nodecurator/nodecurator/internal/server/store"
 	st "github.com/nodecurator/nodecurator/internal/server/store/storetest"
 	peerv1 "github.com/nodecurator/nodecurator/proto/curator/peer/v1"
+	storagev1 "github.com/nodecurator/nodecurator/proto/curator/storage/v1"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
@@ -160,6 +162,25 @@ func TestAnImmediateChangeDoesNotWaitForALeader(t *testing.T) {
 		})
 		if fault.ReasonOf(err) != want || (err != nil) != immediate {
 			t.Errorf("immediate is %v: got %v, want %v", immediate, err, want)
+		}
+	}
+}
+
+func TestABusyMemberAsksForFewerHeartbeatsOnStreams(t *testing.T) {
+	i, ctx := leaderWithOperator(t)
+	m := i.methods[curatorv1.CuratorService_Heartbeat_FullMethodName]
+	m.permission = curatorv1.Permission_PERMISSION_KNOWN // which lets the operator stand in for a node
+	i.unaryHandlers = map[string]grpc.UnaryHandler{m.path: func(context.Context, any) (any, error) {
+		return &curatorv1.HeartbeatResponse{Interval: durationpb.New(i.Store.Cluster().HeartbeatInterval())}, nil
+	}}
+	st.Write(t, i.Store, func(tx *store.Tx) error {
+		return tx.Configure(&storagev1.Cluster_Config{HeartbeatInterval: int64(5 * time.Second), HeartbeatTimeout: int64(15 * time.Second)})
+	})
+	for busy, want := range map[bool]time.Duration{false: 5 * time.Second, true: 10 * time.Second} {
+		i.Busy = func() bool { return busy }
+		s := &heartbeatStream{ServerStream: callerStream{ctx: ctx}, interceptor: i}
+		if got := s.answer(new(sourceOf(ctx)), &curatorv1.HeartbeatRequest{}); got.GetHeartbeat().GetInterval().AsDuration() != want {
+			t.Errorf("busy is %v: got %v, want %v", busy, got, want)
 		}
 	}
 }

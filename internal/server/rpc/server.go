@@ -52,6 +52,8 @@ type Config struct {
 	Serving context.Context
 	// Available says why the member takes no calls now, if it does not.
 	Available func() error
+	// Busy reports whether the member has just said that it is too busy to hear every node.
+	Busy func() bool
 	// Term returns a context that ends with the term in which the store was last seen to lead.
 	Term func() context.Context
 	// OnCall hears of each call that has ended. A stream has no start time.
@@ -70,7 +72,8 @@ type Server struct {
 
 // NewServer returns a server for the services that register adds.
 func NewServer(cfg Config, register func(grpc.ServiceRegistrar)) *Server {
-	i, handshaker := newInterceptor(cfg), newHandshaker(cfg, newHandshakeQueue(load.Backlog))
+	gate := newGate(load.Backlog)
+	i, handshaker := newInterceptor(cfg), newHandshaker(cfg, newHandshakeQueue(gate.backlogWithHeld), gate)
 	preAuth := newPreAuthLimiter(i)
 	server := grpc.NewServer(
 		grpc.Creds(handshaker),
@@ -120,10 +123,10 @@ func (s *Server) Stop() {
 	s.Server.Stop()
 }
 
-// Behind reports whether callers are waiting to connect, or a connection or a heartbeat has just been turned away.
+// Behind reports whether callers are kept waiting, or a connection or a heartbeat has just been turned away.
 func (s *Server) Behind() bool {
 	heartbeats := s.methods[curatorv1.CuratorService_Heartbeat_FullMethodName].quota // relayed ones too
-	return s.handshaker.queue.behind() || time.Since(heartbeats.LastFull()) < slowQueue
+	return s.handshaker.queue.behind() || s.handshaker.gate.behind() || time.Since(heartbeats.LastFull()) < slowQueue
 }
 
 // SetServing sets what health checks answer.

@@ -30,6 +30,12 @@ func (c *Cluster) HeartbeatInterval() time.Duration {
 	return time.Duration(c.Config.GetHeartbeatInterval())
 }
 
+// BusyHeartbeatInterval returns how often they do while their member is busy. It leaves no room for a lost one, so it is only
+// for a time in which silence counts against no node.
+func (c *Cluster) BusyHeartbeatInterval() time.Duration {
+	return max(c.HeartbeatInterval(), c.HeartbeatTimeout()*2/3)
+}
+
 // HeartbeatTimeout returns after how long a silent node has timed out.
 func (c *Cluster) HeartbeatTimeout() time.Duration {
 	return time.Duration(c.Config.GetHeartbeatTimeout())

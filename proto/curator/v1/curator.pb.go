@@ -765,7 +765,9 @@ type UpdateStatusRequest struct {
 	// As in HeartbeatRequest. While a clone is flagged, only the run that wrote the status can change it.
 	RunId uint64 `protobuf:"fixed64,2,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
 	// The machine's, even if that is empty. See ReportHardware.
-	Hardware      *Hardware `protobuf:"bytes,3,opt,name=hardware,proto3" json:"hardware,omitempty"`
+	Hardware *Hardware `protobuf:"bytes,3,opt,name=hardware,proto3" json:"hardware,omitempty"`
+	// Optional. They are stored as by UpdateFacts, in the same write. If they are refused, the status is too.
+	Facts         *Facts `protobuf:"bytes,4,opt,name=facts,proto3" json:"facts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -821,8 +823,17 @@ func (x *UpdateStatusRequest) GetHardware() *Hardware {
 	return nil
 }
 
+func (x *UpdateStatusRequest) GetFacts() *Facts {
+	if x != nil {
+		return x.Facts
+	}
+	return nil
+}
+
 type UpdateStatusResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Set if the request had facts, unless the leader is too old to take them. They then need UpdateFacts.
+	TookFacts     bool `protobuf:"varint,1,opt,name=took_facts,json=tookFacts,proto3" json:"took_facts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -855,6 +866,13 @@ func (x *UpdateStatusResponse) ProtoReflect() protoreflect.Message {
 // Deprecated: Use UpdateStatusResponse.ProtoReflect.Descriptor instead.
 func (*UpdateStatusResponse) Descriptor() ([]byte, []int) {
 	return file_curator_v1_curator_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *UpdateStatusResponse) GetTookFacts() bool {
+	if x != nil {
+		return x.TookFacts
+	}
+	return false
 }
 
 type UpdateFactsRequest struct {
@@ -2267,12 +2285,15 @@ const file_curator_v1_curator_proto_rawDesc = "" +
 	"\x11overridden_labels\x18\x02 \x03(\tR\x10overriddenLabels\"\x0f\n" +
 	"\rCommitRequest\"6\n" +
 	"\x0eCommitResponse\x12$\n" +
-	"\x04node\x18\x01 \x01(\v2\x10.curator.v1.NodeR\x04node\"\x8e\x01\n" +
+	"\x04node\x18\x01 \x01(\v2\x10.curator.v1.NodeR\x04node\"\xb7\x01\n" +
 	"\x13UpdateStatusRequest\x12.\n" +
 	"\x06status\x18\x01 \x01(\v2\x16.curator.v1.NodeStatusR\x06status\x12\x15\n" +
 	"\x06run_id\x18\x02 \x01(\x06R\x05runId\x120\n" +
-	"\bhardware\x18\x03 \x01(\v2\x14.curator.v1.HardwareR\bhardware\"\x16\n" +
-	"\x14UpdateStatusResponse\"\x86\x01\n" +
+	"\bhardware\x18\x03 \x01(\v2\x14.curator.v1.HardwareR\bhardware\x12'\n" +
+	"\x05facts\x18\x04 \x01(\v2\x11.curator.v1.FactsR\x05facts\"5\n" +
+	"\x14UpdateStatusResponse\x12\x1d\n" +
+	"\n" +
+	"took_facts\x18\x01 \x01(\bR\ttookFacts\"\x86\x01\n" +
 	"\x12UpdateFactsRequest\x12'\n" +
 	"\x05facts\x18\x01 \x01(\v2\x11.curator.v1.FactsR\x05facts\x12\x15\n" +
 	"\x06run_id\x18\x02 \x01(\x06R\x05runId\x120\n" +
@@ -2456,73 +2477,74 @@ var file_curator_v1_curator_proto_depIdxs = []int32{
 	38, // 13: curator.v1.CommitResponse.node:type_name -> curator.v1.Node
 	45, // 14: curator.v1.UpdateStatusRequest.status:type_name -> curator.v1.NodeStatus
 	44, // 15: curator.v1.UpdateStatusRequest.hardware:type_name -> curator.v1.Hardware
-	46, // 16: curator.v1.UpdateFactsRequest.facts:type_name -> curator.v1.Facts
-	44, // 17: curator.v1.UpdateFactsRequest.hardware:type_name -> curator.v1.Hardware
-	47, // 18: curator.v1.UpdateClusternetRequest.clusternet:type_name -> curator.v1.NodeClusterNetworking
-	44, // 19: curator.v1.UpdateClusternetRequest.hardware:type_name -> curator.v1.Hardware
-	48, // 20: curator.v1.HeartbeatResponse.interval:type_name -> google.protobuf.Duration
-	2,  // 21: curator.v1.WatchAndHeartbeatRequest.watch:type_name -> curator.v1.WatchRequest
-	18, // 22: curator.v1.WatchAndHeartbeatRequest.heartbeat:type_name -> curator.v1.HeartbeatRequest
-	3,  // 23: curator.v1.WatchAndHeartbeatResponse.event:type_name -> curator.v1.WatchEvent
-	19, // 24: curator.v1.WatchAndHeartbeatResponse.heartbeat:type_name -> curator.v1.HeartbeatResponse
-	49, // 25: curator.v1.WatchAndHeartbeatResponse.heartbeat_failure:type_name -> curator.v1.Failure
-	44, // 26: curator.v1.RotateKeyRequest.hardware:type_name -> curator.v1.Hardware
-	44, // 27: curator.v1.ReportHardwareRequest.hardware:type_name -> curator.v1.Hardware
-	44, // 28: curator.v1.ReportHardwareRequest.remembered:type_name -> curator.v1.Hardware
-	0,  // 29: curator.v1.ReportRollbackRequest.sign:type_name -> curator.v1.RollbackSign
-	44, // 30: curator.v1.ReportRollbackRequest.hardware:type_name -> curator.v1.Hardware
-	44, // 31: curator.v1.BeginDecommissionRequest.hardware:type_name -> curator.v1.Hardware
-	38, // 32: curator.v1.BeginDecommissionResponse.node:type_name -> curator.v1.Node
-	50, // 33: curator.v1.BeginDecommissionResponse.expected_disks:type_name -> curator.v1.Disk
-	51, // 34: curator.v1.ReportEraseProgressRequest.disks:type_name -> curator.v1.DiskProgress
-	44, // 35: curator.v1.ReportEraseProgressRequest.hardware:type_name -> curator.v1.Hardware
-	52, // 36: curator.v1.ReportCleanupRequest.success:type_name -> curator.v1.Cleanup
-	44, // 37: curator.v1.ReportCleanupRequest.hardware:type_name -> curator.v1.Hardware
-	53, // 38: curator.v1.ReportCleanupRequest.report:type_name -> curator.v1.SignedCleanupReport
-	38, // 39: curator.v1.ReportCleanupResponse.node:type_name -> curator.v1.Node
-	2,  // 40: curator.v1.CuratorService.Watch:input_type -> curator.v1.WatchRequest
-	4,  // 41: curator.v1.CuratorService.GetCACertificate:input_type -> curator.v1.GetCACertificateRequest
-	6,  // 42: curator.v1.CuratorService.WhoAmI:input_type -> curator.v1.WhoAmIRequest
-	54, // 43: curator.v1.CuratorService.ReportMove:input_type -> curator.v1.ReportMoveRequest
-	8,  // 44: curator.v1.CuratorService.Register:input_type -> curator.v1.RegisterRequest
-	10, // 45: curator.v1.CuratorService.Commit:input_type -> curator.v1.CommitRequest
-	12, // 46: curator.v1.CuratorService.UpdateStatus:input_type -> curator.v1.UpdateStatusRequest
-	14, // 47: curator.v1.CuratorService.UpdateFacts:input_type -> curator.v1.UpdateFactsRequest
-	16, // 48: curator.v1.CuratorService.UpdateClusternet:input_type -> curator.v1.UpdateClusternetRequest
-	18, // 49: curator.v1.CuratorService.Heartbeat:input_type -> curator.v1.HeartbeatRequest
-	20, // 50: curator.v1.CuratorService.WatchAndHeartbeat:input_type -> curator.v1.WatchAndHeartbeatRequest
-	22, // 51: curator.v1.CuratorService.RotateKey:input_type -> curator.v1.RotateKeyRequest
-	24, // 52: curator.v1.CuratorService.ReportHardware:input_type -> curator.v1.ReportHardwareRequest
-	26, // 53: curator.v1.CuratorService.ReportRollback:input_type -> curator.v1.ReportRollbackRequest
-	28, // 54: curator.v1.CuratorService.BeginDecommission:input_type -> curator.v1.BeginDecommissionRequest
-	30, // 55: curator.v1.CuratorService.ReportEraseProgress:input_type -> curator.v1.ReportEraseProgressRequest
-	32, // 56: curator.v1.CuratorService.ReportCleanup:input_type -> curator.v1.ReportCleanupRequest
-	55, // 57: curator.v1.CuratorService.BeginReboot:input_type -> curator.v1.BeginRebootRequest
-	56, // 58: curator.v1.CuratorService.ReportReboot:input_type -> curator.v1.ReportRebootRequest
-	3,  // 59: curator.v1.CuratorService.Watch:output_type -> curator.v1.WatchEvent
-	5,  // 60: curator.v1.CuratorService.GetCACertificate:output_type -> curator.v1.GetCACertificateResponse
-	7,  // 61: curator.v1.CuratorService.WhoAmI:output_type -> curator.v1.WhoAmIResponse
-	57, // 62: curator.v1.CuratorService.ReportMove:output_type -> curator.v1.ReportMoveResponse
-	9,  // 63: curator.v1.CuratorService.Register:output_type -> curator.v1.RegisterResponse
-	11, // 64: curator.v1.CuratorService.Commit:output_type -> curator.v1.CommitResponse
-	13, // 65: curator.v1.CuratorService.UpdateStatus:output_type -> curator.v1.UpdateStatusResponse
-	15, // 66: curator.v1.CuratorService.UpdateFacts:output_type -> curator.v1.UpdateFactsResponse
-	17, // 67: curator.v1.CuratorService.UpdateClusternet:output_type -> curator.v1.UpdateClusternetResponse
-	19, // 68: curator.v1.CuratorService.Heartbeat:output_type -> curator.v1.HeartbeatResponse
-	21, // 69: curator.v1.CuratorService.WatchAndHeartbeat:output_type -> curator.v1.WatchAndHeartbeatResponse
-	23, // 70: curator.v1.CuratorService.RotateKey:output_type -> curator.v1.RotateKeyResponse
-	25, // 71: curator.v1.CuratorService.ReportHardware:output_type -> curator.v1.ReportHardwareResponse
-	27, // 72: curator.v1.CuratorService.ReportRollback:output_type -> curator.v1.ReportRollbackResponse
-	29, // 73: curator.v1.CuratorService.BeginDecommission:output_type -> curator.v1.BeginDecommissionResponse
-	31, // 74: curator.v1.CuratorService.ReportEraseProgress:output_type -> curator.v1.ReportEraseProgressResponse
-	33, // 75: curator.v1.CuratorService.ReportCleanup:output_type -> curator.v1.ReportCleanupResponse
-	58, // 76: curator.v1.CuratorService.BeginReboot:output_type -> curator.v1.BeginRebootResponse
-	59, // 77: curator.v1.CuratorService.ReportReboot:output_type -> curator.v1.ReportRebootResponse
-	59, // [59:78] is the sub-list for method output_type
-	40, // [40:59] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	46, // 16: curator.v1.UpdateStatusRequest.facts:type_name -> curator.v1.Facts
+	46, // 17: curator.v1.UpdateFactsRequest.facts:type_name -> curator.v1.Facts
+	44, // 18: curator.v1.UpdateFactsRequest.hardware:type_name -> curator.v1.Hardware
+	47, // 19: curator.v1.UpdateClusternetRequest.clusternet:type_name -> curator.v1.NodeClusterNetworking
+	44, // 20: curator.v1.UpdateClusternetRequest.hardware:type_name -> curator.v1.Hardware
+	48, // 21: curator.v1.HeartbeatResponse.interval:type_name -> google.protobuf.Duration
+	2,  // 22: curator.v1.WatchAndHeartbeatRequest.watch:type_name -> curator.v1.WatchRequest
+	18, // 23: curator.v1.WatchAndHeartbeatRequest.heartbeat:type_name -> curator.v1.HeartbeatRequest
+	3,  // 24: curator.v1.WatchAndHeartbeatResponse.event:type_name -> curator.v1.WatchEvent
+	19, // 25: curator.v1.WatchAndHeartbeatResponse.heartbeat:type_name -> curator.v1.HeartbeatResponse
+	49, // 26: curator.v1.WatchAndHeartbeatResponse.heartbeat_failure:type_name -> curator.v1.Failure
+	44, // 27: curator.v1.RotateKeyRequest.hardware:type_name -> curator.v1.Hardware
+	44, // 28: curator.v1.ReportHardwareRequest.hardware:type_name -> curator.v1.Hardware
+	44, // 29: curator.v1.ReportHardwareRequest.remembered:type_name -> curator.v1.Hardware
+	0,  // 30: curator.v1.ReportRollbackRequest.sign:type_name -> curator.v1.RollbackSign
+	44, // 31: curator.v1.ReportRollbackRequest.hardware:type_name -> curator.v1.Hardware
+	44, // 32: curator.v1.BeginDecommissionRequest.hardware:type_name -> curator.v1.Hardware
+	38, // 33: curator.v1.BeginDecommissionResponse.node:type_name -> curator.v1.Node
+	50, // 34: curator.v1.BeginDecommissionResponse.expected_disks:type_name -> curator.v1.Disk
+	51, // 35: curator.v1.ReportEraseProgressRequest.disks:type_name -> curator.v1.DiskProgress
+	44, // 36: curator.v1.ReportEraseProgressRequest.hardware:type_name -> curator.v1.Hardware
+	52, // 37: curator.v1.ReportCleanupRequest.success:type_name -> curator.v1.Cleanup
+	44, // 38: curator.v1.ReportCleanupRequest.hardware:type_name -> curator.v1.Hardware
+	53, // 39: curator.v1.ReportCleanupRequest.report:type_name -> curator.v1.SignedCleanupReport
+	38, // 40: curator.v1.ReportCleanupResponse.node:type_name -> curator.v1.Node
+	2,  // 41: curator.v1.CuratorService.Watch:input_type -> curator.v1.WatchRequest
+	4,  // 42: curator.v1.CuratorService.GetCACertificate:input_type -> curator.v1.GetCACertificateRequest
+	6,  // 43: curator.v1.CuratorService.WhoAmI:input_type -> curator.v1.WhoAmIRequest
+	54, // 44: curator.v1.CuratorService.ReportMove:input_type -> curator.v1.ReportMoveRequest
+	8,  // 45: curator.v1.CuratorService.Register:input_type -> curator.v1.RegisterRequest
+	10, // 46: curator.v1.CuratorService.Commit:input_type -> curator.v1.CommitRequest
+	12, // 47: curator.v1.CuratorService.UpdateStatus:input_type -> curator.v1.UpdateStatusRequest
+	14, // 48: curator.v1.CuratorService.UpdateFacts:input_type -> curator.v1.UpdateFactsRequest
+	16, // 49: curator.v1.CuratorService.UpdateClusternet:input_type -> curator.v1.UpdateClusternetRequest
+	18, // 50: curator.v1.CuratorService.Heartbeat:input_type -> curator.v1.HeartbeatRequest
+	20, // 51: curator.v1.CuratorService.WatchAndHeartbeat:input_type -> curator.v1.WatchAndHeartbeatRequest
+	22, // 52: curator.v1.CuratorService.RotateKey:input_type -> curator.v1.RotateKeyRequest
+	24, // 53: curator.v1.CuratorService.ReportHardware:input_type -> curator.v1.ReportHardwareRequest
+	26, // 54: curator.v1.CuratorService.ReportRollback:input_type -> curator.v1.ReportRollbackRequest
+	28, // 55: curator.v1.CuratorService.BeginDecommission:input_type -> curator.v1.BeginDecommissionRequest
+	30, // 56: curator.v1.CuratorService.ReportEraseProgress:input_type -> curator.v1.ReportEraseProgressRequest
+	32, // 57: curator.v1.CuratorService.ReportCleanup:input_type -> curator.v1.ReportCleanupRequest
+	55, // 58: curator.v1.CuratorService.BeginReboot:input_type -> curator.v1.BeginRebootRequest
+	56, // 59: curator.v1.CuratorService.ReportReboot:input_type -> curator.v1.ReportRebootRequest
+	3,  // 60: curator.v1.CuratorService.Watch:output_type -> curator.v1.WatchEvent
+	5,  // 61: curator.v1.CuratorService.GetCACertificate:output_type -> curator.v1.GetCACertificateResponse
+	7,  // 62: curator.v1.CuratorService.WhoAmI:output_type -> curator.v1.WhoAmIResponse
+	57, // 63: curator.v1.CuratorService.ReportMove:output_type -> curator.v1.ReportMoveResponse
+	9,  // 64: curator.v1.CuratorService.Register:output_type -> curator.v1.RegisterResponse
+	11, // 65: curator.v1.CuratorService.Commit:output_type -> curator.v1.CommitResponse
+	13, // 66: curator.v1.CuratorService.UpdateStatus:output_type -> curator.v1.UpdateStatusResponse
+	15, // 67: curator.v1.CuratorService.UpdateFacts:output_type -> curator.v1.UpdateFactsResponse
+	17, // 68: curator.v1.CuratorService.UpdateClusternet:output_type -> curator.v1.UpdateClusternetResponse
+	19, // 69: curator.v1.CuratorService.Heartbeat:output_type -> curator.v1.HeartbeatResponse
+	21, // 70: curator.v1.CuratorService.WatchAndHeartbeat:output_type -> curator.v1.WatchAndHeartbeatResponse
+	23, // 71: curator.v1.CuratorService.RotateKey:output_type -> curator.v1.RotateKeyResponse
+	25, // 72: curator.v1.CuratorService.ReportHardware:output_type -> curator.v1.ReportHardwareResponse
+	27, // 73: curator.v1.CuratorService.ReportRollback:output_type -> curator.v1.ReportRollbackResponse
+	29, // 74: curator.v1.CuratorService.BeginDecommission:output_type -> curator.v1.BeginDecommissionResponse
+	31, // 75: curator.v1.CuratorService.ReportEraseProgress:output_type -> curator.v1.ReportEraseProgressResponse
+	33, // 76: curator.v1.CuratorService.ReportCleanup:output_type -> curator.v1.ReportCleanupResponse
+	58, // 77: curator.v1.CuratorService.BeginReboot:output_type -> curator.v1.BeginRebootResponse
+	59, // 78: curator.v1.CuratorService.ReportReboot:output_type -> curator.v1.ReportRebootResponse
+	60, // [60:79] is the sub-list for method output_type
+	41, // [41:60] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_curator_v1_curator_proto_init() }
