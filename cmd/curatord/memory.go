@@ -18,7 +18,7 @@ const (
 	// A heap of at least largeHeap is calm while it takes calmSeconds or more to grow by calmPercent.
 	largeHeap   = 64 << 20
 	calmPercent = 30
-	calmSeconds = 10
+	calmSeconds = 30
 	// busyRate is the bytes a second from which a small heap is collected many times a second.
 	busyRate = 64 << 20
 )

@@ -34,8 +34,9 @@ var defaultSchedule = schedule{
 
 const (
 	// A compaction visits every live key, so a large database gets a rest of some multiple of the last one's time.
-	compactionRest    = 5
-	maxCompactionRest = 20 * time.Second
+	// An embedded etcd can rest for longer, since heavy writes to it bring compactions of their own.
+	externalRest, embeddedRest = 5, 50
+	maxCompactionRest          = 20 * time.Second
 	// upkeepTimeout bounds a compaction or a defragmentation.
 	upkeepTimeout = 5 * time.Minute
 )
@@ -138,8 +139,17 @@ func (u *upkeep) compactOld(ctx context.Context, revision int64) error {
 		return nil
 	}
 	err := u.compact(ctx, oldest.revision)
-	u.nextCompact = now.Add(max(u.compactEvery, min(compactionRest*time.Since(now), maxCompactionRest)))
+	u.nextCompact = now.Add(u.restAfter(time.Since(now)))
 	return err
+}
+
+// restAfter returns the time from the start of a compaction that took so long to the start of the next.
+func (u *upkeep) restAfter(took time.Duration) time.Duration {
+	rest := embeddedRest * took
+	if u.Members == nil {
+		rest = externalRest * took
+	}
+	return max(u.compactEvery, min(rest, maxCompactionRest))
 }
 
 // compact returns when the answering member has freed the space, even if another member asked first.
