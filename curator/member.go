@@ -94,7 +94,7 @@ func newMember(cfg *Config, self *bootstrap.Member, log *slog.Logger) (*member, 
 	}
 
 	m.metrics = newMetrics(m.collectGauges)
-	m.store = store.New(store.Config{Etcd: m.etcd, Log: log, Describe: history.Describe, Load: &m.load, OnCommit: m.metrics.committed})
+	m.store = store.New(store.Config{Etcd: m.etcd, Log: log, Describe: history.Describe, Load: &m.load, Busy: m.busy.Load, OnCommit: m.metrics.committed})
 	m.hub, m.health, m.streams = watch.New(m.store.Mirror), health.New(m.store.Mirror), auth.NewStreams(m.store.Mirror)
 	m.relay = peer.NewRelay(m.links, m.store, m.health, &m.load)
 	m.members = membership.New(m.id, m.store, m.etcd, m.links, &m.contacts, log)

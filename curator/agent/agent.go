@@ -22,6 +22,7 @@ import (
 	"github.com/nodecurator/nodecurator/curator/agent/internal/statefile"
 	"github.com/nodecurator/nodecurator/curator/client"
 	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/hardware"
 	"github.com/nodecurator/nodecurator/internal/identity"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -71,7 +72,7 @@ type agent struct {
 
 	progress decide.Progress
 	slot     *hookSlot
-	nodeJSON []byte // as last written
+	written  *curatorv1.Node // what node.json has
 	// announced is set once the first heartbeat may go. It waits for one try at the status, so that a node that
 	// has just turned HEALTHY has one.
 	announced bool
@@ -119,7 +120,7 @@ func (a *agent) serve(ctx context.Context) error {
 		return err
 	}
 	if a.hardware == nil { // or it has just enrolled
-		a.detectHardware()
+		a.detectHardware(hardware.Host.Detect)
 	}
 	a.log = a.log.With("node", a.folder.State().Name)
 	for {
@@ -175,7 +176,7 @@ func (a *agent) dial(key string, wrongCluster func(error)) (*client.Client, erro
 	route := identity.NewTicket(identity.Fingerprint(st.CA), slices.Concat(st.Endpoints, a.ticketEndpoints))
 	var last error
 	unreachable := client.OnUnreachable(func(err error) {
-		if errors.Is(err, last) { // it is told every second, and usually the same
+		if errors.Is(err, last) { // it is usually told the same again
 			return
 		}
 		last = err

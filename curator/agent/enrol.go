@@ -19,6 +19,7 @@ import (
 	"github.com/nodecurator/nodecurator/curator/agent/internal/statefile"
 	"github.com/nodecurator/nodecurator/curator/client"
 	"github.com/nodecurator/nodecurator/internal/fault"
+	"github.com/nodecurator/nodecurator/internal/hardware"
 	"github.com/nodecurator/nodecurator/internal/identity"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
@@ -94,7 +95,7 @@ func (a *agent) register(ctx context.Context, conn *client.Client, req *curatorv
 	// This only waits for a member. By then, the network cards that identify the machine are there.
 	_, _ = conn.WhoAmI(ctx)
 	err := a.retryUntilDone(ctx, "cannot enrol yet", func(ctx context.Context) (err error) {
-		a.detectHardware()
+		a.detectHardware(hardware.Host.Detect)
 		req.Hardware = a.hardware
 		resp, err = a.api(conn).Register(ctx, req, grpc.Peer(&link))
 		return err

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nodecurator/nodecurator/curator/agent/internal/decide"
+	"github.com/nodecurator/nodecurator/curator/agent/internal/facts"
 	"github.com/nodecurator/nodecurator/curator/agent/internal/statefile"
 	"github.com/nodecurator/nodecurator/internal/hardware"
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
@@ -28,8 +29,10 @@ func (s *session) remember(n *curatorv1.Node) {
 	before := s.folder.State()
 	// Unless something rests on it, a look at each change of the record would only cost time.
 	matters := n.GetDecommission() != nil || n.GetKeyRotationRequested() || !hardware.Allows(n.GetHardware(), s.hardware) || s.onOtherHardware
-	if matters || time.Since(s.detected) >= recheckInterval {
-		s.detectHardware()
+	if matters {
+		s.detectHardware(hardware.Host.Detect)
+	} else if time.Since(s.detected) >= recheckInterval {
+		s.detectHardware(facts.DetectShared)
 	}
 	if s.justEnrolled(n) {
 		return
@@ -80,8 +83,8 @@ func (s *session) reportRollback(ctx context.Context) {
 }
 
 // detectHardware looks again if only network cards identify the machine, since one can appear late in a boot.
-func (a *agent) detectHardware() {
+func (a *agent) detectHardware(detect func(hardware.Host) *curatorv1.Hardware) {
 	if h := a.hardware; h.GetSystemUuid()+h.GetSystemSerial()+h.GetDeviceTreeSerial() == "" {
-		a.hardware, a.detected = a.host().Detect(), time.Now()
+		a.hardware, a.detected = detect(a.host()), time.Now()
 	}
 }

@@ -1,12 +1,13 @@
 package agent
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/nodecurator/nodecurator/curator/agent/internal/decide"
 	"github.com/nodecurator/nodecurator/curator/agent/internal/hooks"
@@ -176,13 +177,12 @@ func nodeJSON(n *curatorv1.Node) []byte {
 
 // writeNodeFile costs no fsync, since every start writes the file again.
 func (a *agent) writeNodeFile(n *curatorv1.Node) error {
-	data := nodeJSON(n)
-	if bytes.Equal(data, a.nodeJSON) {
+	if proto.Equal(n, a.written) {
 		return nil
 	}
-	if err := atomicfile.Write(a.folder.Path(nodeFile), data, atomicfile.SoleWriter, atomicfile.NoSync); err != nil {
+	if err := atomicfile.Write(a.folder.Path(nodeFile), nodeJSON(n), atomicfile.SoleWriter, atomicfile.NoSync); err != nil {
 		return err
 	}
-	a.nodeJSON = data
+	a.written = n
 	return nil
 }

@@ -70,7 +70,8 @@ func OnEndpoints(f func(endpoints []string)) Option {
 }
 
 // OnUnreachable has f called as soon as every endpoint has failed or stayed silent, and then every second for as
-// long as that lasts and a call is waiting. The error says why, and may match [ErrRefused] or [ErrWrongCluster].
+// long as that lasts and a call is waiting. With a node's key, that slows to every 8 s while the endpoints stay silent.
+// The error says why, and may match [ErrRefused] or [ErrWrongCluster].
 // The client keeps trying: to give up, cancel the calls' context. f must not call the cluster or close the client.
 func OnUnreachable(f func(error)) Option {
 	return func(o *options) { o.onUnreachable = f }

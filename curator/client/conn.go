@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"slices"
@@ -42,6 +43,8 @@ type conn struct {
 	interval time.Duration
 	// took is how long the last answer was owed. The first includes the wait for the handshake.
 	took time.Duration
+	// extended is until when silence is excused, since this process was starved.
+	extended time.Time
 	// closeBy is set once the conn is draining.
 	closeBy time.Time
 	closed  bool
@@ -133,6 +136,8 @@ func (l *conn) nextCheck(now time.Time) time.Time {
 		return l.closeBy
 	case !l.closeBy.IsZero(), l.heard.Sub(l.listed) > policy.refresh:
 		return now
+	case now.Before(l.extended):
+		return l.extended
 	case !l.asked.IsZero():
 		return l.asked.Add(max(policy.callQuiet, l.interval/intervalShare, min(2*l.took, policy.busyQuiet)))
 	case l.streams > 0:
@@ -175,7 +180,7 @@ func (l *conn) schedule(now time.Time) {
 func (l *conn) check() {
 	now := time.Now()
 	l.mu.Lock()
-	l.due = time.Time{}
+	l.extended, l.due = now.Add(l.client.policy.extension(cmp.Or(l.asked, l.quietUntil()), l.due)), time.Time{}
 	at, draining := l.nextCheck(now), !l.closeBy.IsZero()
 	act := !at.IsZero() && !at.After(now)
 	if act {

@@ -36,6 +36,11 @@ type retryPolicy struct {
 	grace time.Duration
 	// refresh is how old the member list of a client in use may get.
 	refresh time.Duration
+	// A timer that fires late shows that this process is starved, so that an answer may be waiting unread. The member
+	// then gets lateFactor times that delay more.
+	lateFactor time.Duration
+	// A search in which nothing changes reports less and less often, but once in each slowReport.
+	slowReport time.Duration
 	// pingAfter is the silence after which gRPC pings. Members permit no less than 10 s.
 	pingAfter time.Duration
 	// The next pause is the total time waited so far, divided by divisor, and at least minPause.
@@ -49,14 +54,23 @@ var (
 	userPolicy = retryPolicy{
 		stagger: 100 * time.Millisecond, callQuiet: time.Second, streamQuiet: 4 * time.Second, headStart: 500 * time.Millisecond,
 		grace: 2 * time.Second, refresh: 5 * time.Second, minPause: 25 * time.Millisecond, divisor: 20, handshake: silenceLimit,
-		pingAfter: silenceLimit - pingTimeout,
+		slowReport: reportEvery, pingAfter: silenceLimit - pingTimeout,
 	}
 	nodePolicy = retryPolicy{
 		stagger: time.Second, callQuiet: time.Second, streamQuiet: 7 * time.Second, headStart: time.Second,
-		busyQuiet: 3 * time.Second, handshake: identity.Patience, pingAfter: time.Minute,
+		busyQuiet: 3 * time.Second, handshake: identity.Patience, lateFactor: 4, slowReport: 8 * reportEvery, pingAfter: time.Minute,
 		grace: 2 * time.Second, refresh: time.Minute, minPause: 100 * time.Millisecond, divisor: 1,
 	}
 )
+
+// extension returns how much longer a wait should last whose timer, for the time due, has just fired.
+func (p *retryPolicy) extension(began, due time.Time) time.Duration {
+	const usualDelay = 50 * time.Millisecond
+	if late := time.Since(due); late > usualDelay {
+		return max(0, min(p.lateFactor*late, time.Until(began.Add(silenceLimit))))
+	}
+	return 0
+}
 
 // backoff is the time spent pausing in one run of failures.
 type backoff time.Duration

@@ -149,12 +149,19 @@ func (s *search) run() {
 // race returns the winner, or nothing if the client is closed or no longer needs a member.
 func (s *search) race(ctx context.Context, outcomes <-chan outcome, start func(endpoint string)) outcome {
 	c := s.client
+	// next says when to try one more endpoint.
 	next := time.NewTimer(c.policy.stagger)
 	defer next.Stop()
-	if s.suspect != nil {
-		next.Reset(s.suspect.headStart())
+	var due time.Time
+	waitFor := func(d time.Duration) {
+		due = time.Now().Add(d)
+		next.Reset(d)
 	}
-	report := time.NewTicker(reportEvery)
+	if waitFor(c.policy.stagger); s.suspect != nil {
+		waitFor(s.suspect.headStart())
+	}
+	period := reportEvery
+	report := time.NewTimer(period)
 	defer report.Stop()
 	start(s.order[0])
 	started, reported := 1, false
@@ -166,6 +173,10 @@ func (s *search) race(ctx context.Context, outcomes <-chan outcome, start func(e
 			if !s.needed() {
 				return outcome{}
 			}
+			if period = min(2*period, c.policy.slowReport); s.finding == nil {
+				period = reportEvery
+			}
+			report.Reset(period)
 			// Silence takes longer to mean anything than a refusal.
 			if reported || time.Since(s.began) > reportEvery*3/2 {
 				reported = s.report()
@@ -174,6 +185,10 @@ func (s *search) race(ctx context.Context, outcomes <-chan outcome, start func(e
 		case <-next.C:
 			if s.suspectAnswered() {
 				return outcome{conn: s.suspect}
+			}
+			if more := c.policy.extension(s.began, due); more > 0 {
+				waitFor(more)
+				continue
 			}
 		case o := <-outcomes:
 			if o.conn != nil && o.conn != s.suspect && s.suspectAnswered() {
@@ -191,7 +206,7 @@ func (s *search) race(ctx context.Context, outcomes <-chan outcome, start func(e
 		if started < len(s.order) {
 			start(s.order[started])
 			started++
-			next.Reset(c.policy.stagger)
+			waitFor(c.policy.stagger)
 		}
 	}
 }

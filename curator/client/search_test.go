@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -353,6 +354,31 @@ func TestANodeWithRareHeartbeatsGivesItsMemberLonger(t *testing.T) {
 			t.Errorf("with heartbeats every %v it waits %v and then %v, want %v each", interval, quiet, l.headStart(), want)
 		}
 	}
+}
+
+func TestANodeThatWasStarvedWaitsLongerButNotForEver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for _, c := range []struct {
+			policy             retryPolicy
+			waited, late, want time.Duration
+		}{
+			{nodePolicy, time.Second, time.Millisecond, 0},
+			{nodePolicy, 2 * time.Second, time.Second, 4 * time.Second},
+			{nodePolicy, silenceLimit - time.Second, time.Second, time.Second},
+			{nodePolicy, time.Hour, time.Minute, 0},
+			{userPolicy, 2 * time.Second, time.Second, 0},
+		} {
+			now := time.Now()
+			client := &Client{policy: c.policy}
+			l := &conn{client: client, calls: 1, asked: now.Add(-c.waited), listed: now, due: now.Add(-c.late)}
+			l.check()
+			if probes := l.timer == nil; probes != (c.want == 0) || !probes && l.due.Sub(now) != c.want {
+				t.Errorf("%v late after %v: probes is %v, and the next check is due at %v; want it after %v", c.late, c.waited, probes, l.due, c.want)
+			} else if !probes {
+				l.timer.Stop()
+			}
+		}
+	})
 }
 
 func TestASearchOutlastsThePauseBetweenTwoTriesOfACall(t *testing.T) {

@@ -10,27 +10,39 @@ import (
 	curatorv1 "github.com/nodecurator/nodecurator/proto/curator/v1"
 )
 
+// The agents of one process, as in a demo or a load test, share a look at the machine that it runs on for shareFor.
 const shareFor = 5 * time.Second
 
-var thisMachine struct {
-	sync.Mutex
-	facts *curatorv1.Facts
+var (
+	sharedFacts    look[*curatorv1.Facts]
+	sharedHardware look[*curatorv1.Hardware]
+)
+
+type look[M proto.Message] struct {
+	mu    sync.Mutex
+	found M
 	err   error
 	at    time.Time
 }
 
-// ReadShared is [Read], except that the agents of one process, as in a demo or a load test, share a recent look at the
-// machine that it runs on.
-func ReadShared(host hardware.Host) (*curatorv1.Facts, error) {
+func (l *look[M]) recent(host hardware.Host, read func(hardware.Host) (M, error)) (M, error) {
 	if host != "" {
-		return Read(host)
+		return read(host)
 	}
-	m := &thisMachine
-	m.Lock()
-	defer m.Unlock()
-	if time.Since(m.at) > shareFor {
-		m.facts, m.err = Read(host)
-		m.at = time.Now()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if time.Since(l.at) > shareFor {
+		l.found, l.err = read(host)
+		l.at = time.Now()
 	}
-	return proto.CloneOf(m.facts), m.err
+	return proto.CloneOf(l.found), l.err
+}
+
+// ReadShared is [Read], but may return what another agent of this process has just read.
+func ReadShared(host hardware.Host) (*curatorv1.Facts, error) { return sharedFacts.recent(host, Read) }
+
+// DetectShared is the same for the machine's identity. No decision may rest on it.
+func DetectShared(host hardware.Host) *curatorv1.Hardware {
+	found, _ := sharedHardware.recent(host, func(host hardware.Host) (*curatorv1.Hardware, error) { return host.Detect(), nil })
+	return found
 }
