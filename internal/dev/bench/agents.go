@@ -75,6 +75,8 @@ type fleetPlan struct {
 	wave int
 	// host is the kind of child that holds agents.
 	host string
+	// visited says that an operator makes calls while they enrol.
+	visited bool
 }
 
 // withAgents calls use when all agents are healthy.
@@ -115,7 +117,7 @@ func (o *ScaleOptions) withAgents(ctx context.Context, s *site, plan fleetPlan, 
 	return use(ctx, l)
 }
 
-// enrol starts the agents, while an operator makes calls.
+// enrol starts the agents, and waits until they are healthy.
 func (l *liveFleet) enrol(ctx context.Context, dir string, plan fleetPlan) error {
 	began := time.Now()
 	ticket, err := l.ticket(ctx)
@@ -125,12 +127,16 @@ func (l *liveFleet) enrol(ctx context.Context, dir string, plan fleetPlan) error
 	if err := os.WriteFile(filepath.Join(dir, ticketFile), []byte(ticket), 0o600); err != nil {
 		return err
 	}
+	call := func(int) error { return nil }
+	if plan.visited {
+		call = func(int) error { return l.visit(ctx) }
+	}
 	for first, n := 0, len(l.fleet.names); first < n; first += plan.wave {
 		end := min(first+plan.wave, n)
 		if err := l.startAgents(plan.host, dir, first, end); err != nil {
 			return err
 		}
-		err := l.enrolling.makeUntil(ctx, func(int) error { return l.visit(ctx) }, func() bool {
+		err := l.enrolling.makeUntil(ctx, call, func() bool {
 			at, ok := l.health.reached(end)
 			l.enrolled = at.Sub(began)
 			return ok

@@ -19,7 +19,7 @@ const (
 	childGRPC   = "grpc"
 	childAgents = "agents"
 	// childCrowd is one of very many hosts of agents. Real agents would not take the members' cores or memory, so it runs
-	// at the lowest priority, and collects garbage as usual.
+	// at a low priority, and collects garbage as usual. At the lowest, it would not run for seconds on end.
 	childCrowd = "crowd"
 )
 
@@ -29,8 +29,8 @@ func Child(ctx context.Context, kind, dir, argument string) error {
 	case childEtcd:
 		return floor.ServeEtcd(ctx, filepath.Join(dir, "etcd"), argument)
 	case childCrowd:
-		const lowest = 19
-		if err := unix.Setpriority(unix.PRIO_PGRP, 0, lowest); err != nil { // the group has all its threads, and nothing else
+		const niceness = 10
+		if err := unix.Setpriority(unix.PRIO_PGRP, 0, niceness); err != nil { // the group has all its threads, and nothing else
 			return err
 		}
 		return hostAgents(ctx, dir, argument)

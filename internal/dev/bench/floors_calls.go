@@ -54,24 +54,30 @@ func (c *floorStream) set(_ context.Context, name, value string) (record, error)
 
 // agentsFloor is what bare gRPC takes for as many connections as there are agents.
 type agentsFloor struct {
-	// connected is the time to accept them, 16 at a time, and answer a call on each.
-	connected time.Duration
+	// connected has the seconds that it took, each time, to accept them, 16 at a time, and answer a call on each.
+	connected []float64
 	// atRest is with a heartbeat on a stream of each.
 	atRest
 }
 
+// measure has the connections rest only the first time.
 func (r *agentsFloor) measure(ctx context.Context, s *site, o *ScaleOptions) error {
 	bare, err := startGRPCFloor(ctx, s)
 	if err != nil {
 		return err
 	}
-	if r.empty, err = s.usage(); err != nil {
+	empty, err := s.usage()
+	if err != nil {
 		return err
 	}
 	began := time.Now()
 	return bare.withClients(ctx, o.Agents, func(clients []conn) error {
-		r.connected = time.Since(began)
-		s.logf("agents: the floor is %s", elapsed(r.connected))
+		took := time.Since(began)
+		s.logf("agents: the floor is %s", elapsed(took))
+		if r.connected = append(r.connected, took.Seconds()); len(r.connected) > 1 {
+			return nil
+		}
+		r.empty = empty
 		var beating sync.WaitGroup
 		defer beating.Wait()
 		ctx, stop := context.WithCancel(ctx)

@@ -29,10 +29,13 @@ func (o *ScaleOptions) runAgents(ctx context.Context, p *page) error {
 	var r agentsResult
 	limit := patience + 20*o.Heartbeat + 2*o.Rest
 	with := func(name string, n int, use func(context.Context, *liveFleet) error) error {
-		plan := fleetPlan{members: 1, agents: n, heartbeat: o.Heartbeat, wave: n, host: childAgents}
+		plan := fleetPlan{members: 1, agents: n, heartbeat: o.Heartbeat, wave: n, host: childAgents, visited: true}
 		return o.withSite(ctx, name, limit, func(ctx context.Context, s *site) error { return o.withAgents(ctx, s, plan, use) })
 	}
-	err := o.withSite(ctx, "floor", limit, func(ctx context.Context, s *site) error { return floor.measure(ctx, s, o) })
+	measureFloor := func() error {
+		return o.withSite(ctx, "floor", limit, func(ctx context.Context, s *site) error { return floor.measure(ctx, s, o) })
+	}
+	err := measureFloor()
 	if err == nil {
 		err = with("half", max(1, o.Agents/2), func(_ context.Context, l *liveFleet) error {
 			half = l.enrolled
@@ -45,22 +48,26 @@ func (o *ScaleOptions) runAgents(ctx context.Context, p *page) error {
 			return r.measure(ctx, o)
 		})
 	}
+	if err == nil {
+		err = measureFloor() // again, since a machine's speed drifts within minutes
+	}
 	if err != nil {
 		return err
 	}
+	connected := median(floor.connected)
 	p.textf("### Live agents\n\n%s agents, each with its own connection and folder, start at once. The floor is as many paced connections "+
-		"to bare gRPC, with one call each and then a stream of heartbeats. The agents send a heartbeat every %v, and use %s cores of the same machine at rest. "+
+		"to bare gRPC, with one call each and then a stream of heartbeats. Its time is the mean of one run before and one after. The agents send a heartbeat every %v, and use %s cores of the same machine at rest. "+
 		"The server then has %s (%s anonymous).",
 		count(o.Agents), o.Heartbeat, figure(r.rest.agentsCPU), mebibytes(r.rest.full.Resident), mebibytes(r.rest.full.Anonymous))
 	p.targets()
 	within := func(what string, u unit, got, times, of float64) {
 		p.target(what, got <= times*of, "%s, which is %s times %s", u(got), figure(got/of), u(of))
 	}
-	within("All HEALTHY within 5 times the floor", seconds, r.enrolled.Seconds(), 5, floor.connected.Seconds())
+	within("All HEALTHY within 5 times the floor", seconds, r.enrolled.Seconds(), 5, connected)
 	within("And within 2.5 times the time of half as many", seconds, r.enrolled.Seconds(), 2.5, half.Seconds())
 	within("The server's CPU at rest within 1.25 times the floor", cores, r.rest.serverCPU, 1.25, floor.serverCPU)
 	within("Its memory for each agent within 1.4 times the floor", kibibytes, r.rest.perAgent(o.Agents), 1.4, floor.perAgent(o.Agents))
-	within("All HEALTHY again within 2 times the floor of `kill -9`", seconds, r.recovered.Seconds(), 2, floor.connected.Seconds())
+	within("All HEALTHY again within 2 times the floor of `kill -9`", seconds, r.recovered.Seconds(), 2, connected)
 	p.target("None reported timed out", r.timedOutBefore+r.timedOutAfter == 0, "%d before the kill, %d after", r.timedOutBefore, r.timedOutAfter)
 	p.target("No quorum or term lost", r.lostTerms == 0, "%d", r.lostTerms)
 	r.enrolling.report(p, "while they enrol")

@@ -7,7 +7,7 @@ import (
 )
 
 // failoverWave agents start at once. All together would leave the members none of the cores that they share.
-const failoverWave = 500
+const failoverWave = agentsPerProcess
 
 // failoverResult is how a large fleet on three members fared when its leader was killed.
 type failoverResult struct {
