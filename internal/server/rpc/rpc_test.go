@@ -73,7 +73,7 @@ func TestRoutesAndQuotas(t *testing.T) {
 // Calls that wait for a slow disk fill the quota and cost no processor time, so nothing else shows that heartbeats are refused.
 func TestAMemberThatRefusesHeartbeatsIsBehind(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := &Server{handshaker: &handshaker{queue: newHandshakeQueue(nil)}, methods: allMethods()}
+		s := &Server{handshaker: &handshaker{queue: newHandshakeQueue(nil), gate: newGate(idle)}, methods: allMethods()}
 		quota := s.methods[curatorv1.CuratorService_Heartbeat_FullMethodName].quota
 		if quota != s.methods[peerv1.PeerService_RelayHeartbeats_FullMethodName].quota {
 			t.Fatal("relayed heartbeats have a quota of their own, which Behind must look at")

@@ -122,6 +122,9 @@ func (s *Store) runBarrier(ctx context.Context) error {
 		if errors.Is(err, errReplaced) {
 			return err
 		}
+		if s.busy() {
+			time.Sleep(busyPause)
+		}
 		select {
 		case <-b.wanted:
 		case <-probe.C:

@@ -23,6 +23,7 @@ type Store struct {
 	describe func(Effects) []*storagev1.HistoryPage_Entry
 	onCommit func(requests int, took time.Duration)
 	load     *load.Meter
+	busy     func() bool
 	barrier  *barrier
 
 	// writer is set while this member leads.
@@ -39,6 +40,9 @@ type Config struct {
 	Describe func(Effects) []*storagev1.HistoryPage_Entry
 	// Load, if set, keeps this process's own overload from counting as etcd's silence.
 	Load *load.Meter
+	// Busy, if set, says when the member is short of processor time. It then calls etcd at most once in each busyPause to
+	// read and once to write, so that many callers share the cost.
+	Busy func() bool
 	// OnCommit, if set, hears of each transaction that wrote something.
 	OnCommit func(requests int, took time.Duration)
 }
@@ -48,7 +52,13 @@ func New(cfg Config) *Store {
 	if cfg.OnCommit == nil {
 		cfg.OnCommit = func(int, time.Duration) {}
 	}
-	return &Store{Mirror: newMirror(), etcd: cfg.Etcd, log: cfg.Log, describe: cfg.Describe, onCommit: cfg.OnCommit, load: cfg.Load, barrier: newBarrier()}
+	if cfg.Busy == nil {
+		cfg.Busy = func() bool { return false }
+	}
+	return &Store{
+		Mirror: newMirror(), etcd: cfg.Etcd, log: cfg.Log, describe: cfg.Describe, onCommit: cfg.OnCommit, load: cfg.Load, busy: cfg.Busy,
+		barrier: newBarrier(),
+	}
 }
 
 // Run keeps the mirror current until ctx ends. It rides out outages, and fails only if the records cannot be trusted.
@@ -61,4 +71,7 @@ func (s *Store) Run(ctx context.Context) error {
 
 func (s *Store) key(name string) string { return s.etcd.Prefix + name }
 
-const retryPause = 100 * time.Millisecond
+const (
+	retryPause = 100 * time.Millisecond
+	busyPause  = 20 * time.Millisecond
+)

@@ -152,7 +152,9 @@ func (w *writer) run(ctx context.Context, ended <-chan struct{}) error {
 			}
 			continue
 		}
-		if !leftOver {
+		if !leftOver && w.store.busy() {
+			time.Sleep(busyPause - time.Since(crowd.noted))
+		} else if !leftOver {
 			crowd.wait(w.queued, w.wake)
 		}
 		w.mu.Lock()
