@@ -107,7 +107,7 @@ func (o *ScaleOptions) withAgents(ctx context.Context, s *site, plan fleetPlan, 
 		return err
 	}
 	s.atEnd(func() { _ = os.RemoveAll(dir) }) // after the agents, which start later
-	unix.Sync() // or the disk would still be busy with the folders of the last run
+	unix.Sync()                               // or the disk would still be busy with the folders of the last run
 	if l.empty, err = s.usage(); err != nil {
 		return err
 	}
