@@ -160,6 +160,11 @@ func (l *conn) quietUntil() time.Time {
 func (l *conn) headStart() time.Duration {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	return l.patience()
+}
+
+// patience is headStart, under mu.
+func (l *conn) patience() time.Duration {
 	return max(l.client.policy.headStart, l.interval/intervalShare)
 }
 
@@ -180,9 +185,13 @@ func (l *conn) schedule(now time.Time) {
 func (l *conn) check() {
 	now := time.Now()
 	l.mu.Lock()
-	l.extended, l.due = now.Add(l.client.policy.extension(cmp.Or(l.asked, l.quietUntil()), l.due)), time.Time{}
 	at, draining := l.nextCheck(now), !l.closeBy.IsZero()
 	act := !at.IsZero() && !at.After(now)
+	if act && !draining && l.extended.Before(cmp.Or(l.asked, l.heard)) {
+		l.extended = now.Add(l.client.policy.extension(l.due, l.patience()))
+		act = !l.extended.After(now)
+	}
+	l.due = time.Time{}
 	if act {
 		l.listed = now
 	} else {
@@ -209,6 +218,7 @@ func (l *conn) probe(ctx context.Context) (endpoints []string, err error) {
 	if err := l.followTrust(ctx, reply.GetTrust()); err != nil {
 		return nil, err
 	}
+	l.handshake.stopKeepAlive()
 	l.lastProbe.Store(&lastProbe{reply, err, time.Now()})
 	l.update(func(now time.Time) {
 		l.listed = now

@@ -27,8 +27,8 @@ const (
 	connectLimit = 5 * time.Second
 )
 
-// handshakeKeepAlive sends TCP keepalives while a busy member keeps the handshake waiting, so that the client notices
-// within silenceLimit if that member's machine is gone. They stop with the handshake, since an idle client sends nothing.
+// handshakeKeepAlive sends TCP keepalives while a busy member keeps a new connection waiting, so that the client notices
+// within silenceLimit if that member's machine is gone. They stop with the first answer, since an idle client sends nothing.
 var handshakeKeepAlive = net.KeepAliveConfig{Enable: true, Idle: silenceLimit / 3, Interval: silenceLimit / 3, Count: 2}
 
 // errConnEnded is what gRPC gets when it tries to reconnect a conn. Where to connect next is a search's decision.
@@ -81,6 +81,8 @@ func (c *Client) dial(ctx context.Context, endpoint string) (*conn, error) {
 type handshake struct {
 	credentials.TransportCredentials
 	failure atomic.Pointer[error]
+	// keptAlive is the socket, from the handshake until its keepalives stop.
+	keptAlive atomic.Pointer[net.TCPConn]
 }
 
 func (h *handshake) ClientHandshake(ctx context.Context, authority string, socket net.Conn) (net.Conn, credentials.AuthInfo, error) {
@@ -88,7 +90,13 @@ func (h *handshake) ClientHandshake(ctx context.Context, authority string, socke
 	if err != nil {
 		h.failure.Store(new(err))
 	} else {
-		_ = socket.(*net.TCPConn).SetKeepAlive(false) // if the connection has broken, its first call says so
+		h.keptAlive.Store(socket.(*net.TCPConn))
 	}
 	return secured, info, err
+}
+
+func (h *handshake) stopKeepAlive() {
+	if socket := h.keptAlive.Swap(nil); socket != nil {
+		_ = socket.SetKeepAlive(false) // if the connection has broken, its next call says so
+	}
 }

@@ -63,11 +63,12 @@ var (
 	}
 )
 
-// extension returns how much longer a wait should last whose timer, for the time due, has just fired.
-func (p *retryPolicy) extension(began, due time.Time) time.Duration {
+// extension returns how much longer a wait should last whose timer, for the time due, has just fired. A wait gets one
+// at most, and no more than limit, or a node would still be with a frozen member when it times out.
+func (p *retryPolicy) extension(due time.Time, limit time.Duration) time.Duration {
 	const usualDelay = 50 * time.Millisecond
 	if late := time.Since(due); late > usualDelay {
-		return max(0, min(p.lateFactor*late, time.Until(began.Add(silenceLimit))))
+		return min(p.lateFactor*late, limit)
 	}
 	return 0
 }

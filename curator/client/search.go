@@ -153,8 +153,9 @@ func (s *search) race(ctx context.Context, outcomes <-chan outcome, start func(e
 	next := time.NewTimer(c.policy.stagger)
 	defer next.Stop()
 	var due time.Time
+	var extensible time.Duration // by how much the wait may still be extended
 	waitFor := func(d time.Duration) {
-		due = time.Now().Add(d)
+		due, extensible = time.Now().Add(d), d
 		next.Reset(d)
 	}
 	if waitFor(c.policy.stagger); s.suspect != nil {
@@ -186,8 +187,9 @@ func (s *search) race(ctx context.Context, outcomes <-chan outcome, start func(e
 			if s.suspectAnswered() {
 				return outcome{conn: s.suspect}
 			}
-			if more := c.policy.extension(s.began, due); more > 0 {
+			if more := c.policy.extension(due, extensible); more > 0 {
 				waitFor(more)
+				extensible = 0
 				continue
 			}
 		case o := <-outcomes:

@@ -356,26 +356,29 @@ func TestANodeWithRareHeartbeatsGivesItsMemberLonger(t *testing.T) {
 	}
 }
 
-func TestANodeThatWasStarvedWaitsLongerButNotForEver(t *testing.T) {
+func TestANodeThatWasStarvedWaitsALittleLongerAndOnlyOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		for _, c := range []struct {
-			policy             retryPolicy
-			waited, late, want time.Duration
+			policy               retryPolicy
+			interval, late, want time.Duration
 		}{
-			{nodePolicy, time.Second, time.Millisecond, 0},
-			{nodePolicy, 2 * time.Second, time.Second, 4 * time.Second},
-			{nodePolicy, silenceLimit - time.Second, time.Second, time.Second},
-			{nodePolicy, time.Hour, time.Minute, 0},
-			{userPolicy, 2 * time.Second, time.Second, 0},
+			{nodePolicy, 5 * time.Second, time.Millisecond, 0},
+			{nodePolicy, 5 * time.Second, 100 * time.Millisecond, 400 * time.Millisecond},
+			{nodePolicy, 5 * time.Second, 2 * time.Second, time.Second},
+			{nodePolicy, 15 * time.Second, 2 * time.Second, 3 * time.Second},
+			{userPolicy, 0, time.Second, 0},
 		} {
 			now := time.Now()
-			client := &Client{policy: c.policy}
-			l := &conn{client: client, calls: 1, asked: now.Add(-c.waited), listed: now, due: now.Add(-c.late)}
+			l := &conn{client: &Client{policy: c.policy}, calls: 1, asked: now.Add(-10 * time.Second), interval: c.interval, due: now.Add(-c.late)}
 			l.check()
-			if probes := l.timer == nil; probes != (c.want == 0) || !probes && l.due.Sub(now) != c.want {
-				t.Errorf("%v late after %v: probes is %v, and the next check is due at %v; want it after %v", c.late, c.waited, probes, l.due, c.want)
+			if probes := l.listed.Equal(now); probes != (c.want == 0) || !probes && l.due.Sub(now) != c.want {
+				t.Errorf("%v late: probes is %v, and the next check is due at %v; want it after %v", c.late, probes, l.due, c.want)
 			} else if !probes {
 				l.timer.Stop()
+				time.Sleep(c.want + c.late)
+				if l.check(); !l.listed.Equal(time.Now()) {
+					t.Errorf("%v late twice: it still does not probe", c.late)
+				}
 			}
 		}
 	})
