@@ -21,7 +21,8 @@ func (s *session) justEnrolled(n *curatorv1.Node) bool {
 	saved := s.folder.State()
 	approved := n.GetState() == curatorv1.NodeState_NODE_STATE_STANDBY || n.GetState() == curatorv1.NodeState_NODE_STATE_UP
 	untried := !s.announced && !s.retries.commit.hasFailed()
-	return approved && untried && n.GetStatus() == nil && saved.Version == 0 && n.GetHardware() != nil && saved.Hardware != nil
+	bound := n.GetHardware() != nil && saved.Hardware != nil && hardware.Allows(saved.Hardware.Proto(), s.hardware) && hardware.Allows(n.GetHardware(), s.hardware)
+	return approved && untried && bound && n.GetStatus() == nil && saved.Version == 0
 }
 
 // remember saves what a current record says of this machine's claim to be the node, and logs a new doubt about it.

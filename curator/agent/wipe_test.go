@@ -108,6 +108,26 @@ func TestACopyOnOtherHardware(t *testing.T) {
 		m.wantWipes(0)
 	})
 
+	c.run("can be accepted though the disk moved before the enrolment was committed", func(t *testing.T, m *machine) {
+		m.meddle.Store(new(func(called string, send func() error) error {
+			if called == "Commit" {
+				return errLost
+			}
+			return send()
+		}))
+		first := m.runOn("OLD-BOARD").start()
+		m.awaitCalls("Commit", 1)
+		first.stop()
+		m.ok(os.RemoveAll(m.path("state/versions.json"))) // as if it had died in that call
+		m.meddle.Store(nil)
+
+		m.runOn("NEW-BOARD").start()
+		m.awaitOtherHardware("NEW-BOARD")
+		m.awaitLog("accept-hardware")
+		m.must(m.ops.AcceptHardware(t.Context(), &curatorv1.AcceptHardwareRequest{Id: m.name}))
+		m.awaitHealthy()
+	})
+
 	c.run("cannot take the identity in a rotation, which shuts it out", func(t *testing.T, m *machine) {
 		twin := m.withCopy("ORIGINAL", "COPY")
 		m.must(m.ops.RequestKeyRotation(t.Context(), &curatorv1.RequestKeyRotationRequest{Id: m.name}))
