@@ -1,10 +1,16 @@
 package rpc
 
 import (
+	"net"
 	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	grpcpeer "google.golang.org/grpc/peer"
+
+	"github.com/nodecurator/nodecurator/internal/connlimit"
+	st "github.com/nodecurator/nodecurator/internal/server/store/storetest"
 )
 
 func TestTheGateLetsOtherWorkOvertakeABurstOfAgents(t *testing.T) {
@@ -44,5 +50,25 @@ func TestTheGateLetsOtherWorkOvertakeABurstOfAgents(t *testing.T) {
 	burst.Wait()
 	if g.behind() {
 		t.Error("it is still behind")
+	}
+}
+
+func TestAUserThatLookedLikeAnAgentLeavesTheGateAfterItsHandshake(t *testing.T) {
+	i, ctx := leaderWithOperator(t)
+	inner, err := net.Listen("tcp", "127.0.0.1:0")
+	st.Must(t, err)
+	defer inner.Close()
+	dialled, err := net.Dial("tcp", inner.Addr().String())
+	st.Must(t, err)
+	defer dialled.Close()
+	accepted, err := connlimit.Listen(inner, 1000).Accept()
+	st.Must(t, err)
+	defer accepted.Close()
+
+	c := &caller{Conn: accepted.(*connlimit.Conn), gate: newGate(idle)}
+	user, _ := grpcpeer.FromContext(ctx)
+	st.Must(t, (&handshaker{config: i.Config}).keep(c, user.AuthInfo))
+	if c.gate != nil {
+		t.Error("it would wait among the agents for as long as it is connected")
 	}
 }

@@ -132,7 +132,7 @@ func (q *handshakeQueue) notify() {
 
 // run gives out turns until ctx ends.
 func (q *handshakeQueue) run(ctx context.Context) {
-	var admitted time.Time
+	var admitted, admittedAgent time.Time
 	for ctx.Err() == nil {
 		switch r, ok := q.nextRank(); {
 		case !ok:
@@ -140,24 +140,16 @@ func (q *handshakeQueue) run(ctx context.Context) {
 			case <-q.wake:
 			case <-ctx.Done():
 			}
-		case time.Since(admitted) < yieldFor(r, q.backlog()):
+		case q.backlog() >= easyBacklog && time.Since(admitted) < maxYield,
+			q.backlog() >= heavyBacklog && r == rankAgent && time.Since(admittedAgent) < maxAgentYield:
 			time.Sleep(yieldStep)
 		default:
 			q.admit(r)
-			admitted = time.Now()
+			if admitted = time.Now(); r == rankAgent {
+				admittedAgent = admitted
+			}
 		}
 	}
-}
-
-// yieldFor returns how long after the last handshake one of that rank may begin.
-func yieldFor(r rank, backlog int) time.Duration {
-	switch {
-	case backlog < easyBacklog:
-		return 0
-	case backlog >= heavyBacklog && r == rankAgent:
-		return maxAgentYield
-	}
-	return maxYield
 }
 
 // nextRank returns the first rank with a waiter, if there is a turn for it.

@@ -120,6 +120,24 @@ func TestAMemberThatIsFarBehindSlowsOnlyAgentsFurther(t *testing.T) {
 	})
 }
 
+func TestASteadyFlowOfUsersShutsNoAgentOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newHandshakeQueue(func() int { return heavyBacklog })
+		admitted, _ := storm(t, q, 200)
+		for began := time.Now(); time.Since(began) < 10*maxAgentYield; time.Sleep(maxAgentYield / 2) {
+			done, err := q.wait(t.Context(), applicant{rank: rankFirst, patience: maxQueueTime})
+			if err != nil {
+				t.Fatal(err)
+			}
+			done()
+		}
+		if got := admitted.Load(); got < 9 {
+			t.Errorf("%d agents were admitted, want 9 or more", got)
+		}
+		time.Sleep(2 * maxQueueTime)
+	})
+}
+
 func TestACallerWaitsAsLongAsItsReleaseDoesOrUntilItIsClosed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := newHandshakeQueue(idle)
