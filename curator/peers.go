@@ -40,7 +40,7 @@ func (s *peerService) RelayHeartbeats(ctx context.Context, req *peerv1.RelayHear
 	s.relay.Receive(req.GetHeartbeats(), req.GetBusy())
 	// The heartbeats have arrived even if this fails, and the next batch brings the level again.
 	_ = s.members.RecordLevel(ctx, auth.From(ctx).Node.Id, node.AnnouncedLevel(req.GetFeatureLevel()))
-	return &peerv1.RelayHeartbeatsResponse{}, nil
+	return &peerv1.RelayHeartbeatsResponse{NotedBusy: req.GetBusy()}, nil
 }
 
 func (s *peerService) Probe(ctx context.Context, req *peerv1.ProbeRequest) (*peerv1.ProbeResponse, error) {

@@ -19,7 +19,7 @@ func (m *member) newServer(config *tls.Config) *rpc.Server {
 	return rpc.NewServer(rpc.Config{
 		Listener: m.at.API, MaxConnections: connlimit.ForProcess().API,
 		TLS: config, Store: m.store, Streams: m.streams, Links: m.links, Log: m.log,
-		Serving: m.serving, Available: m.available, Busy: m.busy.Load, Term: m.currentTerm, OnCall: m.metrics.called,
+		Serving: m.serving, Available: m.available, Excused: m.relay.Excused, Term: m.currentTerm, OnCall: m.metrics.called,
 	}, func(server grpc.ServiceRegistrar) {
 		curatorv1.RegisterCuratorServiceServer(server, &nodeService{keyring: &m.keyring, store: m.store, hub: m.hub, health: m.health, relay: m.relay, members: m.members, scheduler: m.scheduler})
 		peerv1.RegisterPeerServiceServer(server, &peerService{store: m.store, relay: m.relay, contacts: &m.contacts, members: m.members})

@@ -35,7 +35,7 @@ type Tracker struct {
 	listening, swept time.Time
 	// interrupted is when listening was last put back.
 	interrupted time.Time
-	// busy is when a member was last too busy to hear every node.
+	// busy is until when a member was too busy to hear every node, or had told them to wait.
 	busy time.Time
 	// returned is when a node that was in service before that was last heard for the first time.
 	returned time.Time
@@ -164,11 +164,12 @@ func (t *Tracker) Reset() {
 	clear(t.unsaved)
 }
 
-// NoteBusy says that a member is too busy to hear every node, so that silence proves nothing for another time-out.
-func (t *Tracker) NoteBusy() {
+// NoteBusy says that a member is too busy to hear every node, and may tell its agents to send nothing for as long as pause.
+// Silence proves nothing until a time-out after that.
+func (t *Tracker) NoteBusy(pause time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.busy = time.Now()
+	t.busy = later(t.busy, time.Now().Add(pause))
 }
 
 // Beat notes a heartbeat that one run of a node's agent sent, age ago.

@@ -268,7 +268,7 @@ func TestSilenceProvesNothingWhileAMemberIsTooBusyToListen(t *testing.T) {
 		l.Beat(id, run, 0)
 		for range 4 {
 			l.pass(timeout - SweepInterval)
-			l.NoteBusy()
+			l.NoteBusy(0)
 		}
 		l.pass(timeout - SweepInterval)
 		l.expect(Unknown)
@@ -280,9 +280,28 @@ func TestSilenceProvesNothingWhileAMemberIsTooBusyToListen(t *testing.T) {
 		if !l.HasListened(id, run) {
 			t.Error("it has listened for a whole time-out since")
 		}
-		l.NoteBusy()
+		l.NoteBusy(0)
 		l.pass(SweepInterval)
 		l.expect(TimedOut) // it had its chance before
+	})
+}
+
+func TestAnAgentThatABusyMemberToldToWaitHasAWholeTimeoutAfterThat(t *testing.T) {
+	asLeader(t, func(l *leader) {
+		const run, pause = 1<<32 | 1, 2 * interval
+		l.Beat(id, run, 0)
+		l.NoteBusy(pause)
+		l.NoteBusy(0) // which takes nothing back
+		l.pass(pause + timeout - SweepInterval)
+		l.expect(Unknown)
+		if l.HasListened(id, run) {
+			t.Error("a copy whose member has frozen since may still be looking for another")
+		}
+		l.pass(SweepInterval)
+		l.expect(TimedOut)
+		if !l.HasListened(id, run) {
+			t.Error("it has listened for a whole time-out since")
+		}
 	})
 }
 
@@ -296,13 +315,13 @@ func TestOverloadNeitherRevivesNorSilencesAForcedNode(t *testing.T) {
 		}
 		l.change(func(n *node.Node) { _ = n.ForceDecommission("", time.Now()) })
 		l.pass(2 * timeout)
-		l.NoteBusy()
+		l.NoteBusy(0)
 		l.pass(SweepInterval)
 		expect(TimedOut)
 
 		l.Beat(id, 1, 0)
 		for range 4 {
-			l.NoteBusy()
+			l.NoteBusy(0)
 			l.pass(timeout / 2)
 			expect(Unknown)
 		}

@@ -29,7 +29,7 @@ func TestARememberedOutageIsShownAndIsNoEvidence(t *testing.T) {
 		l.expect(Unknown)
 		// An overload keeps a node that this leader never found down from becoming so.
 		for range 8 {
-			l.NoteBusy()
+			l.NoteBusy(0)
 			l.pass(interval)
 			if got := l.Unwell()[id]; got != Unknown {
 				t.Fatalf("a budget sees %v", got)
@@ -53,7 +53,7 @@ func TestNoOutageBeginsAtAFailoverAnOverloadOrAStall(t *testing.T) {
 			"stall":    func() { time.Sleep(time.Minute) },
 			"overload": func() {
 				for range 8 {
-					l.NoteBusy()
+					l.NoteBusy(0)
 					l.pass(interval)
 				}
 			},

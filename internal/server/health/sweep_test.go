@@ -51,7 +51,8 @@ func (w *twins) disturb(random *rand.Rand, id string) {
 		w.timeout = time.Duration(1+random.IntN(3)) * time.Second
 		w.change(id, func(*node.Node) {})
 	case 3, 4:
-		w.both((*Tracker).NoteBusy)
+		pause := time.Duration(random.IntN(3)) * w.timeout / 3
+		w.both(func(t *Tracker) { t.NoteBusy(pause) })
 	case 5:
 		w.change(id, nil)
 	case 6, 7, 8:

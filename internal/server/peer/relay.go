@@ -25,6 +25,8 @@ const (
 	perCall = 10_000
 	// runsPerNode is enough to show the leader a clone, and bounds what one node can make a member keep.
 	runsPerNode = 3
+	// The leader's note that a member is busy holds for one part in excusedShare of the heartbeat time-out.
+	excusedShare = 10
 )
 
 // Relay gets the heartbeats that this member receives to the leader, in batches.
@@ -36,6 +38,8 @@ type Relay struct {
 	reach   reach
 	// busy is set while the leader has yet to hear that this member was too busy to listen.
 	busy atomic.Bool
+	// excused is when this member last said so to a leader that took note, or nil.
+	excused atomic.Pointer[time.Time]
 	// arrived is when the last batch that arrived was sent. Only Run uses it.
 	arrived time.Time
 
@@ -68,10 +72,18 @@ func (r *Relay) Beat(id string, run uint64) {
 // NoteBusy says that this member is too busy to hear every node.
 func (r *Relay) NoteBusy() {
 	if r.store.Leading() {
-		r.tracker.NoteBusy()
+		r.Receive(nil, true)
+		r.excused.Store(new(time.Now()))
 	} else {
 		r.busy.Store(true)
 	}
+}
+
+// Excused reports whether the leader has just noted that this member is busy. Only then may it ask for fewer heartbeats:
+// a leader that does not know would take the silence for a time-out, and approve the clean-up of a silent machine's copy.
+func (r *Relay) Excused() bool {
+	at := r.excused.Load()
+	return at != nil && time.Since(*at) < r.store.Cluster().HeartbeatTimeout()/excusedShare
 }
 
 // Run sends the batches until ctx ends. The store must have loaded.
@@ -128,8 +140,13 @@ func (r *Relay) send(ctx context.Context, batch map[string][]beat, busy bool) er
 	return r.links.AskLeader(ctx, func(ctx context.Context, leader peerv1.PeerServiceClient) error {
 		for first := 0; first == 0 || first < len(all); first += perCall {
 			request := &peerv1.RelayHeartbeatsRequest{Heartbeats: all[first:min(first+perCall, len(all))], FeatureLevel: uint32(node.SupportedLevel), Busy: busy}
-			if _, err := leader.RelayHeartbeats(ctx, request); err != nil {
+			sent := time.Now()
+			reply, err := leader.RelayHeartbeats(ctx, request)
+			if err != nil {
 				return err
+			}
+			if reply.GetNotedBusy() {
+				r.excused.Store(&sent)
 			}
 		}
 		return nil
@@ -139,7 +156,7 @@ func (r *Relay) send(ctx context.Context, batch map[string][]beat, busy bool) er
 // Receive is the leader's end of the relay.
 func (r *Relay) Receive(heartbeats []*peerv1.RelayHeartbeatsRequest_Heartbeat, busy bool) {
 	if busy {
-		r.tracker.NoteBusy()
+		r.tracker.NoteBusy(r.store.Cluster().BusyHeartbeatInterval())
 	}
 	for _, h := range heartbeats {
 		r.tracker.Beat(h.GetNodeId(), h.GetRunId(), time.Duration(h.GetAge()))

@@ -70,7 +70,7 @@ func (s *heartbeatStream) answer(from *source, beat *curatorv1.HeartbeatRequest)
 		return &curatorv1.WatchAndHeartbeatResponse{Kind: &curatorv1.WatchAndHeartbeatResponse_HeartbeatFailure{HeartbeatFailure: fault.Failure(err)}}
 	}
 	answer := reply.(*curatorv1.HeartbeatResponse)
-	if s.interceptor.Busy() {
+	if s.interceptor.Excused() {
 		answer.Interval = durationpb.New(s.interceptor.Store.Cluster().BusyHeartbeatInterval())
 	}
 	return &curatorv1.WatchAndHeartbeatResponse{Kind: &curatorv1.WatchAndHeartbeatResponse_Heartbeat{Heartbeat: answer}}

@@ -177,7 +177,7 @@ func TestABusyMemberAsksForFewerHeartbeatsOnStreams(t *testing.T) {
 		return tx.Configure(&storagev1.Cluster_Config{HeartbeatInterval: int64(5 * time.Second), HeartbeatTimeout: int64(15 * time.Second)})
 	})
 	for busy, want := range map[bool]time.Duration{false: 5 * time.Second, true: 10 * time.Second} {
-		i.Busy = func() bool { return busy }
+		i.Excused = func() bool { return busy }
 		s := &heartbeatStream{ServerStream: callerStream{ctx: ctx}, interceptor: i}
 		if got := s.answer(new(sourceOf(ctx)), &curatorv1.HeartbeatRequest{}); got.GetHeartbeat().GetInterval().AsDuration() != want {
 			t.Errorf("busy is %v: got %v, want %v", busy, got, want)

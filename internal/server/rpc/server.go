@@ -52,8 +52,8 @@ type Config struct {
 	Serving context.Context
 	// Available says why the member takes no calls now, if it does not.
 	Available func() error
-	// Busy reports whether the member has just said that it is too busy to hear every node.
-	Busy func() bool
+	// Excused reports whether the leader has just noted that this member is too busy to hear every node.
+	Excused func() bool
 	// Term returns a context that ends with the term in which the store was last seen to lead.
 	Term func() context.Context
 	// OnCall hears of each call that has ended. A stream has no start time.

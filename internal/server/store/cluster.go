@@ -31,7 +31,7 @@ func (c *Cluster) HeartbeatInterval() time.Duration {
 }
 
 // BusyHeartbeatInterval returns how often they do while their member is busy. It leaves no room for a lost one, so it is only
-// for a time in which silence counts against no node.
+// for a member that the leader has excused.
 func (c *Cluster) BusyHeartbeatInterval() time.Duration {
 	return max(c.HeartbeatInterval(), c.HeartbeatTimeout()*2/3)
 }

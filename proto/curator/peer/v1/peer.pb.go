@@ -318,7 +318,9 @@ func (x *RelayHeartbeatsRequest) GetBusy() bool {
 }
 
 type RelayHeartbeatsResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The leader has taken note of busy, and allows for heartbeats that are further apart. An older one does neither.
+	NotedBusy     bool `protobuf:"varint,1,opt,name=noted_busy,json=notedBusy,proto3" json:"noted_busy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -351,6 +353,13 @@ func (x *RelayHeartbeatsResponse) ProtoReflect() protoreflect.Message {
 // Deprecated: Use RelayHeartbeatsResponse.ProtoReflect.Descriptor instead.
 func (*RelayHeartbeatsResponse) Descriptor() ([]byte, []int) {
 	return file_curator_peer_v1_peer_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *RelayHeartbeatsResponse) GetNotedBusy() bool {
+	if x != nil {
+		return x.NotedBusy
+	}
+	return false
 }
 
 type ProbeRequest struct {
@@ -751,8 +760,10 @@ const file_curator_peer_v1_peer_proto_rawDesc = "" +
 	"\tHeartbeat\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x15\n" +
 	"\x06run_id\x18\x02 \x01(\x06R\x05runId\x12\x10\n" +
-	"\x03age\x18\x03 \x01(\x03R\x03age\"\x19\n" +
-	"\x17RelayHeartbeatsResponse\"$\n" +
+	"\x03age\x18\x03 \x01(\x03R\x03age\"8\n" +
+	"\x17RelayHeartbeatsResponse\x12\x1d\n" +
+	"\n" +
+	"noted_busy\x18\x01 \x01(\bR\tnotedBusy\"$\n" +
 	"\fProbeRequest\x12\x14\n" +
 	"\x05quick\x18\x01 \x01(\bR\x05quick\"\xaa\x01\n" +
 	"\rProbeResponse\x12\x17\n" +
