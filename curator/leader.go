@@ -49,7 +49,7 @@ func (m *member) lead(ctx context.Context, term *consensus.Term, endTerm context
 		if len(m.store.Members()) > 1 {
 			m.log.Info("this member is now the leader")
 		}
-		m.health.Reset()
+		m.health.Reset(m.store.Cluster().BusyHeartbeatInterval())
 		m.health.Recall(m.store.Mirror)
 		m.contacts.Reset()
 		m.health.Beat(m.id, 0, 0)

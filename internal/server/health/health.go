@@ -31,7 +31,7 @@ const (
 type Tracker struct {
 	mu      sync.Mutex
 	timeout time.Duration
-	// Silence counts only from listening on: when this leader's term began, or when it last stalled.
+	// Silence counts only from listening on: soon after this leader's term began, or when it last stalled.
 	listening, swept time.Time
 	// interrupted is when listening was last put back.
 	interrupted time.Time
@@ -93,6 +93,7 @@ func (t *Tracker) Update(u store.Update) {
 	if timeout < t.timeout {
 		// Agents learn of a shorter interval only from their next heartbeat.
 		t.listenFrom(now.Add(t.timeout - timeout))
+		t.busy = t.busy.Add(t.timeout - timeout)
 	}
 	if timeout != t.timeout {
 		t.timeout, t.allDue = timeout, true
@@ -150,12 +151,13 @@ func (t *Tracker) listenFrom(at time.Time) {
 	}
 }
 
-// Reset forgets every heartbeat, for a term that begins now.
-func (t *Tracker) Reset() {
+// Reset forgets every heartbeat, for a term that begins now. Silence counts only after pause, since a member that was busy
+// under the last leader may have told its agents to send nothing for that long.
+func (t *Tracker) Reset(pause time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.swept = time.Now()
-	t.listenFrom(t.swept)
+	t.listenFrom(t.swept.Add(pause))
 	for id, p := range t.nodes {
 		p.heard, p.enrolled, p.clone = time.Time{}, time.Time{}, cloneDetector{flagged: p.clone.flagged}
 		t.tell(id, p, reading{health: Unknown})

@@ -32,7 +32,7 @@ type leader struct {
 func asLeader(t *testing.T, test func(*leader)) {
 	synctest.Test(t, func(t *testing.T) {
 		l := &leader{Tracker: NewDetached(), t: t, timeout: timeout}
-		l.Reset()
+		l.Reset(0)
 		l.change(func(n *node.Node) { n.Id, n.State, n.Key = id, node.Up, []byte{1} })
 		test(l)
 	})
@@ -148,7 +148,7 @@ func TestOnlyRunsThatTakeTurnsAreAClone(t *testing.T) {
 		l.beats(12, 11, 12)
 		l.expectClone(true)
 
-		l.Reset()
+		l.Reset(0)
 		l.pass(time.Hour)
 		l.expectClone(true)
 		for range quietTimeouts * timeout / (interval / 2) {
@@ -287,22 +287,33 @@ func TestSilenceProvesNothingWhileAMemberIsTooBusyToListen(t *testing.T) {
 }
 
 func TestAnAgentThatABusyMemberToldToWaitHasAWholeTimeoutAfterThat(t *testing.T) {
-	asLeader(t, func(l *leader) {
-		const run, pause = 1<<32 | 1, 2 * interval
-		l.Beat(id, run, 0)
-		l.NoteBusy(pause)
-		l.NoteBusy(0) // which takes nothing back
-		l.pass(pause + timeout - SweepInterval)
-		l.expect(Unknown)
-		if l.HasListened(id, run) {
-			t.Error("a copy whose member has frozen since may still be looking for another")
-		}
-		l.pass(SweepInterval)
-		l.expect(TimedOut)
-		if !l.HasListened(id, run) {
-			t.Error("it has listened for a whole time-out since")
-		}
-	})
+	const run, pause = 1<<32 | 1, 2 * interval
+	for name, tell := range map[string]func(*leader){
+		"under this leader": func(l *leader) { l.NoteBusy(pause); l.NoteBusy(0) },
+		"under the last":    func(l *leader) { l.Reset(pause) },
+		"before the time-out was lowered": func(l *leader) {
+			l.NoteBusy(pause)
+			l.timeout /= 3
+			l.change(func(*node.Node) {})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			asLeader(t, func(l *leader) {
+				l.Beat(id, run, 0)
+				tell(l)
+				l.pass(pause + timeout - SweepInterval)
+				l.expect(Unknown)
+				if l.HasListened(id, 0) {
+					t.Error("a copy whose member has frozen since may still be looking for another")
+				}
+				l.pass(SweepInterval)
+				l.expect(TimedOut)
+				if !l.HasListened(id, 0) {
+					t.Error("it has listened for a whole time-out since")
+				}
+			})
+		})
+	}
 }
 
 func TestOverloadNeitherRevivesNorSilencesAForcedNode(t *testing.T) {

@@ -13,7 +13,7 @@ func TestARememberedOutageIsShownAndIsNoEvidence(t *testing.T) {
 		l.Beat(id, 0, 0)
 		l.pass(time.Minute)
 		outage := l.nodes[id].outage
-		l.Reset()
+		l.Reset(0)
 		l.nodes[id].outage = outage // as Recall does
 		l.pass(time.Second)
 
@@ -49,7 +49,7 @@ func TestARememberedOutageIsShownAndIsNoEvidence(t *testing.T) {
 func TestNoOutageBeginsAtAFailoverAnOverloadOrAStall(t *testing.T) {
 	asLeader(t, func(l *leader) {
 		for name, trouble := range map[string]func(){
-			"failover": func() { l.pass(timeout - time.Second); l.Reset() },
+			"failover": func() { l.pass(timeout - time.Second); l.Reset(0) },
 			"stall":    func() { time.Sleep(time.Minute) },
 			"overload": func() {
 				for range 8 {

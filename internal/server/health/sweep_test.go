@@ -42,16 +42,16 @@ func (w *twins) change(id string, f func(*node.Node)) {
 }
 
 func (w *twins) disturb(random *rand.Rand, id string) {
+	pause := time.Duration(random.IntN(3)) * w.timeout / 3
 	switch random.IntN(400) {
 	case 0:
-		w.both((*Tracker).Reset)
+		w.both(func(t *Tracker) { t.Reset(pause) })
 	case 1:
 		time.Sleep(2 * stallThreshold)
 	case 2:
 		w.timeout = time.Duration(1+random.IntN(3)) * time.Second
 		w.change(id, func(*node.Node) {})
 	case 3, 4:
-		pause := time.Duration(random.IntN(3)) * w.timeout / 3
 		w.both(func(t *Tracker) { t.NoteBusy(pause) })
 	case 5:
 		w.change(id, nil)
@@ -77,7 +77,7 @@ func TestDeadlinesFindAllThatAScanDoes(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 19))
 			w := &twins{ordered: NewDetached(), scanning: NewDetached(), entries: map[string]*store.Entry{}, timeout: 2 * time.Second}
-			w.both((*Tracker).Reset)
+			w.both(func(t *Tracker) { t.Reset(0) })
 			agents := map[string]uint64{"a": 1, "b": 1, "c": 1}
 			for step := range 2000 {
 				for _, id := range []string{"a", "b", "c"} {

@@ -128,7 +128,10 @@ func (h *handshaker) keep(c *caller, info credentials.AuthInfo) error {
 	origin := auth.Origin{Key: auth.KeyOf(info)}
 	switch who := auth.Identify(h.config.Store.Mirror, origin); {
 	case who.User != nil || who.Node != nil && who.Node.IsMember():
-		c.gate = nil // one of the first release could not be told from an agent until now
+		// One of the first release could not be told from an agent until now. Over HTTP, which has no gate, reads have begun.
+		if !c.overHTTP {
+			c.gate = nil
+		}
 		c.Keep(spareForUnknown)
 	case who.Node == nil:
 		c.KeepLaterIf(func() bool { return auth.Identify(h.config.Store.Mirror, origin).OnRecord() }, spareConnections)

@@ -81,7 +81,7 @@ func (w *world) write(request admission.Request, rule func(*node.Node) error) er
 func (c *cluster) start(r record) {
 	c.record, c.tracker = r, health.NewDetached()
 	c.tracker.Update(store.Update{Cluster: settings, Nodes: []store.NodeChange{{New: &store.Entry{Node: r.node}}}})
-	c.tracker.Reset()
+	c.tracker.Reset(0)
 }
 
 func (w *world) tick() { w.site.tick() }
@@ -108,7 +108,7 @@ func (w *world) changeLeader() {
 	w.note("the leader changes")
 	w.site.plan = nil
 	for _, each := range w.site.worlds {
-		each.tracker.Reset()
+		each.tracker.Reset(0)
 	}
 }
 
