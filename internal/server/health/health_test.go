@@ -38,6 +38,8 @@ func asLeader(t *testing.T, test func(*leader)) {
 	})
 }
 
+func (l *leader) failOver() { l.Reset(0) }
+
 func (l *leader) change(f func(*node.Node)) {
 	old, n := l.entry, &node.Node{}
 	if old != nil {
@@ -81,7 +83,7 @@ func (l *leader) beats(runs ...uint64) {
 
 func TestSilenceCountsOnlyWhileThisLeaderListens(t *testing.T) {
 	for name, interrupt := range map[string]func(*leader){
-		"a new term":       (*leader).Reset,
+		"a new term":       (*leader).failOver,
 		"a frozen process": func(l *leader) { time.Sleep(time.Minute); l.expect(Unknown); l.Sweep() },
 		"a replacement":    func(l *leader) { l.change(func(n *node.Node) { n.Key = nil }) },
 	} {
@@ -220,8 +222,8 @@ func TestALeaderListensForOneTimeout(t *testing.T) {
 		"after nothing":               {func(*leader) {}, run, false},
 		"after a restart of an agent": {func(*leader) {}, restarted, false},
 		"after a boot":                {func(*leader) {}, rebooted, true},
-		"after an election":           {(*leader).Reset, run, true},
-		"for an unnamed run":          {(*leader).Reset, 0, true},
+		"after an election":           {(*leader).failOver, run, true},
+		"for an unnamed run":          {(*leader).failOver, 0, true},
 		"after a stall":               {func(l *leader) { time.Sleep(time.Minute); l.Sweep() }, run, true},
 	} {
 		t.Run(name, func(t *testing.T) {
