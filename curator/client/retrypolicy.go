@@ -38,7 +38,7 @@ type retryPolicy struct {
 	refresh time.Duration
 	// A timer that fires late shows that this process is starved, so that an answer may be waiting unread. The member
 	// then gets lateFactor times that delay more.
-	lateFactor time.Duration
+	lateFactor int
 	// A search in which nothing changes reports less and less often, but once in each slowReport.
 	slowReport time.Duration
 	// pingAfter is the silence after which gRPC pings. Members permit no less than 10 s.
@@ -68,7 +68,7 @@ var (
 func (p *retryPolicy) extension(due time.Time, limit time.Duration) time.Duration {
 	const usualDelay = 50 * time.Millisecond
 	if late := time.Since(due); late > usualDelay {
-		return min(p.lateFactor*late, limit)
+		return min(time.Duration(p.lateFactor)*late, limit)
 	}
 	return 0
 }

@@ -75,9 +75,9 @@ func TestAFollowerIsExcusedOnlyJustAfterTheLeaderHasNotedThatItIsBusy(t *testing
 	r, lasts := NewRelay(nil, s, nil, nil), s.Cluster().HeartbeatTimeout()/excusedShare
 	synctest.Test(t, func(t *testing.T) {
 		r.excused.Store(new(time.Now()))
-		time.Sleep(lasts - 1)
+		time.Sleep(lasts - time.Millisecond)
 		before := r.Excused()
-		time.Sleep(1)
+		time.Sleep(time.Millisecond)
 		if !before || r.Excused() {
 			t.Errorf("excused is %v just before %v have passed, and %v then", before, lasts, r.Excused())
 		}
