@@ -139,7 +139,7 @@ func (s *nodeService) ReportMove(ctx context.Context, req *curatorv1.ReportMoveR
 }
 
 func (s *nodeService) GetCACertificate(context.Context, *curatorv1.GetCACertificateRequest) (*curatorv1.GetCACertificateResponse, error) {
-	a := s.keyring.authorities()
+	a := s.store.Cluster() // the member's folder may be behind
 	reply := &curatorv1.GetCACertificateResponse{CertificatePem: string(a.CA.CertificatePEM())}
 	if a.NextCA != nil {
 		reply.NextCertificatePem = string(a.NextCA.CertificatePEM())

@@ -64,6 +64,8 @@ func TestAMemberThatCannotSaveAFinishNamesOnlyTheNewCA(t *testing.T) {
 	finishRotation(t, admin, false).ok(t)
 	trust := is(admin.WhoAmI(limit(t))).ok(t).Trust
 	equal(t, []string{next, ""}, []string{trust.Ca, trust.NextCa})
+	cas := is(admin.Curator().GetCACertificate(limit(t), &v1.GetCACertificateRequest{})).ok(t)
+	equal(t, []string{next, "", config.CA}, append([]string{cas.CertificatePem, cas.NextCertificatePem}, cas.FormerCertificatesPem...))
 }
 
 func TestAStartRemovesWhatAKilledRecoveryLeft(t *testing.T) {
