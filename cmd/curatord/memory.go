@@ -14,7 +14,7 @@ import (
 
 const (
 	// minGarbage is as much garbage as a heap of 200 MiB can afford in a process of 500 MiB that also maps etcd's database.
-	minGarbage = 110 << 20
+	minGarbage = 90 << 20
 	// A heap of at least largeHeap is calm while it takes calmSeconds or more to grow by calmPercent.
 	largeHeap   = 64 << 20
 	calmPercent = 30
@@ -32,7 +32,7 @@ const (
 	busy
 )
 
-// heap is the process's memory after a collection, in bytes.
+// heap is the process's memory after a collection, in bytes. What has pointers includes the goroutines' stacks.
 type heap struct{ live, withPointers uint64 }
 
 func activityOf(h heap, bytesPerSecond uint64) activity {
@@ -49,7 +49,7 @@ func activityOf(h heap, bytesPerSecond uint64) activity {
 // has pointers, so an ordinary heap may double as usual. One that is mostly long labels and raft's log is cheap to
 // collect, and grows by as little as half. A calm one is seldom collected anyway, and a small busy one gets more room.
 func gcPercent(h heap, a activity) int {
-	garbage := min(h.live, max(minGarbage, 2*h.withPointers, h.live/2))
+	garbage := min(h.live, max(minGarbage, h.withPointers*3/2, h.live/2))
 	switch {
 	case a == calm:
 		return calmPercent
@@ -87,7 +87,7 @@ func paceCollector() (stop func()) {
 // afterCollection must run just after one, since the second figure also counts all that was allocated since.
 func (p *pacer) afterCollection() {
 	p.update(func() {
-		p.heap = heap{live: readMetric("/gc/heap/live:bytes"), withPointers: readMetric("/gc/scan/heap:bytes")}
+		p.heap = heap{live: readMetric("/gc/heap/live:bytes"), withPointers: readMetric("/gc/scan/total:bytes")}
 	})
 	// The next collection frees this object. Without a pointer in it, it could share its memory with a live one.
 	runtime.AddCleanup(new(*byte), (*pacer).afterCollection, p)
