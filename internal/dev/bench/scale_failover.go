@@ -2,8 +2,11 @@ package bench
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
+
+	"github.com/prometheus/procfs"
 )
 
 // failoverWave agents start at once. All together would leave the members none of the cores that they share.
@@ -22,6 +25,9 @@ type failoverResult struct {
 
 func (o *ScaleOptions) runFailover(ctx context.Context, p *page) error {
 	if err := checkOpenFiles(o.FailoverAgents*11/20, "--failover-agents"); err != nil { // two members share them, not quite evenly
+		return err
+	}
+	if err := checkPorts(o.FailoverAgents * 2 / 3); err != nil { // a member's own third, and the killed one's
 		return err
 	}
 	plan := fleetPlan{members: 3, agents: o.FailoverAgents, heartbeat: o.FailoverHeartbeat, wave: failoverWave, host: childCrowd}
@@ -43,6 +49,24 @@ func (o *ScaleOptions) runFailover(ctx context.Context, p *page) error {
 	slowest := slices.Max(r.writes.seconds)
 	p.target("Writes within 3 s, from the kill on", slowest <= 3, "the first took %s; of %s, the median took %s and the slowest %s",
 		seconds(r.writes.seconds[0]), count(len(r.writes.seconds)), seconds(median(r.writes.seconds)), seconds(slowest))
+	return nil
+}
+
+// checkPorts fails unless so many connections can go from one address to another. Linux searches all the even ports of its
+// range before it takes an odd one, and that search would take more time than the members' work.
+func checkPorts(connections int) error {
+	const setting = "net.ipv4.ip_local_port_range"
+	system, err := procfs.NewDefaultFS()
+	if err != nil {
+		return err
+	}
+	ports, err := system.SysctlInts(setting)
+	if err != nil {
+		return err
+	}
+	if have := ports[1] - ports[0] + 1; have < 2*connections {
+		return fmt.Errorf(`these agents share one address and need a range of %d ports, but it has %d; run sysctl %s="1024 65535", or lower --failover-agents`, 2*connections, have, setting)
+	}
 	return nil
 }
 
