@@ -168,6 +168,14 @@ func (l *conn) patience() time.Duration {
 	return max(l.client.policy.headStart, l.interval/intervalShare)
 }
 
+// redialPause returns how long to leave the member alone once the conn has failed. Its whole fleet may have lost it at
+// once, and would slow its restart.
+func (l *conn) redialPause() time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.interval / intervalShare
+}
+
 // schedule only ever brings the timer forward. One that fires early sets itself again.
 func (l *conn) schedule(now time.Time) {
 	at := l.nextCheck(now)

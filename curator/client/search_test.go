@@ -356,6 +356,22 @@ func TestANodeWithRareHeartbeatsGivesItsMemberLonger(t *testing.T) {
 	}
 }
 
+func TestANodeLetsAMemberThatItHasLostRestartInPeace(t *testing.T) {
+	t.Parallel()
+	const interval = 5 * time.Second
+	f := newFake(t, testCA)
+	c := dial(t, []string{f.addr}, withPolicy(func(p *retryPolicy) { *p = nodePolicy }))
+	check(t, read(patient(t), c))
+	l := c.current.Load()
+	l.update(func(time.Time) { l.interval = interval })
+	lost := time.Now()
+	f.cut()
+	check(t, read(patient(t), c))
+	if took, least := time.Since(lost), interval/intervalShare/2; took < least || f.accepted.Load() != 2 {
+		t.Errorf("connection %d answered after %v, want the second after %v or more", f.accepted.Load(), took, least)
+	}
+}
+
 func TestANodeThatWasStarvedWaitsALittleLongerAndOnlyOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		for _, c := range []struct {
