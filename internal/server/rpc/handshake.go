@@ -63,9 +63,11 @@ func (c *caller) endTurn() {
 	}
 }
 
-func newHandshaker(cfg Config, queue *handshakeQueue, gate *gate) *handshaker {
-	h := &handshaker{config: cfg, queue: queue, gate: gate, warning: rate.Sometimes{Interval: time.Minute}}
+func newHandshaker(cfg Config, gate *gate) *handshaker {
+	h := &handshaker{config: cfg, gate: gate, warning: rate.Sometimes{Interval: time.Minute}}
 	h.listener = connlimit.Listen(cfg.Listener, cfg.MaxConnections)
+	// A user may be among those that have yet to be accepted, so finding out comes before more agents' handshakes.
+	h.queue = newHandshakeQueue(func() int { return gate.backlogWithHeld() + h.listener.Pending() })
 	h.listener.OnFull = h.warnOfLimit
 	settings := cfg.TLS.Clone()
 	settings.GetConfigForClient = h.admit

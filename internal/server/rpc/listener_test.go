@@ -21,9 +21,9 @@ func TestAnHTTPSCallerWaitsInTheQueueAheadOfAgents(t *testing.T) {
 	inner, err := net.Listen("tcp", "127.0.0.1:0")
 	st.Must(t, err)
 	defer inner.Close()
-	queue := newHandshakeQueue(idle)
 	config := Config{TLS: serverTLS, MaxConnections: 1, Serving: t.Context(), Store: st.Found(t, consensustest.Embedded(t))}
-	listener := (&Server{handshaker: newHandshaker(config, queue, newGate(idle))}).ListenHTTPS(inner)
+	h := newHandshaker(config, newGate(idle))
+	listener, queue := (&Server{handshaker: h}).ListenHTTPS(inner), h.queue
 
 	raw, err := net.Dial("tcp", inner.Addr().String())
 	st.Must(t, err)

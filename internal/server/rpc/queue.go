@@ -140,8 +140,8 @@ func (q *handshakeQueue) run(ctx context.Context) {
 			case <-q.wake:
 			case <-ctx.Done():
 			}
-		case q.backlog() >= easyBacklog && time.Since(admitted) < maxYield,
-			q.backlog() >= heavyBacklog && r == rankAgent && time.Since(admittedAgent) < maxAgentYield:
+		case time.Since(admitted) < maxYield && q.backlog() >= easyBacklog,
+			r == rankAgent && time.Since(admittedAgent) < maxAgentYield && q.backlog() >= heavyBacklog:
 			time.Sleep(yieldStep)
 		default:
 			q.admit(r)

@@ -72,8 +72,7 @@ type Server struct {
 
 // NewServer returns a server for the services that register adds.
 func NewServer(cfg Config, register func(grpc.ServiceRegistrar)) *Server {
-	gate := newGate(load.Backlog)
-	i, handshaker := newInterceptor(cfg), newHandshaker(cfg, newHandshakeQueue(gate.backlogWithHeld), gate)
+	i, handshaker := newInterceptor(cfg), newHandshaker(cfg, newGate(load.Backlog))
 	preAuth := newPreAuthLimiter(i)
 	server := grpc.NewServer(
 		grpc.Creds(handshaker),
