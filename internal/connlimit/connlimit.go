@@ -111,6 +111,13 @@ func (l *Listener) CloseConns() {
 	}
 }
 
+// Unused returns how many more connections can be accepted before one is closed to make room.
+func (l *Listener) Unused() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.limit - l.kept.Len() - l.others.Len()
+}
+
 // HasRoom reports whether [Conn.Keep] would succeed with that much to spare.
 func (l *Listener) HasRoom(spare int) bool {
 	l.mu.Lock()

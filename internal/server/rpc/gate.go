@@ -1,7 +1,6 @@
 package rpc
 
 import (
-	"net"
 	"runtime"
 	"sync/atomic"
 )
@@ -41,17 +40,3 @@ func (g *gate) pass() {
 func (g *gate) backlogWithHeld() int { return g.backlog() + int(g.held.Load())/runtime.GOMAXPROCS(0) }
 
 func (g *gate) behind() bool { return g.held.Load() >= slowGate }
-
-// gatedListener does the same for connections whose rank is not known yet: a burst of them waits in the kernel. Only one
-// goroutine may accept.
-type gatedListener struct {
-	net.Listener
-	accepted int
-}
-
-func (l *gatedListener) Accept() (net.Conn, error) {
-	if l.accepted++; l.accepted%gateWidth == 0 {
-		runtime.Gosched()
-	}
-	return l.Listener.Accept()
-}

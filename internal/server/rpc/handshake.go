@@ -33,7 +33,7 @@ type handshaker struct {
 	config   Config
 	queue    *handshakeQueue
 	gate     *gate
-	listener *connlimit.Listener
+	listener *intake
 	warning  rate.Sometimes
 }
 
@@ -65,9 +65,9 @@ func (c *caller) endTurn() {
 
 func newHandshaker(cfg Config, gate *gate) *handshaker {
 	h := &handshaker{config: cfg, gate: gate, warning: rate.Sometimes{Interval: time.Minute}}
-	h.listener = connlimit.Listen(cfg.Listener, cfg.MaxConnections)
-	// A user may be among those that have yet to be accepted, so finding out comes before more agents' handshakes.
-	h.queue = newHandshakeQueue(func() int { return gate.backlogWithHeld() + h.listener.Pending() })
+	h.listener = &intake{Listener: connlimit.Listen(cfg.Listener, cfg.MaxConnections)}
+	// A user may be among those that have yet to say hello, so finding out comes before more agents' handshakes.
+	h.queue = newHandshakeQueue(func() int { return gate.backlogWithHeld() + h.listener.waiting() })
 	h.listener.OnFull = h.warnOfLimit
 	settings := cfg.TLS.Clone()
 	settings.GetConfigForClient = h.admit

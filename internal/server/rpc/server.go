@@ -113,7 +113,7 @@ func (s *Server) Run() error {
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
 	queue.Go(func() { s.handshaker.queue.run(ctx) })
-	return s.Serve(&gatedListener{Listener: s.handshaker.listener})
+	return s.Serve(s.handshaker.listener)
 }
 
 // Stop cuts a graceful stop short. gRPC alone would wait for connections that are silent before their first call.
