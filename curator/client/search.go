@@ -8,6 +8,10 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/status"
+
 	"github.com/nodecurator/nodecurator/internal/fault"
 )
 
@@ -254,6 +258,9 @@ func (s *search) report() bool {
 // probe gives up on a suspect that stays silent. A new connection may wait for its handshake for longer.
 func (s *search) probe(ctx context.Context, l *conn) (endpoints []string, err error) {
 	if l == s.suspect {
+		if l.grpc.GetState() == connectivity.Idle { // it has broken, and a call would only have gRPC try to reconnect
+			return nil, status.Error(codes.Unavailable, errConnEnded.Error())
+		}
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, silenceLimit)
 		defer cancel()
