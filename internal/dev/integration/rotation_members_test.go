@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/nodecurator/nodecurator/curator"
@@ -109,10 +110,10 @@ func TestAMemberThatWasKilledBeforeItTookUpItsNewKeyGoesOn(t *testing.T) {
 
 func TestAMemberThatARotationLeftBehindIsNotRecovered(t *testing.T) {
 	t.Parallel()
-	c := newConfig(t, "c")
-	_, config := found(t, newConfig(t, "a"))
+	a, c := newConfig(t, "a"), newConfig(t, "c")
+	first, config := found(t, a)
 	admin, file := dialFile(t, config)
-	join(t, admin, newConfig(t, "b"))
+	second := join(t, admin, newConfig(t, "b"))
 	down := join(t, admin, c)
 	is(admin.Management().FinalizeUpgrade(limit(t), &v1.FinalizeUpgradeRequest{})).ok(t)
 	must(t, down.Stop())
@@ -122,5 +123,14 @@ func TestAMemberThatARotationLeftBehindIsNotRecovered(t *testing.T) {
 		rotationOf(t, admin)
 		return is(client.LoadConfig(file)).ok(t).NextCA
 	})
+	complains(t, is(curator.Recover(limit(t), c)).err, "has rotated its CA without this member")
+
+	// A member that starts without a quorum has only its folder to tell that from.
+	becomes(t, "the finish is saved", true, func() bool {
+		return strings.Contains(string(is(os.ReadFile(filepath.Join(a.DataDir, "member.json"))).ok(t)), "former_cas")
+	})
+	must(t, second.Stop())
+	must(t, first.Stop())
+	start(t, a)
 	complains(t, is(curator.Recover(limit(t), c)).err, "has rotated its CA without this member")
 }
