@@ -27,7 +27,9 @@ func (l *intake) Accept() (net.Conn, error) {
 	// Past the limit, each would close an older one, perhaps a user's in its handshake.
 	for pending := min(l.Pending(), l.Unused()); pending > 0 || len(l.taken) == 0; pending-- {
 		c, err := l.Listener.Accept()
-		if err != nil {
+		if err != nil && len(l.taken) > 0 {
+			break // the error comes again once these have been passed on
+		} else if err != nil {
 			return nil, err
 		}
 		l.taken = append(l.taken, c)

@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -49,4 +50,12 @@ func TestTheNewestConnectionOfABurstGoesFirst(t *testing.T) {
 	expect(3, 2)
 	expect(1, 1)
 	expect(0, 0)
+
+	arrive(2)
+	expect(7, 1)
+	st.Must(t, l.Close())
+	expect(6, 0) // or nobody would close it
+	if _, err := l.Accept(); !errors.Is(err, net.ErrClosed) {
+		t.Errorf("got %v from a closed listener", err)
+	}
 }
