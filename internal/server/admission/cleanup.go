@@ -45,7 +45,7 @@ func oneAgentOnly(w Write) error {
 			"this waits until only one is", w.Before.Name)
 	case !w.Heartbeats.HasListened(w.Before.Id, w.Caller.RunID):
 		return fault.New(fault.WrongState, "the leader is still listening for another machine that runs as %s; "+
-			"this waits for one heartbeat time-out", w.Before.Name)
+			"this waits for at least one heartbeat time-out", w.Before.Name)
 	}
 	return nil
 }

@@ -91,9 +91,9 @@ func (t *Tracker) Update(u store.Update) {
 	defer t.mu.Unlock()
 	now := time.Now()
 	if timeout < t.timeout {
-		// Agents learn of a shorter interval only from their next heartbeat.
-		t.listenFrom(now.Add(t.timeout - timeout))
-		t.busy = t.busy.Add(t.timeout - timeout)
+		// Agents learn of a shorter interval only from their next heartbeat, which they may have been told to put off.
+		told := earlier(later(t.busy, t.listening), now.Add(t.timeout))
+		t.listenFrom(later(now, told).Add(t.timeout - timeout))
 	}
 	if timeout != t.timeout {
 		t.timeout, t.allDue = timeout, true

@@ -293,6 +293,11 @@ func TestAnAgentThatABusyMemberToldToWaitHasAWholeTimeoutAfterThat(t *testing.T)
 	for name, tell := range map[string]func(*leader){
 		"under this leader": func(l *leader) { l.NoteBusy(pause); l.NoteBusy(0) },
 		"under the last":    func(l *leader) { l.Reset(pause) },
+		"under the last, before the time-out was lowered": func(l *leader) {
+			l.Reset(pause)
+			l.timeout /= 3
+			l.change(func(*node.Node) {})
+		},
 		"before the time-out was lowered": func(l *leader) {
 			l.NoteBusy(pause)
 			l.timeout /= 3

@@ -96,8 +96,8 @@ type CuratorServiceClient interface {
 	// has yet to confirm. Ask again before each run of the clean-up.
 	//
 	// It fails with HELD while a hold is left or a budget says to wait. It fails with WRONG_STATE if the request was
-	// cancelled, the clean-up is confirmed already or a clone is flagged, and until the leader has listened for one
-	// heartbeat time-out and heard no other machine with this identity.
+	// cancelled, the clean-up is confirmed already or a clone is flagged, and until the leader has listened for at least
+	// one heartbeat time-out and heard no other machine with this identity.
 	BeginDecommission(ctx context.Context, in *BeginDecommissionRequest, opts ...grpc.CallOption) (*BeginDecommissionResponse, error)
 	// Says how far the eraser has come. Each call is a write, so make one every few seconds at most. It changes nothing
 	// unless a clean-up is under way.
@@ -382,8 +382,8 @@ type CuratorServiceServer interface {
 	// has yet to confirm. Ask again before each run of the clean-up.
 	//
 	// It fails with HELD while a hold is left or a budget says to wait. It fails with WRONG_STATE if the request was
-	// cancelled, the clean-up is confirmed already or a clone is flagged, and until the leader has listened for one
-	// heartbeat time-out and heard no other machine with this identity.
+	// cancelled, the clean-up is confirmed already or a clone is flagged, and until the leader has listened for at least
+	// one heartbeat time-out and heard no other machine with this identity.
 	BeginDecommission(context.Context, *BeginDecommissionRequest) (*BeginDecommissionResponse, error)
 	// Says how far the eraser has come. Each call is a write, so make one every few seconds at most. It changes nothing
 	// unless a clean-up is under way.
