@@ -140,9 +140,11 @@ func (s *nodeService) ReportMove(ctx context.Context, req *curatorv1.ReportMoveR
 
 func (s *nodeService) GetCACertificate(context.Context, *curatorv1.GetCACertificateRequest) (*curatorv1.GetCACertificateResponse, error) {
 	// The member's folder can lag the record. But this call is served before that has loaded, and without a quorum.
-	a := s.keyring.authorities()
+	var a store.Authorities
 	if cluster := s.store.Cluster(); cluster != nil {
 		a = cluster.Authorities
+	} else {
+		a = s.keyring.authorities()
 	}
 	reply := &curatorv1.GetCACertificateResponse{CertificatePem: string(a.CA.CertificatePEM())}
 	if a.NextCA != nil {
