@@ -3,6 +3,7 @@ package bench
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -75,8 +76,20 @@ type fleetPlan struct {
 	wave int
 	// host is the kind of child that holds agents.
 	host string
+	// folders is from [ScaleOptions.withAgentFolders].
+	folders string
 	// visited says that an operator makes calls while they enrol.
 	visited bool
+}
+
+// withAgentFolders gives use a place for the state of several fleets. None is deleted before the last has been measured,
+// since ext4 without a journal is slow to make files for a minute after many were deleted.
+func (o *ScaleOptions) withAgentFolders(use func(dir string) error) error {
+	dir, err := os.MkdirTemp(cmp.Or(o.AgentDir, o.Dir), "curator-bench-agents-")
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(dir), os.RemoveAll(dir))
 }
 
 // withAgents calls use when all agents are healthy.
@@ -102,12 +115,11 @@ func (o *ScaleOptions) withAgents(ctx context.Context, s *site, plan fleetPlan, 
 		}
 	})
 
-	dir, err := os.MkdirTemp(cmp.Or(o.AgentDir, s.dir), "agents-")
+	dir, err := os.MkdirTemp(plan.folders, "")
 	if err != nil {
 		return err
 	}
-	s.atEnd(func() { _ = os.RemoveAll(dir) }) // after the agents, which start later
-	unix.Sync()                               // or the disk would still be busy with the folders of the last run
+	unix.Sync() // or the disk would still be busy with the folders of the last run
 	if l.empty, err = s.usage(); err != nil {
 		return err
 	}

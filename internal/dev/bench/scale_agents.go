@@ -28,8 +28,8 @@ func (o *ScaleOptions) runAgents(ctx context.Context, p *page) error {
 	var half time.Duration
 	var r agentsResult
 	limit := patience + 20*o.Heartbeat + 2*o.Rest
-	with := func(name string, n int, use func(context.Context, *liveFleet) error) error {
-		plan := fleetPlan{members: 1, agents: n, heartbeat: o.Heartbeat, wave: n, host: childAgents, visited: true}
+	with := func(name, folders string, n int, use func(context.Context, *liveFleet) error) error {
+		plan := fleetPlan{members: 1, agents: n, heartbeat: o.Heartbeat, wave: n, host: childAgents, folders: folders, visited: true}
 		return o.withSite(ctx, name, limit, func(ctx context.Context, s *site) error { return o.withAgents(ctx, s, plan, use) })
 	}
 	measureFloor := func() error {
@@ -37,15 +37,18 @@ func (o *ScaleOptions) runAgents(ctx context.Context, p *page) error {
 	}
 	err := measureFloor()
 	if err == nil {
-		err = with("half", max(1, o.Agents/2), func(_ context.Context, l *liveFleet) error {
-			half = l.enrolled
-			return nil
-		})
-	}
-	if err == nil {
-		err = with("agents", o.Agents, func(ctx context.Context, l *liveFleet) error {
-			r.liveFleet, r.rest.empty = l, l.empty
-			return r.measure(ctx, o)
+		err = o.withAgentFolders(func(folders string) error {
+			err := with("half", folders, max(1, o.Agents/2), func(_ context.Context, l *liveFleet) error {
+				half = l.enrolled
+				return nil
+			})
+			if err != nil {
+				return err
+			}
+			return with("agents", folders, o.Agents, func(ctx context.Context, l *liveFleet) error {
+				r.liveFleet, r.rest.empty = l, l.empty
+				return r.measure(ctx, o)
+			})
 		})
 	}
 	if err == nil {

@@ -30,12 +30,14 @@ func (o *ScaleOptions) runFailover(ctx context.Context, p *page) error {
 	if err := checkPorts(o.FailoverAgents * 2 / 3); err != nil { // a member's own third, and the killed one's
 		return err
 	}
-	plan := fleetPlan{members: 3, agents: o.FailoverAgents, heartbeat: o.FailoverHeartbeat, wave: failoverWave, host: childCrowd}
 	var r failoverResult
-	err := o.withSite(ctx, "failover", 2*patience+20*o.FailoverHeartbeat+2*o.Rest, func(ctx context.Context, s *site) error {
-		return o.withAgents(ctx, s, plan, func(ctx context.Context, l *liveFleet) error {
-			r.liveFleet, r.rest.empty = l, l.empty
-			return r.measure(ctx, o)
+	err := o.withAgentFolders(func(folders string) error {
+		plan := fleetPlan{members: 3, agents: o.FailoverAgents, heartbeat: o.FailoverHeartbeat, wave: failoverWave, host: childCrowd, folders: folders}
+		return o.withSite(ctx, "failover", 2*patience+20*o.FailoverHeartbeat+2*o.Rest, func(ctx context.Context, s *site) error {
+			return o.withAgents(ctx, s, plan, func(ctx context.Context, l *liveFleet) error {
+				r.liveFleet, r.rest.empty = l, l.empty
+				return r.measure(ctx, o)
+			})
 		})
 	})
 	if err != nil {
