@@ -37,6 +37,8 @@ type Tracker struct {
 	interrupted time.Time
 	// busy is until when a member was too busy to hear every node, or had told them to wait.
 	busy time.Time
+	// owed is until when agents may be silent by a longer time-out than the present one.
+	owed time.Time
 	// returned is when a node that was in service before that was last heard for the first time.
 	returned time.Time
 	nodes    map[string]*nodeState
@@ -93,7 +95,8 @@ func (t *Tracker) Update(u store.Update) {
 	if timeout < t.timeout {
 		// Agents learn of a shorter interval only from their next heartbeat, which they may have been told to put off.
 		told := earlier(later(t.busy, t.listening), now.Add(t.timeout))
-		t.listenFrom(later(now, told).Add(t.timeout - timeout))
+		t.owed = later(t.owed, later(now, told).Add(t.timeout))
+		t.listenFrom(t.owed.Add(-timeout))
 	}
 	if timeout != t.timeout {
 		t.timeout, t.allDue = timeout, true

@@ -298,6 +298,13 @@ func TestAnAgentThatABusyMemberToldToWaitHasAWholeTimeoutAfterThat(t *testing.T)
 			l.timeout /= 3
 			l.change(func(*node.Node) {})
 		},
+		"before the time-out was lowered twice": func(l *leader) {
+			l.NoteBusy(pause)
+			for range 2 {
+				l.timeout /= 2
+				l.change(func(*node.Node) {})
+			}
+		},
 		"before the time-out was lowered": func(l *leader) {
 			l.NoteBusy(pause)
 			l.timeout /= 3

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -23,9 +24,12 @@ type relayTarget struct {
 	peerv1.UnimplementedPeerServiceServer
 	notesBusy bool
 	err       error
+	// toldBusy is what the last batch said.
+	toldBusy atomic.Bool
 }
 
 func (l *relayTarget) RelayHeartbeats(_ context.Context, req *peerv1.RelayHeartbeatsRequest) (*peerv1.RelayHeartbeatsResponse, error) {
+	l.toldBusy.Store(req.GetBusy())
 	return &peerv1.RelayHeartbeatsResponse{NotedBusy: l.notesBusy && req.GetBusy()}, l.err
 }
 
@@ -82,4 +86,29 @@ func TestAFollowerIsExcusedOnlyJustAfterTheLeaderHasNotedThatItIsBusy(t *testing
 			t.Errorf("excused is %v just before %v have passed, and %v then", before, lasts, r.Excused())
 		}
 	})
+}
+
+func TestAFollowerTellsTheLeaderOfAgentsThatGoByALongerTimeout(t *testing.T) {
+	s := st.Found(t, consensustest.Embedded(t))
+	st.Run(t, s)
+	leader := &relayTarget{notesBusy: true}
+	r := NewRelay(linksTo(t, leader), s, nil, nil)
+	expect := func(when string, silence time.Duration, want bool) {
+		t.Helper()
+		r.allow(silence)
+		r.Beat("n", 1)
+		r.flush(t.Context(), time.Minute)
+		if got := leader.toldBusy.Load(); got != want || r.Excused() {
+			t.Errorf("%s: told the leader busy=%v, and excused is %v", when, got, r.Excused())
+		}
+	}
+	expect("at first", time.Hour, false)
+	expect("with the same settings", time.Hour, false)
+	expect("after a rise", 3*time.Hour, false)
+	expect("after a fall", 2*time.Hour, true)
+	expect("after another fall", time.Hour, true)
+	r.heardBy = r.heardBy.Add(-time.Hour)
+	expect("an hour later", time.Hour, true)
+	r.heardBy = r.heardBy.Add(-time.Hour)
+	expect("once the leader's own wait is enough", time.Hour, false)
 }

@@ -40,8 +40,12 @@ type Relay struct {
 	busy atomic.Bool
 	// excused is when this member last said so to a leader that took note, or nil.
 	excused atomic.Pointer[time.Time]
-	// arrived is when the last batch that arrived was sent. Only Run uses it.
+	// Only Run uses these. arrived is when the last batch that arrived was sent.
 	arrived time.Time
+	// heardBy is when all agents that this member has answered will have been heard again, by the settings that they were
+	// given. lagging says that the present settings allow less time.
+	heardBy time.Time
+	lagging bool
 
 	mu      sync.Mutex
 	waiting map[string][]beat
@@ -89,7 +93,18 @@ func (r *Relay) Excused() bool {
 // Run sends the batches until ctx ends. The store must have loaded.
 func (r *Relay) Run(ctx context.Context) {
 	for wait.Sleep(ctx, min(maxRelayDelay, r.store.Cluster().HeartbeatInterval()/4)) {
-		r.flush(ctx, r.store.Cluster().HeartbeatTimeout())
+		cluster := r.store.Cluster()
+		r.allow(cluster.BusyHeartbeatInterval() + cluster.HeartbeatTimeout())
+		r.flush(ctx, cluster.HeartbeatTimeout())
+	}
+}
+
+// allow notes for how long an agent that is answered now may be silent. Agents learn of shorter times only from their next
+// heartbeat, and a leader that has started since cannot know that. So until then, this member tells it that it is busy.
+func (r *Relay) allow(silence time.Duration) {
+	by := time.Now().Add(silence)
+	if r.lagging = by.Before(r.heardBy); !r.lagging {
+		r.heardBy = by
 	}
 }
 
@@ -139,13 +154,13 @@ func (r *Relay) send(ctx context.Context, batch map[string][]beat, busy bool) er
 	defer cancel()
 	return r.links.AskLeader(ctx, func(ctx context.Context, leader peerv1.PeerServiceClient) error {
 		for first := 0; first == 0 || first < len(all); first += perCall {
-			request := &peerv1.RelayHeartbeatsRequest{Heartbeats: all[first:min(first+perCall, len(all))], FeatureLevel: uint32(node.SupportedLevel), Busy: busy}
+			request := &peerv1.RelayHeartbeatsRequest{Heartbeats: all[first:min(first+perCall, len(all))], FeatureLevel: uint32(node.SupportedLevel), Busy: busy || r.lagging}
 			sent := time.Now()
 			reply, err := leader.RelayHeartbeats(ctx, request)
 			if err != nil {
 				return err
 			}
-			if reply.GetNotedBusy() {
+			if busy && reply.GetNotedBusy() {
 				r.excused.Store(&sent)
 			}
 		}
