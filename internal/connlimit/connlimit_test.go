@@ -7,28 +7,45 @@ import (
 	"time"
 )
 
-func TestAtTheLimitTheOldestConnectionThatIsNotKeptMakesRoom(t *testing.T) {
+func listen(t *testing.T, limit int) *Listener {
+	t.Helper()
 	inner, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
-	l, full := Listen(inner, 4), 0
-	defer l.Close()
+	t.Cleanup(func() { _ = inner.Close() })
+	return Listen(inner, limit)
+}
+
+func dial(t *testing.T, l *Listener) net.Conn {
+	t.Helper()
+	client, err := net.Dial("tcp", l.Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+func accept(t *testing.T, l *Listener) *Conn {
+	t.Helper()
+	c, err := l.Accept()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = c.Close() })
+	return c.(*Conn)
+}
+
+func TestAtTheLimitTheOldestConnectionThatIsNotKeptMakesRoom(t *testing.T) {
+	l, full := listen(t, 4), 0
 	l.OnFull = func() { full++ }
 	var conns []*Conn
 	connect := func() *Conn {
-		client, err := net.Dial("tcp", l.Addr().String())
-		if err != nil {
-			t.Fatal(err)
-		}
-		t.Cleanup(func() { _ = client.Close() })
-		c, err := l.Accept()
-		if err != nil {
-			t.Fatal(err)
-		}
-		t.Cleanup(func() { _ = c.Close() })
-		conns = append(conns, c.(*Conn))
-		return c.(*Conn)
+		dial(t, l)
+		c := accept(t, l)
+		conns = append(conns, c)
+		return c
 	}
 	expect := func(want string) {
 		t.Helper()

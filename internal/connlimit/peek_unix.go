@@ -9,7 +9,8 @@ import (
 	"syscall"
 )
 
-// Peek returns the start of what has arrived, in room, and leaves it to be read. It does not wait.
+// Peek copies as much of what has arrived as fits into room, and returns that part. The data is still there for Read.
+// It does not wait.
 func (c *Conn) Peek(room []byte) []byte {
 	n, _ := c.peek(room) // the next Read has the same error
 	return room[:n]
@@ -22,17 +23,9 @@ func (c *Conn) HungUp() bool {
 }
 
 func (c *Conn) peek(room []byte) (n int, err error) {
-	socket, ok := c.Conn.(syscall.Conn)
-	if !ok {
-		return 0, errors.ErrUnsupported
-	}
-	raw, err := socket.SyscallConn()
-	if err != nil {
-		return 0, err
-	}
 	// Go's sockets never block.
-	if closed := raw.Control(func(fd uintptr) { n, _, err = syscall.Recvfrom(int(fd), room, syscall.MSG_PEEK) }); closed != nil {
-		return 0, closed
+	if failure := control(c.Conn, func(fd int) { n, _, err = syscall.Recvfrom(fd, room, syscall.MSG_PEEK) }); failure != nil {
+		return 0, failure
 	}
 	if n == 0 && err == nil {
 		return 0, io.EOF

@@ -5,27 +5,15 @@ package connlimit
 import (
 	"errors"
 	"io"
-	"net"
 	"testing"
 
 	"github.com/nodecurator/nodecurator/internal/dev/testenv"
 )
 
 func TestAHangUpIsSeenWithoutReading(t *testing.T) {
-	inner, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer inner.Close()
-	client, err := net.Dial("tcp", inner.Addr().String())
-	if err != nil {
-		t.Fatal(err)
-	}
-	accepted, err := Listen(inner, 1).Accept()
-	if err != nil {
-		t.Fatal(err)
-	}
-	c := accepted.(*Conn)
+	l := listen(t, 1)
+	client := dial(t, l)
+	c := accept(t, l)
 	if c.HungUp() {
 		t.Error("a silent client has hung up")
 	}
