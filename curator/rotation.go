@@ -139,7 +139,7 @@ func (s *nodeService) ReportMove(ctx context.Context, req *curatorv1.ReportMoveR
 }
 
 func (s *nodeService) GetCACertificate(context.Context, *curatorv1.GetCACertificateRequest) (*curatorv1.GetCACertificateResponse, error) {
-	// The member's folder can lag the record. But this call is served before that has loaded, and without a quorum.
+	// Prefer the cluster's record, since the member's folder can lag it. A member without a quorum may have only the folder.
 	var a store.Authorities
 	if cluster := s.store.Cluster(); cluster != nil {
 		a = cluster.Authorities

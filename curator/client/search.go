@@ -303,7 +303,8 @@ func (s *search) probeUntilAnswered(ctx context.Context, endpoint string, outcom
 		case l != nil && Reason(o.err) == fault.None:
 			// The connection has failed, or is winding down. In that case its writes can still succeed.
 			l.drain(silenceLimit)
-			pauses, l = max(pauses, backoff(l.redialPause())), nil
+			pauses = max(pauses, backoff(l.redialPause()))
+			l = nil
 		}
 		select {
 		case outcomes <- o:

@@ -76,7 +76,7 @@ type fleetPlan struct {
 	wave int
 	// host is the kind of child that holds agents.
 	host string
-	// folders is from [ScaleOptions.withAgentFolders].
+	// folders is where the agents' state goes; see [ScaleOptions.withAgentFolders].
 	folders string
 	// visited says that an operator makes calls while they enrol.
 	visited bool

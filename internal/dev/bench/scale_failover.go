@@ -27,7 +27,7 @@ func (o *ScaleOptions) runFailover(ctx context.Context, p *page) error {
 	if err := checkOpenFiles(o.FailoverAgents*11/20, "--failover-agents"); err != nil { // two members share them, not quite evenly
 		return err
 	}
-	if err := checkPorts(o.FailoverAgents * 2 / 3); err != nil { // a member's own third, and the killed one's
+	if err := checkPorts(o.FailoverAgents * 2 / 3); err != nil { // a survivor keeps its third of the agents, and the killed member's third may dial it too
 		return err
 	}
 	var r failoverResult

@@ -37,7 +37,7 @@ type Tracker struct {
 	interrupted time.Time
 	// busy is until when a member was too busy to hear every node, or had told them to wait.
 	busy time.Time
-	// owed is until when agents may be silent by a longer time-out than the present one.
+	// owed is when the silence that was allowed before the time-out was lowered runs out.
 	owed time.Time
 	// returned is when a node that was in service before that was last heard for the first time.
 	returned time.Time
@@ -94,6 +94,7 @@ func (t *Tracker) Update(u store.Update) {
 	now := time.Now()
 	if timeout < t.timeout {
 		// Agents learn of a shorter interval only from their next heartbeat, which they may have been told to put off.
+		// told is when that one is due at the latest. They get the whole of the old time-out from then.
 		told := earlier(later(t.busy, t.listening), now.Add(t.timeout))
 		t.owed = later(t.owed, later(now, told).Add(t.timeout))
 		t.listenFrom(t.owed.Add(-timeout))

@@ -95,7 +95,7 @@ func TestAFollowerTellsTheLeaderOfAgentsThatGoByALongerTimeout(t *testing.T) {
 	r := NewRelay(linksTo(t, leader), s, nil, nil)
 	expect := func(when string, silence time.Duration, want bool) {
 		t.Helper()
-		r.allow(silence)
+		r.noteAllowedSilence(silence)
 		r.Beat("n", 1)
 		r.flush(t.Context(), time.Minute)
 		if got := leader.toldBusy.Load(); got != want || r.Excused() {

@@ -42,10 +42,10 @@ type Relay struct {
 	excused atomic.Pointer[time.Time]
 	// Only Run uses these. arrived is when the last batch that arrived was sent.
 	arrived time.Time
-	// heardBy is when all agents that this member has answered will have been heard again, by the settings that they were
-	// given. lagging says that the present settings allow less time.
-	heardBy time.Time
-	lagging bool
+	// heardBy is the latest time until which an agent of this member may be silent, under the settings that it was last told.
+	// oldSettings is set while that is later than the present settings allow.
+	heardBy     time.Time
+	oldSettings bool
 
 	mu      sync.Mutex
 	waiting map[string][]beat
@@ -94,16 +94,17 @@ func (r *Relay) Excused() bool {
 func (r *Relay) Run(ctx context.Context) {
 	for wait.Sleep(ctx, min(maxRelayDelay, r.store.Cluster().HeartbeatInterval()/4)) {
 		cluster := r.store.Cluster()
-		r.allow(cluster.BusyHeartbeatInterval() + cluster.HeartbeatTimeout())
+		r.noteAllowedSilence(cluster.BusyHeartbeatInterval() + cluster.HeartbeatTimeout())
 		r.flush(ctx, cluster.HeartbeatTimeout())
 	}
 }
 
-// allow notes for how long an agent that is answered now may be silent. Agents learn of shorter times only from their next
-// heartbeat, and a leader that has started since cannot know that. So until then, this member tells it that it is busy.
-func (r *Relay) allow(silence time.Duration) {
+// noteAllowedSilence takes the longest silence that the present settings allow an agent. After they are lowered, agents keep
+// the old ones until their next heartbeat, and a leader that has restarted since does not know of them. So this member
+// reports itself as busy for that long, which makes the leader wait.
+func (r *Relay) noteAllowedSilence(silence time.Duration) {
 	by := time.Now().Add(silence)
-	if r.lagging = by.Before(r.heardBy); !r.lagging {
+	if r.oldSettings = by.Before(r.heardBy); !r.oldSettings {
 		r.heardBy = by
 	}
 }
@@ -154,7 +155,7 @@ func (r *Relay) send(ctx context.Context, batch map[string][]beat, busy bool) er
 	defer cancel()
 	return r.links.AskLeader(ctx, func(ctx context.Context, leader peerv1.PeerServiceClient) error {
 		for first := 0; first == 0 || first < len(all); first += perCall {
-			request := &peerv1.RelayHeartbeatsRequest{Heartbeats: all[first:min(first+perCall, len(all))], FeatureLevel: uint32(node.SupportedLevel), Busy: busy || r.lagging}
+			request := &peerv1.RelayHeartbeatsRequest{Heartbeats: all[first:min(first+perCall, len(all))], FeatureLevel: uint32(node.SupportedLevel), Busy: busy || r.oldSettings}
 			sent := time.Now()
 			reply, err := leader.RelayHeartbeats(ctx, request)
 			if err != nil {

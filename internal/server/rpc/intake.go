@@ -19,12 +19,13 @@ const peeksPerAccept = 16
 // and passes the connections on at the gate's pace. Only one goroutine may accept.
 type intake struct {
 	*connlimit.Listener
-	// These are yet to be passed on: in this order, and within each list from its end, where the newest is.
+	// These are yet to be passed on. first have offered [identity.PriorityProtocol], others have sent something else, and
+	// silent had sent nothing at the last peek. The lists go in that order, each from its end, where the newest is.
 	first, others, silent []*connlimit.Conn
 	// held is their number, for other goroutines.
 	held   atomic.Int64
 	passed int
-	// peeks have been saved up since the last look at the silent ones.
+	// peeks grows by peeksPerAccept with each Accept. Once it covers all the silent ones, it is spent on them.
 	peeks int
 	// hello has room for a Go client's ClientHello up to its ALPN names, which come before the long key share.
 	hello [512]byte
@@ -35,7 +36,7 @@ func (l *intake) Accept() (net.Conn, error) {
 		runtime.Gosched()
 	}
 	defer func() { l.held.Store(int64(l.taken())) }()
-	// Past the limit, each would close an older one, perhaps a user's in its handshake.
+	// Take no more than the limit has room for: each one beyond it would close an older one, perhaps a user's in its handshake.
 	for pending := min(l.Pending(), l.Unused()); pending > 0 || l.taken() == 0; pending-- {
 		c, err := l.Listener.Accept()
 		if err != nil && l.taken() > 0 {

@@ -260,8 +260,8 @@ type RelayHeartbeatsRequest struct {
 	// The sender's, as in AnnounceRequest. An older leader drops what is announced to it, so each later one must hear
 	// it again.
 	FeatureLevel uint32 `protobuf:"varint,2,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
-	// The sender has been too busy to hear every node since its last call, or has agents that go by longer times than are
-	// set now.
+	// The sender has been too busy to hear every node since its last call, or its agents have yet to learn that the
+	// heartbeat settings were lowered.
 	Busy          bool `protobuf:"varint,3,opt,name=busy,proto3" json:"busy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
